@@ -1,0 +1,3 @@
+module torpor
+
+go 1.27.3

@@ -1,0 +1,164 @@
+// Package sandbox holds Torpor's nouns and the table of legal transitions. It does no I/O.
+//
+// The JSON names of Sandbox, Snapshot and the types within them are a stored format:
+// add fields, but never rename or reuse one.
+package sandbox
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// Sandbox is the one record of a sandbox.
+type Sandbox struct {
+	ID     string            `json:"id"`
+	Team   string            `json:"team"`
+	Name   string            `json:"name,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// Hidden marks Torpor's own sandboxes, such as build steps. They are left out of lists
+	// and do not outlive the server.
+	Hidden bool `json:"hidden,omitempty"`
+
+	Image     Image             `json:"image"`
+	Env       map[string]string `json:"env,omitempty"`
+	Resources Resources         `json:"resources"`
+	Policy    Policy            `json:"policy"`
+	Timeout   Timeout           `json:"timeout"`
+	Egress    Egress            `json:"egress"`
+	Ports     Ports             `json:"ports"`
+	Mounts    []Mount           `json:"mounts,omitempty"`
+	Hooks     Hooks             `json:"hooks"`
+	// Parent is the snapshot or sandbox that this one was copied from.
+	Parent string `json:"parent,omitempty"`
+
+	AccessToken  string `json:"accessToken"`
+	TrafficToken string `json:"trafficToken"`
+
+	State State `json:"state"`
+	Hold  Hold  `json:"hold,omitempty"`
+	// Cause is what brought the sandbox into State.
+	Cause Cause `json:"cause"`
+	// Problem says why the last transition failed, until one succeeds.
+	Problem string `json:"problem,omitempty"`
+
+	CreatedAt time.Time `json:"createdAt"`
+	// StartedAt is the creation, or the last end of a Hold.
+	StartedAt      time.Time `json:"startedAt"`
+	StateSince     time.Time `json:"stateSince"`
+	AsleepSince    time.Time `json:"asleepSince,omitzero"`
+	LastUsedAt     time.Time `json:"lastUsedAt"`
+	KeepAwakeUntil time.Time `json:"keepAwakeUntil,omitzero"`
+	// DeleteAt is when auto-delete or the retention of expired sandboxes will remove it.
+	DeleteAt        time.Time `json:"deleteAt,omitzero"`
+	DeleteAnnounced bool      `json:"deleteAnnounced,omitempty"`
+	// MemoryLostAt is the last time that a fault cost the sandbox its processes.
+	MemoryLostAt time.Time `json:"memoryLostAt,omitzero"`
+	// RuntimeLeft is what remains of Policy.MaxRuntime, as of StateSince.
+	RuntimeLeft time.Duration `json:"runtimeLeft,omitempty"`
+	// Boots counts starts from disk and rollbacks. A stream cannot go on across a change of it.
+	Boots int `json:"boots"`
+	// Revision grows whenever the guest runs again after a hibernation, or its disk is replaced.
+	Revision int64 `json:"revision"`
+
+	Saved   Saved     `json:"saved"`
+	Scratch string    `json:"scratch,omitempty"`
+	Build   Build     `json:"build"`
+	Host    Placement `json:"host,omitzero"`
+	Archive Archive   `json:"archive,omitzero"`
+}
+
+// Clone returns a copy that shares no map or slice with s.
+func (s Sandbox) Clone() Sandbox {
+	s.Labels, s.Env = maps.Clone(s.Labels), maps.Clone(s.Env)
+	s.Image.Env, s.Image.Layers = maps.Clone(s.Image.Env), slices.Clone(s.Image.Layers)
+	s.Egress.Allow, s.Egress.Deny = slices.Clone(s.Egress.Allow), slices.Clone(s.Egress.Deny)
+	s.Mounts = slices.Clone(s.Mounts)
+	return s
+}
+
+// Image is the read-only tree beneath a sandbox, copied from its template at creation so that
+// no later change to the template can reach it.
+type Image struct {
+	TemplateID string `json:"templateID,omitempty"`
+	Name       string `json:"name,omitempty"`
+	BuildID    string `json:"buildID,omitempty"`
+	// Layers name overlay directories in the data directory, lowest first.
+	Layers  []string          `json:"layers"`
+	Env     map[string]string `json:"env,omitempty"`
+	User    string            `json:"user,omitempty"`
+	Workdir string            `json:"workdir,omitempty"`
+}
+
+// Origin is what a template's name resolves to.
+type Origin struct {
+	Image Image
+	// Resources are the template's defaults. Zero fields take Torpor's.
+	Resources Resources
+	// SnapshotID is set when the template was saved with its processes running.
+	SnapshotID string
+}
+
+// Saved names the stored state of a sandbox or snapshot.
+type Saved struct {
+	Disk string `json:"disk"`
+	// Memory names a memory image that is valid with Disk exactly as it is. It is cleared,
+	// durably, before the guest runs again.
+	Memory      string `json:"memory,omitempty"`
+	MemoryBytes int64  `json:"memoryBytes,omitempty"`
+}
+
+// Build names, by digest, the engine and guest agent that a guest runs or was saved under.
+type Build struct {
+	Engine string `json:"engine,omitempty"`
+	Agent  string `json:"agent,omitempty"`
+}
+
+// Placement is what the next server needs to adopt a live guest.
+type Placement struct {
+	Instance string `json:"instance"`
+	PID      int    `json:"pid"`
+	Cgroup   string `json:"cgroup"`
+	Link     string `json:"link"`
+	// BootID is the host's. After a reboot nothing else here means anything.
+	BootID string `json:"bootID"`
+}
+
+// Archive says what object storage holds of a sandbox or snapshot.
+type Archive struct {
+	At       time.Time `json:"at"`
+	Revision int64     `json:"revision"`
+	// Evicted means that the files which Saved names are only in the archive.
+	Evicted bool `json:"evicted,omitempty"`
+}
+
+// Snapshot is a checkpoint that outlives its source.
+type Snapshot struct {
+	ID        string    `json:"id"`
+	Team      string    `json:"team"`
+	Name      string    `json:"name,omitempty"`
+	SandboxID string    `json:"sandboxID"`
+	Reason    Reason    `json:"reason"`
+	CreatedAt time.Time `json:"createdAt"`
+
+	Image     Image             `json:"image"`
+	Env       map[string]string `json:"env,omitempty"`
+	Resources Resources         `json:"resources"`
+	Mounts    []Mount           `json:"mounts,omitempty"`
+	Hooks     Hooks             `json:"hooks"`
+
+	Saved   Saved   `json:"saved"`
+	Build   Build   `json:"build"`
+	Archive Archive `json:"archive,omitzero"`
+}
+
+// Reason says why a snapshot was taken.
+type Reason string
+
+// Only periodic snapshots are ever pruned. Those of templates are left out of lists.
+const (
+	ReasonUser     Reason = "user"
+	ReasonPeriodic Reason = "periodic"
+	ReasonRollback Reason = "rollback"
+	ReasonTemplate Reason = "template"
+)
