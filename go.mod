@@ -7,3 +7,5 @@ require (
 	github.com/prometheus/client_golang v1.25.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 )
+
+require golang.org/x/sys v0.50.0 // indirect
