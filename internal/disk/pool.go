@@ -1,0 +1,194 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	minPoolSize = 64 << 30
+	maxPoolSize = 15 << 40 // ext4 allows no file of 16 TiB
+	// nouuid lets a copy of a data directory be served beside the original.
+	poolOptions = "discard,nouuid"
+	// reclaimDelay gathers a burst of removals into one pass.
+	reclaimDelay = time.Second
+)
+
+// pool is a sparse XFS file system in a file, which lends reflinks to a host that has none.
+type pool struct {
+	file string
+	dir  string
+
+	mu      sync.Mutex // held while the pool is grown, trimmed or closed
+	closed  bool
+	reclaim *time.Timer
+}
+
+func openPool(ctx context.Context, file, dir string) (*pool, error) {
+	p := &pool{file: file, dir: dir}
+	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+		if err := p.format(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := loopBehind(dir, file); err != nil {
+		if errors.Is(err, unix.EIO) {
+			// XFS has shut down after a failed write. Mounting it anew replays its log.
+			_ = unix.Unmount(dir, unix.MNT_DETACH)
+		}
+		if err := p.mount(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// A crash may have lost discards, so the first pass is due at once.
+	p.reclaim = time.AfterFunc(reclaimDelay, func() { _ = p.trim() })
+	if err := errors.Join(os.Chmod(dir, 0o700), p.grow()); err != nil { //nolint:gosec // A directory.
+		return nil, errors.Join(err, p.close())
+	}
+	return p, nil
+}
+
+// wantedSize is well above the host's, so that the host's own free space is the only limit.
+func (p *pool) wantedSize() (int64, error) {
+	host, err := spaceOf(filepath.Dir(p.file))
+	return min(max(2*host.Total, minPoolSize), maxPoolSize) >> 30 << 30, err
+}
+
+func (p *pool) format(ctx context.Context) error {
+	size, err := p.wantedSize()
+	if err != nil {
+		return err
+	}
+	return publish(p.file, func(file *os.File) error {
+		if err := file.Truncate(size); err != nil {
+			return err
+		}
+		return runOn(ctx, file, "mkfs.xfs", "-q", "-K", "-L", formatLabel, "-m", "crc=1,reflink=1",
+			"-b", "size=4096", "-s", "size=4096", "-l", "size=64m")
+	})
+}
+
+func (p *pool) mount(ctx context.Context) error {
+	backing, err := openLocked(ctx, p.file, unix.LOCK_EX)
+	if errors.Is(err, errInUse) {
+		return fmt.Errorf("%s is mounted in another mount namespace: start the server in the namespace "+
+			"where it last ran, or end the sandboxes that it left there", p.file)
+	} else if err != nil {
+		return err
+	}
+	defer release(backing)
+	device, err := attach(ctx, backing)
+	if err != nil {
+		return err
+	}
+	defer release(device)
+	err = unix.Mount(device.Name(), p.dir, "xfs", mountFlags|unix.MS_NOEXEC, poolOptions)
+	switch {
+	case errors.Is(err, unix.ENODEV):
+		return errors.New("the kernel has no XFS: install its xfs module, or keep the data directory on Btrfs")
+	case isCorruption(err):
+		return fmt.Errorf("%s cannot be mounted (%w) and has been kept: see dmesg, make sure that the disk is not full, "+
+			"then copy the file and repair it with `xfs_repair -f`", p.file, err)
+	}
+	return err
+}
+
+// grow follows the host's file system when that has been enlarged.
+func (p *pool) grow() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	wanted, wantedErr := p.wantedSize()
+	current, currentErr := spaceOf(p.dir)
+	if err := errors.Join(wantedErr, currentErr); err != nil || p.closed || current.Total >= wanted/4*3 {
+		return err
+	}
+	name, err := loopBehind(p.dir, p.file)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(p.file)
+	if err != nil {
+		return err
+	}
+	size := max(wanted, info.Size())
+	// The file must be durably large before the file system says that it is.
+	if err := errors.Join(os.Truncate(p.file, size), withFD(p.file, unix.Fsync)); err != nil {
+		return err
+	}
+	if err := withFD("/dev/"+name, func(fd int) error { return unix.IoctlSetInt(fd, unix.LOOP_SET_CAPACITY, 0) }); err != nil {
+		return err
+	}
+	request := struct {
+		blocks       int64
+		inodePercent uint32
+	}{size / blockSize, 5}
+	return ioctlOn(p.dir, ioctlGrowXFS, unsafe.Pointer(&request)) //nolint:gosec // The kernel's xfs_growfs_data.
+}
+
+func (p *pool) reclaimSoon() { p.reclaim.Reset(reclaimDelay) }
+
+// trim gives the pool's free blocks back to the host now. Left alone, XFS takes half a minute.
+func (p *pool) trim() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil
+	}
+	return trim(p.dir)
+}
+
+func (p *pool) close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reclaim.Stop()
+	if p.closed {
+		return nil
+	}
+	p.closed = true
+	// A process that is being forked holds copies of the server's open files for a moment.
+	err := retry(context.Background(), busyPatience, unix.EBUSY, func() error { return unix.Unmount(p.dir, 0) })
+	if errors.Is(err, unix.EBUSY) {
+		return nil // Images are mounted, and the next server adopts the pool.
+	} else if err != nil {
+		return fmt.Errorf("unmount disk pool: %w", err)
+	}
+	// Removing the mount point detaches the copies that other mount namespaces have of the mount.
+	_ = os.Remove(p.dir)
+	return nil
+}
+
+// Requests that x/sys does not name. They are the same on amd64 and arm64.
+const (
+	ioctlFreeze  = 0xc0045877 // FIFREEZE
+	ioctlThaw    = 0xc0045878 // FITHAW
+	ioctlTrim    = 0xc0185879 // FITRIM
+	ioctlGrowXFS = 0x4010586e // XFS_IOC_FSGROWFSDATA
+)
+
+func ioctlOn(path string, request uintptr, argument unsafe.Pointer) error {
+	return withFD(path, func(fd int) error {
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument)); errno != 0 {
+			return errno
+		}
+		return nil
+	})
+}
+
+// trim commits what a file system has freed, and punches it out of the file beneath.
+func trim(dir string) error {
+	if err := withFD(dir, unix.Syncfs); err != nil {
+		return err
+	}
+	whole := struct{ start, length, minimum uint64 }{length: math.MaxInt64}
+	return ioctlOn(dir, ioctlTrim, unsafe.Pointer(&whole)) //nolint:gosec // The kernel's fstrim_range.
+}
