@@ -24,6 +24,7 @@ type SnapshotFilter struct {
 	Team      string
 	SandboxID string
 	Name      string
+	Reason    Reason
 	// WithTemplates includes the snapshots that templates are made of.
 	WithTemplates bool
 	Limit         int

@@ -52,6 +52,8 @@ type Sandbox struct {
 	// DeleteAt is when auto-delete or the retention of expired sandboxes will remove it.
 	DeleteAt        time.Time `json:"deleteAt,omitzero"`
 	DeleteAnnounced bool      `json:"deleteAnnounced,omitempty"`
+	// Interrupted means that a shutdown stopped it in the middle of work, so the next server wakes it.
+	Interrupted bool `json:"interrupted,omitempty"`
 	// MemoryLostAt is the last time that a fault cost the sandbox its processes.
 	MemoryLostAt time.Time `json:"memoryLostAt,omitzero"`
 	// RuntimeLeft is what remains of Policy.MaxRuntime, as of StateSince.
@@ -106,6 +108,8 @@ type Saved struct {
 	// durably, before the guest runs again.
 	Memory      string `json:"memory,omitempty"`
 	MemoryBytes int64  `json:"memoryBytes,omitempty"`
+	// Copied means that other guests may have been restored from the same memory.
+	Copied bool `json:"copied,omitempty"`
 }
 
 // Build names, by digest, the engine and guest agent that a guest runs or was saved under.
@@ -117,11 +121,14 @@ type Build struct {
 // Placement is what the next server needs to adopt a live guest.
 type Placement struct {
 	Instance string `json:"instance"`
-	PID      int    `json:"pid"`
 	Cgroup   string `json:"cgroup"`
 	Link     string `json:"link"`
 	// BootID is the host's. After a reboot nothing else here means anything.
 	BootID string `json:"bootID"`
+	// Restoring is the spent memory image, while the guest is being restored from it.
+	Restoring string `json:"restoring,omitempty"`
+	// Overhead is the CPU time in the cgroup that went on starting and saving the guest.
+	Overhead time.Duration `json:"overhead,omitempty"`
 }
 
 // Archive says what object storage holds of a sandbox or snapshot.
