@@ -40,10 +40,13 @@ func (s Sandbox) DueAt() time.Time {
 	return Earliest(s.TimeoutAt(), s.RetentionAt())
 }
 
-// MarkUsed restarts the auto-delete clock.
+// MarkUsed restarts the auto-delete clock. It does not run while an E2B timeout is still to come.
 func (s *Sandbox) MarkUsed(at time.Time) {
 	s.LastUsedAt, s.DeleteAt, s.DeleteAnnounced = at, time.Time{}, false
 	if s.Policy.AutoDelete != units.Never {
+		if end := s.TimeoutAt(); end.After(at) {
+			at = end
+		}
 		s.DeleteAt = at.Add(s.Policy.AutoDelete)
 	}
 }

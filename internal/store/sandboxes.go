@@ -26,6 +26,9 @@ func putSandbox(ctx context.Context, tx *sql.Tx, sb *sandbox.Sandbox, labels boo
 	if err != nil || !labels {
 		return err
 	}
+	if err := noteAccount(ctx, tx, *sb); err != nil {
+		return err
+	}
 	if _, err := tx.ExecContext(ctx, `DELETE FROM sandbox_labels WHERE sandbox_id = $1`, sb.ID); err != nil {
 		return err
 	}
