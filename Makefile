@@ -15,6 +15,8 @@ MAKEFLAGS += --no-print-directory
 
 VERSION ?= $(shell git describe --tags --always 2>/dev/null || echo unknown)
 LIBEXEC := bin/libexec/torpor
+RUN_LINK ?= /usr/local/bin/torpor
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 GO_BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 
 # Debian packages that the build and the server need.
@@ -22,8 +24,11 @@ HOST_PACKAGES := gcc libc6-dev ca-certificates e2fsprogs xfsprogs mmdebstrap deb
 # Debian packages that only tests need, and set-up targets, which may use the network.
 TEST_PACKAGES :=
 TEST_DEPS :=
+# Targets that check sources other than Go. They may rely on TEST_DEPS.
+LINTERS :=
 
-include $(sort $(wildcard make/*.mk))
+# test.mk comes last, since it reads the lists above.
+include $(filter-out make/test.mk,$(sort $(wildcard make/*.mk))) make/test.mk
 
 .PHONY: build build-faults engine guest host-packages run clean
 
@@ -43,6 +48,13 @@ guest:
 
 host-packages:
 	@make/packages.sh $(HOST_PACKAGES)
+
+# Pass flags to the server as in: make run SERVE_FLAGS='--listen 0.0.0.0:7700'
+run: host-packages
+	@$(MAKE) build
+	@if [[ -L $(RUN_LINK) || ! -e $(RUN_LINK) ]]; then $(SUDO) ln -sfn "$(CURDIR)/bin/torpor" $(RUN_LINK); \
+	else echo "$(RUN_LINK) is another installation, and was left alone. This one is $(CURDIR)/bin/torpor."; fi
+	$(SUDO) bin/torpor serve $(SERVE_FLAGS)
 
 clean:
 	rm -rf bin dist

@@ -84,12 +84,20 @@ func thawMounts(dir string) {
 }
 
 // Release frees every mount and loop device at or beneath dir, as a reboot would.
-func Release(dir string) error {
+func Release(dir string) error { return release(dir, "") }
+
+// ReleaseBeneath is Release, but leaves a mount at dir itself.
+func ReleaseBeneath(dir string) error { return release(dir, dir) }
+
+func release(dir, keep string) error {
 	thawMounts(dir)
 	return retry(func() error {
 		var failure error
 		// An image goes before the file system that holds it, whose path its loop device shows.
 		for _, path := range slices.Backward(Mounts(dir)) {
+			if path == keep {
+				continue
+			}
 			detachLoops(path)
 			if err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); err != nil {
 				failure = errors.Join(failure, fmt.Errorf("unmount %s: %w", path, err))
