@@ -1,0 +1,4 @@
+package api
+
+// ArchiveDeps are the services behind the archive routes.
+type ArchiveDeps struct{}

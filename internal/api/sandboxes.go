@@ -1,0 +1,4 @@
+package api
+
+// SandboxDeps are the services behind the sandbox routes.
+type SandboxDeps struct{}

@@ -1,0 +1,101 @@
+// Package api serves Torpor's own API, /torpor/v1. Each area has a fragment in api/openapi and a
+// file here that holds its dependencies and its handlers.
+package api
+
+import (
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"torpor/internal/apiv1"
+	"torpor/internal/auth"
+	"torpor/internal/sandbox"
+)
+
+// Prefix is where the API is served.
+const Prefix = apiv1.Prefix
+
+// Deps are the services behind the API.
+type Deps struct {
+	SandboxDeps
+	TemplateDeps
+	VolumeDeps
+	UsageDeps
+	ArchiveDeps
+
+	Log     *slog.Logger
+	Keys    *auth.Keys
+	Version string
+	// Domain is what sandbox ports are served beneath.
+	Domain string
+}
+
+// Server implements apiv1.ServerInterface. A handler runs with the caller as its context's actor,
+// and a read-only key has already been refused any method but GET.
+type Server struct {
+	Deps
+
+	routes *http.ServeMux
+}
+
+// New returns the handler of every path beneath Prefix.
+func New(deps Deps) *Server {
+	s := &Server{Deps: deps, routes: http.NewServeMux()}
+	apiv1.HandlerWithOptions(s, apiv1.StdHTTPServerOptions{
+		BaseURL:    Prefix,
+		BaseRouter: s.routes,
+		ErrorHandlerFunc: func(w http.ResponseWriter, r *http.Request, err error) {
+			s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "%.300s", err))
+		},
+	})
+	s.routes.HandleFunc("/", s.noRoute)
+	return s
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	actor, err := s.Keys.Authenticate(r)
+	if err != nil {
+		s.fail(w, r, err)
+		return
+	}
+	ctx, cancel := s.Keys.UntilRevoked(r)
+	defer cancel()
+	r = r.WithContext(sandbox.WithActor(ctx, actor))
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		if err := auth.RequireMember(r.Context()); err != nil {
+			s.fail(w, r, err)
+			return
+		}
+	}
+	s.routes.ServeHTTP(w, r)
+}
+
+// noRoute answers in JSON what the mux would answer in plain text.
+func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		probe := *r
+		probe.Method = method
+		if _, pattern := s.routes.Handler(&probe); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if len(allowed) == 0 {
+		s.fail(w, r, sandbox.Errorf(sandbox.NotFound, "there is no route %.200q: is the client newer than the server?", r.URL.Path))
+		return
+	}
+	methods := strings.Join(allowed, ", ")
+	w.Header().Set("Allow", methods)
+	writeJSON(w, http.StatusMethodNotAllowed, apiv1.Error{Code: string(sandbox.Invalid), Message: "this route takes only " + methods})
+}
+
+// GetServer describes the server and the calling key.
+func (s *Server) GetServer(w http.ResponseWriter, r *http.Request) {
+	actor := sandbox.ActorOf(r.Context())
+	writeJSON(w, http.StatusOK, apiv1.ServerInfo{
+		Version: s.Version, Domain: s.Domain,
+		Team: actor.Team, KeyID: actor.KeyID, Role: apiv1.Role(actor.Role), Operator: auth.IsOperator(actor),
+	})
+}

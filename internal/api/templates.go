@@ -1,0 +1,4 @@
+package api
+
+// TemplateDeps are the services behind the template routes.
+type TemplateDeps struct{}

@@ -1,0 +1,4 @@
+package api
+
+// VolumeDeps are the services behind the volume routes.
+type VolumeDeps struct{}

@@ -1,0 +1,70 @@
+package auth
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"torpor/internal/sandbox"
+)
+
+var errRevoked = sandbox.Errorf(sandbox.Unauthenticated, "this API key was revoked: ask your team's admin for another")
+
+// Authenticate returns who sent the request, by its X-API-Key or bearer token, and counts the
+// request against that team's rate quota.
+func (k *Keys) Authenticate(r *http.Request) (sandbox.Actor, error) {
+	actor, err := k.actorOf(secretOf(r))
+	if err != nil {
+		return sandbox.Actor{}, err
+	}
+	if err := k.spendRequest(actor.Team); err != nil {
+		return sandbox.Actor{}, err
+	}
+	return actor, nil
+}
+
+// UntilRevoked returns a context of an authenticated request that also ends if its key is revoked,
+// so that a long stream does not outlast the key.
+func (k *Keys) UntilRevoked(r *http.Request) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(r.Context())
+	k.mu.RLock()
+	key := k.byHash[hash(secretOf(r))]
+	k.mu.RUnlock()
+	if key != nil {
+		go func() {
+			select {
+			case <-key.revoked:
+				cancel(errRevoked)
+			case <-ctx.Done():
+			}
+		}()
+	}
+	return ctx, func() { cancel(nil) }
+}
+
+func (k *Keys) actorOf(secret string) (sandbox.Actor, error) {
+	if secret == "" {
+		return sandbox.Actor{}, sandbox.Errorf(sandbox.Unauthenticated,
+			"no API key was sent: put one in X-API-Key or Authorization: Bearer; `torpor env` on the server prints one")
+	}
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	key := k.byHash[hash(secret)]
+	switch {
+	case key == nil:
+		return sandbox.Actor{}, sandbox.Errorf(sandbox.Unauthenticated, "this server does not know that API key: `torpor env` on the server prints one")
+	case !key.RevokedAt.IsZero():
+		return sandbox.Actor{}, errRevoked
+	}
+	return actorFor(key.Key), nil
+}
+
+func secretOf(r *http.Request) string {
+	if secret := r.Header.Get("X-Api-Key"); secret != "" {
+		return secret
+	}
+	if scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(secret)
+	}
+	return ""
+}

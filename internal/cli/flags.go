@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"torpor/internal/units"
+)
+
+// These are flag values, as in flags.Var(sizeFlag{&request.MemoryBytes}, "memory", "...").
+
+// durationFlag checks a duration and keeps its text, which is what the API takes.
+type durationFlag struct{ text *string }
+
+func (f durationFlag) Type() string   { return "D" }
+func (f durationFlag) String() string { return *f.text }
+
+func (f durationFlag) Set(text string) error {
+	_, err := units.ParseDuration(text)
+	*f.text = text
+	return err
+}
+
+// sizeFlag reads a size of more than zero bytes.
+type sizeFlag struct{ bytes *int64 }
+
+func (f sizeFlag) Type() string { return "SIZE" }
+
+func (f sizeFlag) String() string {
+	if *f.bytes == 0 {
+		return ""
+	}
+	return units.FormatSize(*f.bytes)
+}
+
+func (f sizeFlag) Set(text string) (err error) {
+	if *f.bytes, err = units.ParseSize(text); err == nil && *f.bytes == 0 {
+		return errors.New("it must be more than zero")
+	}
+	return err
+}
+
+// countFlag reads a whole number of at least 1, since the API takes 0 for the default.
+type countFlag struct{ count *int }
+
+func (f countFlag) Type() string   { return "N" }
+func (f countFlag) String() string { return strconv.Itoa(*f.count) }
+
+func (f countFlag) Set(text string) (err error) {
+	if *f.count, err = strconv.Atoi(text); err != nil || *f.count < 1 {
+		return errors.New("it must be a whole number of at least 1")
+	}
+	return nil
+}
+
+// pairsFlag gathers repeated KEY=VALUE flags. A value may hold commas and equals signs.
+type pairsFlag struct{ values *map[string]string }
+
+func (f pairsFlag) Type() string   { return "KEY=VALUE" }
+func (f pairsFlag) String() string { return pairs(*f.values) }
+
+func (f pairsFlag) Set(text string) error {
+	key, value, found := strings.Cut(text, "=")
+	if !found || key == "" {
+		return fmt.Errorf("write it as %s", f.Type())
+	}
+	if *f.values == nil {
+		*f.values = map[string]string{}
+	}
+	(*f.values)[key] = value
+	return nil
+}

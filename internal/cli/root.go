@@ -1,0 +1,153 @@
+// Package cli is the torpor command. Each area has a file that returns its commands.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"torpor/internal/apiv1"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// app is what every command shares.
+type app struct {
+	in       io.Reader
+	out, err io.Writer
+	// api finds the server at its first request, so a command that makes none needs no server.
+	api *apiv1.Client
+
+	// The global flags.
+	data string
+	json bool
+}
+
+// exitCode, as an error, ends the program with that status and no message.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Main runs the command line and returns the exit status.
+func Main() int { return run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr) }
+
+func run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
+	a := newApp(in, out, errOut)
+	root := a.rootCommand()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	a.notef("torpor: %v", err)
+	if _, ok := errors.AsType[usageError](err); ok {
+		a.notef("See `%s --help`.", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func newApp(in io.Reader, out, errOut io.Writer) *app {
+	a := &app{in: in, out: out, err: errOut}
+	a.api = newClient(a.findServer)
+	return a
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := group("torpor", "Sandboxes for AI agents that sleep when idle and wake with everything intact")
+	root.Long = root.Short + `.
+
+SANDBOX is an id or a name. Durations are like 30s, 10m, 2h, 7d or never, and sizes like 512MiB or 2G.
+Commands find the server through --data if it is given, then TORPOR_URL and TORPOR_API_KEY, and then
+the data directory that TORPOR_DATA names, or the default one.`
+	root.Example = `  ID=$(torpor create --name demo)
+  torpor exec demo -- 'echo hello > notes.txt'
+  torpor hibernate demo
+  torpor exec demo -- cat notes.txt`
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetIn(a.in)
+	root.SetOut(a.out)
+	root.SetErr(a.err)
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.PersistentFlags().StringVar(&a.data, "data", "", "the server's data directory `DIR` (default $TORPOR_DATA, or /var/lib/torpor)")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
+
+	for _, section := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Templates and volumes", slices.Concat(a.templateCommands(), a.volumeCommands())},
+		{"Teams and usage", slices.Concat(a.keyCommands(), a.usageCommands())},
+		{"The server", slices.Concat(a.serveCommands(), a.doctorCommands(), a.archiveCommands(), a.benchCommands())},
+	} {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title + ":"})
+		for _, cmd := range section.commands {
+			cmd.GroupID = section.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+// group returns a command that only holds others. Its examples are the first of each of theirs.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	var examples []string
+	for _, cmd := range commands {
+		first, _, _ := strings.Cut(cmd.Example, "\n")
+		examples = append(examples, first)
+	}
+	parent := &cobra.Command{
+		Use: name, Short: short, Example: strings.Join(examples, "\n"),
+		Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
+		// Without a RunE, cobra answers a mistyped subcommand with help and status 0.
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return usagef("there is no command %.40q: did you mean %s?", args[0], strings.Join(near, " or "))
+			}
+			return usagef("there is no command %.40q", args[0])
+		},
+	}
+	parent.AddCommand(commands...)
+	return parent
+}
+
+// wantArgs checks arguments against their names, such as "SANDBOX", "[PORT]" or "NAME...".
+func wantArgs(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		for i, name := range names {
+			switch {
+			case i >= len(args) && !strings.HasPrefix(name, "["):
+				return usagef("%s is missing", strings.TrimSuffix(name, "..."))
+			case i < len(args) && args[i] == "":
+				return usagef("%s is empty", strings.Trim(name, "[]."))
+			case strings.Contains(name, "..."):
+				return nil
+			}
+		}
+		if len(args) > len(names) {
+			return usagef("unexpected argument %.40q", args[len(names)])
+		}
+		return nil
+	}
+}
