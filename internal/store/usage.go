@@ -3,8 +3,159 @@ package store
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
+	"fmt"
+	"time"
 
 	"torpor/internal/sandbox"
 )
 
-func noteAccount(context.Context, *sql.Tx, sandbox.Sandbox) error { return nil }
+// Account is what the meter knows of a sandbox. It outlives the sandbox.
+type Account struct {
+	SandboxID   string
+	Team        string
+	Name        string
+	Labels      map[string]string
+	CPUs        int
+	MemoryBytes int64
+	CreatedAt   time.Time
+
+	// No span yet covers the time after StateSince and StoredSince, so a sleeper needs no writes.
+	// State is empty until the sandbox's first event is booked.
+	State       sandbox.State
+	StateSince  time.Time
+	StoredBytes int64
+	StoredSince time.Time
+}
+
+// Cursor says how much of a guest instance's CPU counter has been booked.
+type Cursor struct {
+	Instance  string
+	CPU       time.Duration
+	SampledAt time.Time
+}
+
+// Booking is usage, and the cursors that it moves. It is stored whole or not at all.
+type Booking struct {
+	Spans    []Span
+	Accounts []Account
+	Cursors  []Cursor
+	// EventSeq is the last event booked, or zero if the booking holds none.
+	EventSeq int64
+}
+
+// StateTotal sums a team's sandboxes in one state.
+type StateTotal struct {
+	Team        string
+	State       sandbox.State
+	Sandboxes   int64
+	CPUs        int64
+	MemoryBytes int64
+	StoredBytes int64
+}
+
+const selectAccounts = `SELECT sandbox_id, team, name, labels, cpus, memory_bytes, created_at,
+	state, state_since, stored_bytes, stored_since FROM usage_accounts `
+
+// noteAccount runs in the transaction that saves a sandbox, so that one which is deleted before
+// the meter's next round is still accounted for.
+func noteAccount(ctx context.Context, tx *sql.Tx, sb sandbox.Sandbox) error {
+	labels, err := json.Marshal(sb.Labels)
+	if err != nil {
+		return fmt.Errorf("encode labels: %w", err)
+	}
+	_, err = tx.ExecContext(ctx, `INSERT INTO usage_accounts (sandbox_id, team, name, labels, cpus, memory_bytes, created_at)
+		VALUES ($1, $2, $3, $4, $5, $6, $7)
+		ON CONFLICT (sandbox_id) DO UPDATE SET name = excluded.name, labels = excluded.labels
+		WHERE usage_accounts.name <> excluded.name OR usage_accounts.labels <> excluded.labels`,
+		sb.ID, sb.Team, sb.Name, string(labels), sb.Resources.CPUs, sb.Resources.MemoryBytes, sb.CreatedAt.UnixMicro())
+	if err != nil {
+		return fmt.Errorf("note account: %w", err)
+	}
+	return nil
+}
+
+// Account finds a sandbox's account by its id.
+func (s *Store) Account(ctx context.Context, sandboxID string) (account Account, found bool, err error) {
+	accounts, err := queryAll(ctx, s, scanAccount, selectAccounts+`WHERE sandbox_id = $1`, sandboxID)
+	if err != nil || len(accounts) == 0 {
+		return Account{}, false, err
+	}
+	return accounts[0], true, nil
+}
+
+func scanAccount(row *sql.Rows) (Account, error) {
+	var (
+		account                          Account
+		labels                           []byte
+		created, stateSince, storedSince int64
+	)
+	if err := row.Scan(&account.SandboxID, &account.Team, &account.Name, &labels, &account.CPUs, &account.MemoryBytes,
+		&created, &account.State, &stateSince, &account.StoredBytes, &storedSince); err != nil {
+		return Account{}, fmt.Errorf("read account: %w", err)
+	}
+	account.CreatedAt, account.StateSince, account.StoredSince = time.UnixMicro(created), time.UnixMicro(stateSince), time.UnixMicro(storedSince)
+	if err := json.Unmarshal(labels, &account.Labels); err != nil {
+		return Account{}, fmt.Errorf("decode labels: %w", err)
+	}
+	return account, nil
+}
+
+// Book stores a booking in one transaction, which is why no crash can count anything twice.
+func (s *Store) Book(ctx context.Context, booking Booking) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		if err := execEach(ctx, tx, insertSpan, booking.Spans, spanValues); err != nil {
+			return fmt.Errorf("book spans: %w", err)
+		}
+		if err := execEach(ctx, tx, `UPDATE usage_accounts SET state = $1, state_since = $2, stored_bytes = $3, stored_since = $4
+			WHERE sandbox_id = $5`, booking.Accounts, func(a Account) []any {
+			return []any{a.State, a.StateSince.UnixMicro(), a.StoredBytes, a.StoredSince.UnixMicro(), a.SandboxID}
+		}); err != nil {
+			return fmt.Errorf("book accounts: %w", err)
+		}
+		if err := execEach(ctx, tx, `INSERT INTO usage_cursors (instance, cpu_nanos, sampled_at) VALUES ($1, $2, $3)
+			ON CONFLICT (instance) DO UPDATE SET cpu_nanos = excluded.cpu_nanos, sampled_at = excluded.sampled_at`,
+			booking.Cursors, func(c Cursor) []any { return []any{c.Instance, int64(c.CPU), c.SampledAt.UnixMicro()} }); err != nil {
+			return fmt.Errorf("book cursors: %w", err)
+		}
+		if _, err := tx.ExecContext(ctx, `UPDATE usage_progress SET event_seq = $1 WHERE event_seq < $1`, booking.EventSeq); err != nil {
+			return fmt.Errorf("book progress: %w", err)
+		}
+		return nil
+	})
+}
+
+// BookedEventSeq returns the last event that Book has stored.
+func (s *Store) BookedEventSeq(ctx context.Context) (int64, error) {
+	var seq int64
+	if err := s.read.QueryRowContext(ctx, `SELECT event_seq FROM usage_progress`).Scan(&seq); err != nil {
+		return 0, fmt.Errorf("read progress: %w", err)
+	}
+	return seq, nil
+}
+
+// Cursors returns the cursors of all guest instances.
+func (s *Store) Cursors(ctx context.Context) ([]Cursor, error) {
+	return queryAll(ctx, s, func(row *sql.Rows) (cursor Cursor, err error) {
+		var at int64
+		err = row.Scan(&cursor.Instance, &cursor.CPU, &at)
+		cursor.SampledAt = time.UnixMicro(at)
+		return cursor, err
+	}, `SELECT instance, cpu_nanos, sampled_at FROM usage_cursors`)
+}
+
+// DeleteCursors forgets guest instances that have ended.
+func (s *Store) DeleteCursors(ctx context.Context, instances []string) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		return execEach(ctx, tx, `DELETE FROM usage_cursors WHERE instance = $1`, instances, func(id string) []any { return []any{id} })
+	})
+}
+
+// StateTotals sums the sandboxes that exist, in one team or, if that is empty, in each.
+func (s *Store) StateTotals(ctx context.Context, team string) ([]StateTotal, error) {
+	return queryAll(ctx, s, func(row *sql.Rows) (t StateTotal, err error) {
+		err = row.Scan(&t.Team, &t.State, &t.Sandboxes, &t.CPUs, &t.MemoryBytes, &t.StoredBytes)
+		return t, err
+	}, `SELECT team, state, COUNT(*), SUM(cpus), SUM(memory_bytes), SUM(stored_bytes) FROM usage_accounts
+		WHERE ($1 = '' OR team = $1) AND state NOT IN ('', 'deleted') GROUP BY team, state`, team)
+}

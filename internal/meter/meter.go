@@ -1,0 +1,191 @@
+// Package meter records what each sandbox uses, and reports it. Nothing here wakes a sandbox.
+//
+// Time in each state comes from the stored events, and so is exact. CPU and resident memory come
+// from samples of live guests. Both are booked as spans, each in one transaction with the cursor
+// that says how far the meter has read.
+package meter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+const (
+	// SampleInterval is the most usage that a crash can lose.
+	SampleInterval = 5 * time.Second
+	roundInterval  = time.Second
+	rollUpInterval = 5 * time.Minute
+	// freshEnough lets readers share a sample, so that polling cannot multiply the writes.
+	freshEnough = time.Second
+	day         = 24 * time.Hour
+)
+
+// tiers says at what age spans are merged, and into what steps. Days are kept for ever.
+var tiers = []struct{ age, step time.Duration }{
+	{time.Hour, 5 * time.Minute},
+	{2 * day, time.Hour},
+	{35 * day, day},
+}
+
+// Sample is one reading of a live guest. CPU is cumulative for each Instance.
+type Sample struct {
+	ID, Team, Instance string
+	CPU                time.Duration
+	MemoryBytes        int64
+}
+
+// Options are a Meter's sources.
+type Options struct {
+	Store *store.Store
+	// Samples reads every live guest.
+	Samples func() []Sample
+	// DiskBytes returns the space that a disk image takes.
+	DiskBytes func(name string) (int64, error)
+	// RatesFile holds the operator's rate cards. While it does not exist, the shipped ones apply.
+	RatesFile string
+	Log       *slog.Logger
+	// Now is time.Now unless a test sets it.
+	Now func() time.Time
+}
+
+// Meter books and reports usage.
+type Meter struct {
+	opts    Options
+	metrics *metrics
+
+	finalsMu sync.Mutex
+	finals   []reading
+
+	// mu is held through each booking, and never while calling opts.Samples.
+	mu        sync.Mutex
+	eventSeq  int64
+	guests    map[string]guest // by instance
+	sampledAt time.Time
+	// stirred holds the sandboxes that have woken since the last sample.
+	stirred map[string]bool
+}
+
+// Open resumes from the stored cursors.
+func Open(ctx context.Context, opts Options) (*Meter, error) {
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
+	m := &Meter{opts: opts, metrics: newMetrics(), guests: map[string]guest{}, stirred: map[string]bool{}}
+	if _, err := m.cards(); err != nil {
+		return nil, err
+	}
+	cursors, err := opts.Store.Cursors(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("open meter: %w", err)
+	}
+	for _, cursor := range cursors {
+		m.guests[cursor.Instance] = guest{booked: cursor, seen: cursor}
+	}
+	if m.eventSeq, err = opts.Store.BookedEventSeq(ctx); err != nil {
+		return nil, fmt.Errorf("open meter: %w", err)
+	}
+	return m, nil
+}
+
+// now is on the wall clock alone, and as fine as the store keeps it.
+func (m *Meter) now() time.Time { return m.opts.Now().Truncate(time.Microsecond) }
+
+// Run books usage until ctx ends. Call Flush once the guests have stopped.
+func (m *Meter) Run(ctx context.Context) {
+	rounds, rollUps := time.NewTicker(roundInterval), time.NewTicker(rollUpInterval)
+	defer rounds.Stop()
+	defer rollUps.Stop()
+	failing := false
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return
+		case <-rounds.C:
+			err = m.round(ctx, SampleInterval-roundInterval/2, "")
+		case <-rollUps.C:
+			err = m.rollUp(ctx)
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			m.opts.Log.Error("usage is not being stored; the meter will catch up", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+// Flush books everything up to now.
+func (m *Meter) Flush(ctx context.Context) error { return m.round(ctx, 0, "") }
+
+// refresh makes the books current for a reader. If it cannot, as on a full disk, the reader is
+// better served by old figures than by none.
+func (m *Meter) refresh(ctx context.Context, focus string) {
+	if err := m.round(ctx, freshEnough, focus); err != nil && ctx.Err() == nil {
+		m.opts.Log.Warn("reporting usage that may be out of date", "error", err)
+	}
+}
+
+// round books new events, and samples the guests if the last sample is older than maxAge. The
+// focus, if there is one, is a sandbox whose figures are wanted.
+func (m *Meter) round(ctx context.Context, maxAge time.Duration, focus string) error {
+	if err := m.bookEvents(ctx); err != nil {
+		return err
+	}
+	return m.bookSamples(ctx, maxAge, focus)
+}
+
+func (m *Meter) rollUp(ctx context.Context) error {
+	errs := []error{m.forgetEndedGuests(ctx)}
+	for i, tier := range tiers {
+		errs = append(errs, m.opts.Store.RollUp(ctx, i, tier.step, m.now().Add(-tier.age).Truncate(tier.step)))
+	}
+	return errors.Join(errs...)
+}
+
+// StoredBytes returns the size of a team's disks, memory images and snapshots. Blocks that
+// several of them share count for each.
+func (m *Meter) StoredBytes(ctx context.Context, team string) (int64, error) {
+	if err := m.bookEvents(ctx); err != nil {
+		return 0, err
+	}
+	totals, err := m.opts.Store.StateTotals(ctx, team)
+	if err != nil {
+		return 0, err
+	}
+	var sum int64
+	for _, total := range totals {
+		sum += total.StoredBytes
+	}
+	filter := sandbox.SnapshotFilter{Team: team, Limit: store.MaxPage}
+	for {
+		var snapshots []sandbox.Snapshot
+		if snapshots, filter.Cursor, err = m.opts.Store.Snapshots(ctx, filter); err != nil {
+			return 0, err
+		}
+		for _, snapshot := range snapshots {
+			bytes, _ := m.size(snapshot.Saved)
+			sum += bytes
+		}
+		if filter.Cursor == "" {
+			return sum, nil
+		}
+	}
+}
+
+// size is not known for a disk that was evicted to the archive, or has just been deleted.
+func (m *Meter) size(saved sandbox.Saved) (bytes int64, known bool) {
+	disk, err := m.opts.DiskBytes(saved.Disk)
+	if err != nil {
+		return 0, false
+	}
+	if saved.Memory == "" {
+		return disk, true
+	}
+	return disk + saved.MemoryBytes, true
+}

@@ -1,0 +1,204 @@
+package meter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"torpor/internal/cost"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+// The groupings. ByLabel is followed by the label's key.
+const (
+	BySandbox = "sandbox"
+	ByTeam    = "team"
+	ByDay     = "day"
+	ByLabel   = "label:"
+)
+
+// allTime is a step that no range crosses.
+const allTime = 200 * 365 * day
+
+// Query asks for a report. Zero fields select all that the actor sees.
+type Query struct {
+	By        string
+	From, To  time.Time
+	Team      string
+	SandboxID string
+	Labels    map[string]string
+}
+
+// Row is the usage of one group.
+type Row struct {
+	// Key is a sandbox's id, a team, a label's value or a UTC date.
+	Key string
+	// Account is set when the group is one sandbox.
+	Account   *store.Account
+	Sandboxes int
+	store.Amounts
+	// BusySeconds is CPU time divided by each sandbox's CPUs: the time that its work would take at full load.
+	BusySeconds float64
+	// AwakeCPUSeconds is the CPU time that running sandboxes could have used.
+	AwakeCPUSeconds float64
+	// ProvisionedByteSeconds is the memory limit over the time running or paused.
+	ProvisionedByteSeconds float64
+	// StoredBytes is what the group holds now. It is zero for a day.
+	StoredBytes int64
+
+	lastCounted string
+}
+
+// WallSeconds is the time that the group's sandboxes existed.
+func (r Row) WallSeconds() float64 { return r.RunningSeconds + asleepSeconds(r.Amounts) }
+
+// DutyCycle is the share of its CPUs that the group used while running.
+func (r Row) DutyCycle() float64 { return min(ratio(r.CPUSeconds, r.AwakeCPUSeconds), 1) }
+
+// Report is usage over a range, grouped and priced.
+type Report struct {
+	By string
+	// From is no earlier than the oldest sandbox in the report, and To no later than now.
+	From, To time.Time
+	// Rows come in order of date or else of CPU time, most first.
+	Rows  []Row
+	Total Row
+	Cost  cost.Comparison
+}
+
+// Report adds up the usage that the actor sees.
+func (m *Meter) Report(ctx context.Context, query Query) (Report, error) {
+	if err := query.settle(sandbox.ActorOf(ctx)); err != nil {
+		return Report{}, err
+	}
+	cards, err := m.cards()
+	if err != nil {
+		m.opts.Log.Error("cannot price usage", "error", err)
+		return Report{}, sandbox.Errorf(sandbox.Unavailable, "the server's rate cards cannot be read: its operator will find the reason in its log")
+	}
+	m.refresh(ctx, "")
+	filter := store.UsageFilter{Team: query.Team, SandboxID: query.SandboxID, From: later(query.From, time.Unix(0, 0)), To: m.now().Add(instant), Step: allTime}
+	if !query.To.IsZero() {
+		filter.To = earlier(query.To, filter.To)
+	}
+	if query.By == ByDay {
+		filter.Step = day
+	}
+	accounts, spans, err := m.opts.Store.Usage(ctx, filter)
+	if err != nil {
+		return Report{}, err
+	}
+	report, usage := tally(query, filter, slices.DeleteFunc(accounts, query.excludes), spans)
+	report.Cost = cost.Compare(cards, usage)
+	return report, nil
+}
+
+// settle checks the query, fills in its defaults and confines it to what the actor sees.
+func (q *Query) settle(actor sandbox.Actor) error {
+	q.By = cmp.Or(q.By, BySandbox)
+	if key, isLabel := strings.CutPrefix(q.By, ByLabel); (!isLabel || key == "") && q.By != BySandbox && q.By != ByTeam && q.By != ByDay {
+		return sandbox.Errorf(sandbox.Invalid, "cannot group by %.40q: choose sandbox, team, day or label:KEY", q.By)
+	}
+	if !q.To.IsZero() && !q.To.After(q.From) {
+		return sandbox.Errorf(sandbox.Invalid, "the range must end after it begins")
+	}
+	if !actor.System {
+		if q.Team = cmp.Or(q.Team, actor.Team); !actor.Sees(q.Team) {
+			return sandbox.Errorf(sandbox.Forbidden, "this key sees only its own team's usage: use the operator's key for other teams")
+		}
+	}
+	return nil
+}
+
+func (q *Query) excludes(account store.Account) bool {
+	for key, want := range q.Labels {
+		if got, ok := account.Labels[key]; !ok || got != want {
+			return true
+		}
+	}
+	return account.State == "" || q.Team != "" && account.Team != q.Team
+}
+
+func (q *Query) keyOf(account *store.Account, bucket time.Time) string {
+	switch q.By {
+	case BySandbox:
+		return account.SandboxID
+	case ByTeam:
+		return account.Team
+	case ByDay:
+		return bucket.UTC().Format(time.DateOnly)
+	default:
+		return account.Labels[strings.TrimPrefix(q.By, ByLabel)]
+	}
+}
+
+func tally(query Query, filter store.UsageFilter, accounts []store.Account, spans []store.Span) (Report, cost.Usage) {
+	spansOf := map[string][]store.Span{}
+	for _, span := range spans {
+		spansOf[span.SandboxID] = append(spansOf[span.SandboxID], span)
+	}
+	report, rows := Report{By: query.By, From: filter.To, To: filter.To}, map[string]Row{}
+	var usage cost.Usage
+	for i := range accounts {
+		account := &accounts[i]
+		report.From = earlier(report.From, later(filter.From, account.CreatedAt))
+		var own store.Amounts
+		for _, span := range append(spansOf[account.SandboxID], openSpans(*account, filter.To)...) {
+			for bucket, piece := range divide(span, filter.From, filter.To, filter.Step) {
+				key := query.keyOf(account, bucket)
+				row := rows[key]
+				row.Key = key
+				row.take(account, piece, query.By != ByDay)
+				if query.By == BySandbox {
+					row.Account = account
+				}
+				rows[key] = row
+				report.Total.take(account, piece, true)
+				add(&own, piece)
+			}
+		}
+		usage.Lines = append(usage.Lines, cost.Line{
+			Size:         cost.Size{CPUs: account.CPUs, MemoryBytes: account.MemoryBytes},
+			AwakeSeconds: own.RunningSeconds, AsleepSeconds: asleepSeconds(own), CPUSeconds: own.CPUSeconds,
+			Creations: own.Creations, AsleepByteSeconds: own.AsleepByteSeconds,
+		})
+	}
+	usage.PeriodSeconds = report.To.Sub(report.From).Seconds()
+	report.Rows = slices.SortedFunc(maps.Values(rows), func(a, b Row) int {
+		if query.By == ByDay {
+			return cmp.Compare(a.Key, b.Key)
+		}
+		return cmp.Or(cmp.Compare(b.CPUSeconds, a.CPUSeconds), cmp.Compare(a.Key, b.Key))
+	})
+	return report, usage
+}
+
+// take adds a piece of an account's usage. All the pieces of one account must come together.
+func (r *Row) take(account *store.Account, piece store.Amounts, withStored bool) {
+	if r.lastCounted != account.SandboxID {
+		r.lastCounted = account.SandboxID
+		r.Sandboxes++
+		if withStored && exists(*account) {
+			r.StoredBytes += account.StoredBytes
+		}
+	}
+	add(&r.Amounts, piece)
+	r.BusySeconds += ratio(piece.CPUSeconds, float64(account.CPUs))
+	r.AwakeCPUSeconds += piece.RunningSeconds * float64(account.CPUs)
+	r.ProvisionedByteSeconds += (piece.RunningSeconds + piece.PausedSeconds) * float64(account.MemoryBytes)
+}
+
+// cards reads the file for each report, so that an edit needs no restart.
+func (m *Meter) cards() ([]cost.Card, error) {
+	cards, err := cost.Load(m.opts.RatesFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return cost.Load("")
+	}
+	return cards, err
+}
