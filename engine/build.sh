@@ -17,7 +17,7 @@ compile() {
 	version=$(go list -m -f '{{.Version}}' $module)
 	mkdir -p "$out/engine/gvisor-bin"
 	go build -trimpath -buildvcs=false -ldflags "-s -w -X $module/runsc/version.version=$version" \
-		-o "$out/engine/" $module/runsc $module/runsc/cmd/sentry
+		-o "$out/engine/" $module/runsc ./sentry
 	mv "$out/engine/sentry" "$out/engine/gvisor-bin/gvisor_sentry"
 
 	source=$(go list -m -f '{{.Dir}}' $module)
@@ -28,7 +28,7 @@ compile() {
 	install -m 644 "$source/LICENSE" "$out/LICENSE.gvisor"
 }
 
-key=$({ cat go.mod go.sum build.sh; go env GOVERSION GOARCH; "$cc" --version; } | sha256sum | cut -c1-16)
+key=$({ cat go.mod go.sum build.sh sentry/*.go; go env GOVERSION GOARCH; "$cc" --version; } | sha256sum | cut -c1-16)
 if [[ -x $target/engine/runsc && $(cat "$target/.engine-inputs" 2>/dev/null) == "$key" ]]; then
 	exit 0
 fi

@@ -2,7 +2,6 @@ package harness
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"torpor/internal/datadir"
 	"torpor/test/isolate"
 )
 
@@ -200,12 +200,7 @@ func (s *Server) checkHealth() error {
 	if response.StatusCode >= http.StatusMultipleChoices {
 		return errors.New("GET /health: " + response.Status)
 	}
-	text, err := os.ReadFile(filepath.Join(s.Data, "client.json"))
-	if err != nil {
-		return err
-	}
-	var client struct{ APIKey, Domain string }
-	err = json.Unmarshal(text, &client)
+	client, err := datadir.ReadClient(s.Data)
 	s.Key, s.Domain = client.APIKey, client.Domain
 	return err
 }
