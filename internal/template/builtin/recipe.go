@@ -51,6 +51,7 @@ var (
 func All() []Recipe {
 	return []Recipe{
 		base(),
+		agent(),
 	}
 }
 
@@ -75,6 +76,18 @@ func base() Recipe {
 		Files:  files,
 		Script: script("base.sh"),
 		Env:    map[string]string{"LANG": "C.UTF-8"},
+	}
+}
+
+func agent() Recipe {
+	return Recipe{
+		Name:     "agent",
+		Parent:   Base,
+		Packages: []string{"g++", "gcc", "libc6-dev", "make", "patch", "pkgconf", "python3-dev"},
+		Script:   script("agent.sh"),
+		// The login profile puts this prefix's bin on the PATH, so `npm install -g` needs no sudo.
+		// conda-forge's OpenSSL has its own roots, so Node is told of the system's too.
+		Env: map[string]string{"NPM_CONFIG_PREFIX": "~/.local", "NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt"},
 	}
 }
 

@@ -1,0 +1,89 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"time"
+)
+
+// TemplateRow is a template's JSON record, and what indexes it.
+type TemplateRow struct {
+	ID, Team, Name string
+	Record         []byte
+}
+
+// LogLine is one line of a build's log.
+type LogLine struct {
+	Time                 time.Time
+	Level, Step, Message string
+}
+
+// TemplateRecords returns the record of every template.
+func (s *Store) TemplateRecords(ctx context.Context) ([][]byte, error) {
+	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates`)
+}
+
+// PutTemplate adds or replaces a template, and drops the logs of the builds that it has forgotten.
+func (s *Store) PutTemplate(ctx context.Context, row TemplateRow, forgottenBuilds []string) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `INSERT INTO templates (id, team, name, record) VALUES ($1, $2, $3, $4)
+			ON CONFLICT (id) DO UPDATE SET record = excluded.record`, row.ID, row.Team, row.Name, string(row.Record))
+		if err != nil {
+			return err
+		}
+		return deleteLogs(ctx, tx, forgottenBuilds)
+	})
+}
+
+// DeleteTemplate removes a template and the logs of its builds.
+func (s *Store) DeleteTemplate(ctx context.Context, id string, builds []string) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, `DELETE FROM templates WHERE id = $1`, id); err != nil {
+			return err
+		}
+		return deleteLogs(ctx, tx, builds)
+	})
+}
+
+func deleteLogs(ctx context.Context, tx *sql.Tx, builds []string) error {
+	for _, id := range builds {
+		if _, err := tx.ExecContext(ctx, `DELETE FROM build_logs WHERE build_id = $1`, id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AppendBuildLog adds lines to the end of a build's log.
+func (s *Store) AppendBuildLog(ctx context.Context, buildID string, lines []LogLine) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		var next int
+		if err := tx.QueryRowContext(ctx, `SELECT COALESCE(MAX(seq) + 1, 0) FROM build_logs WHERE build_id = $1`, buildID).Scan(&next); err != nil {
+			return err
+		}
+		insert, err := tx.PrepareContext(ctx, `INSERT INTO build_logs (build_id, seq, time, level, step, message) VALUES ($1, $2, $3, $4, $5, $6)`)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = insert.Close() }()
+		for i, line := range lines {
+			if _, err := insert.ExecContext(ctx, buildID, next+i, line.Time.UnixMicro(), line.Level, line.Step, line.Message); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// BuildLog returns at most limit lines of a build's log, after skipping offset.
+func (s *Store) BuildLog(ctx context.Context, buildID string, offset, limit int) ([]LogLine, error) {
+	return queryAll(ctx, s, scanLogLine,
+		`SELECT time, level, step, message FROM build_logs WHERE build_id = $1 AND seq >= $2 ORDER BY seq LIMIT $3`, buildID, offset, limit)
+}
+
+func scanLogLine(rows *sql.Rows) (line LogLine, err error) {
+	var micros int64
+	err = rows.Scan(&micros, &line.Level, &line.Step, &line.Message)
+	line.Time = time.UnixMicro(micros).UTC()
+	return line, err
+}

@@ -1,0 +1,59 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"maps"
+	"slices"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/template/build"
+	"torpor/internal/template/builtin"
+)
+
+// Resolve returns what a new sandbox starts from. The layers and the snapshot are kept until
+// release is called, by when the sandbox's own record must name what it needs.
+//
+// A built-in template is made on first use. If ctx ends first, its build goes on.
+func (s *Service) Resolve(ctx context.Context, team, ref string) (origin sandbox.Origin, release func(), err error) {
+	b, release, err := s.pinBuild(ctx, team, cmp.Or(ref, builtin.Base), nil)
+	if err != nil {
+		return sandbox.Origin{}, nil, err
+	}
+	image := b.Image
+	image.Layers, image.Env = slices.Clone(image.Layers), maps.Clone(image.Env)
+	image.User = cmp.Or(image.User, build.DefaultUser)
+	return sandbox.Origin{Image: image, Resources: b.Resources, SnapshotID: b.SnapshotID}, release, nil
+}
+
+// pinBuild returns the finished build that a reference means. progress may be nil.
+func (s *Service) pinBuild(ctx context.Context, team, text string, progress io.Writer) (Build, func(), error) {
+	ref := parseReference(text)
+	if _, ok := builtin.Find(ref.name); ok && ref.team == "" && ref.tagOrDefault() == DefaultTag {
+		if err := s.ensureBuiltin(ctx, ref.name, progress); err != nil {
+			return Build{}, nil, err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t, ok := s.find(team, ref)
+	if !ok {
+		return Build{}, nil, errNoTemplate(text)
+	}
+	b, ok := t.Tagged(ref.tagOrDefault())
+	if !ok {
+		return Build{}, nil, t.errNoTag(ref.tagOrDefault())
+	}
+	return b, s.layers.Pin(append([]string{b.SnapshotID}, b.Image.Layers...)...), nil
+}
+
+func (t Template) errNoTag(tag string) error {
+	switch {
+	case len(t.Tags) > 0:
+		return sandbox.Errorf(sandbox.NotFound, "template %s has no tag %.140q: its tags are %v", t.Name, tag, slices.Sorted(maps.Keys(t.Tags)))
+	case t.Latest().Status.Final():
+		return sandbox.Errorf(sandbox.NotFound, "template %s has no finished build: build it again", t.Name)
+	}
+	return sandbox.Errorf(sandbox.NotFound, "template %s has no finished build yet: wait for it", t.Name)
+}
