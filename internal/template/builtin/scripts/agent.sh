@@ -23,6 +23,8 @@ rm -rf /opt/conda-forge/share/{doc,man}
 for program in node npm npx gh; do
 	ln -s "/opt/conda-forge/bin/$program" "/usr/local/bin/$program"
 done
+mkdir -p /opt/conda-forge/etc
+echo prefix=/usr/local >/opt/conda-forge/etc/npmrc
 node --version
 npm --version
 gh --version
