@@ -1,0 +1,98 @@
+package network
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Packets counts what the guest has exchanged with the outside, its DNS queries included. Traffic
+// with the server and refused packets do not count.
+func (l *Link) Packets() (uint64, error) {
+	received, sent, err := l.readCounters()
+	if err != nil {
+		return 0, err
+	}
+	l.received.Store(received)
+	return received + sent + l.resolver.forwarded.Load(), nil
+}
+
+// readCounters reads /proc rather than netlink, which would queue behind every link being made.
+func (l *Link) readCounters() (received, sent uint64, err error) {
+	const receivedColumn, sentColumn = 1, 9
+	var buffer [4096]byte
+	n, err := l.counters.ReadAt(buffer[:], 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return 0, 0, fmt.Errorf("read counters: %w", err)
+	}
+	_, row, _ := strings.Cut(string(buffer[:n]), uplinkDevice+":")
+	row, _, _ = strings.Cut(row, "\n")
+	columns := strings.Fields(row)
+	if len(columns) <= sentColumn {
+		return 0, 0, fmt.Errorf("link %s was removed from the host", l.name)
+	}
+	received, receivedErr := strconv.ParseUint(columns[receivedColumn], 10, 64)
+	sent, sentErr := strconv.ParseUint(columns[sentColumn], 10, 64)
+	return received, sent, errors.Join(receivedErr, sentErr)
+}
+
+// WaitPacket returns nil once a packet from outside has arrived for the guest since the last
+// return of Packets or WaitPacket. So none is missed between a check for idleness and the wait.
+func (l *Link) WaitPacket(ctx context.Context) error {
+	tap, err := l.openTap()
+	if err != nil {
+		return fmt.Errorf("watch link: %w", err)
+	}
+	// Closing a packet socket takes the kernel milliseconds, and a wake is waiting.
+	defer func() { go func() { _ = tap.Close() }() }()
+	interrupt := func() { _ = tap.SetReadDeadline(time.Now()) }
+	defer context.AfterFunc(ctx, interrupt)()
+	defer context.AfterFunc(l.alive, interrupt)()
+
+	received, _, err := l.readCounters()
+	if err == nil && received == l.received.Load() {
+		if _, err = tap.Read(make([]byte, 1)); err == nil {
+			received, _, err = l.readCounters()
+		}
+	}
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case l.alive.Err() != nil:
+		return net.ErrClosed
+	case err == nil:
+		l.received.Store(received)
+	}
+	return err
+}
+
+// openTap returns a socket that gets a copy of each packet that the host sends to the router.
+func (l *Link) openTap() (tap *os.File, err error) {
+	err = inside(l.router, func() error {
+		uplink, err := netlink.LinkByName(uplinkDevice)
+		if err != nil {
+			return err
+		}
+		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		protocol := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_IP))
+		if err := unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: protocol, Ifindex: uplink.Attrs().Index}); err != nil {
+			return errors.Join(err, unix.Close(fd))
+		}
+		tap = os.NewFile(uintptr(fd), "tap")
+		return nil
+	})
+	return tap, err
+}

@@ -1,0 +1,201 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"torpor/internal/sandbox"
+)
+
+const (
+	guestFile  = "guest"
+	routerFile = "router"
+
+	firstDialAttempt = 10 * time.Millisecond
+	lastDialAttempt  = time.Second
+)
+
+// Link is the network of one guest. gVisor strips its addresses, so it serves a single boot or restore.
+type Link struct {
+	host    *Host
+	name    string
+	address netip.Addr // the guest's, as the host sees it
+
+	router   *os.File
+	counters *os.File
+	resolver *resolver
+	// received is how many packets had come from outside when the caller last looked.
+	received atomic.Uint64
+	// alive ends when this server lets go of the link.
+	alive context.Context
+	end   context.CancelFunc
+
+	closeOnce sync.Once
+
+	mu    sync.Mutex
+	rules *rules // nil once released
+}
+
+func newLink(host *Host, name string, address netip.Addr) *Link {
+	link := &Link{host: host, name: name, address: address}
+	link.alive, link.end = context.WithCancel(context.Background())
+	return link
+}
+
+// Name is what Adopt and Sweep know the link by. It is also the name of its device on the host.
+func (l *Link) Name() string { return l.name }
+
+// NamespacePath is the network namespace to start gVisor in.
+func (l *Link) NamespacePath() string { return l.path(guestFile) }
+
+func (l *Link) path(file string) string { return filepath.Join(l.host.dir, l.name, file) }
+
+func (l *Link) reopen(policy policy) (err error) {
+	if _, err := netlink.LinkByName(l.name); err != nil {
+		return err
+	}
+	if l.router, err = os.Open(l.path(routerFile)); err != nil {
+		return err
+	}
+	if err := l.openRules(policy); err != nil {
+		return err
+	}
+	if err := l.openServices(); err != nil {
+		return err
+	}
+	l.resolver.prime(policy)
+	return nil
+}
+
+func (l *Link) openRules(policy policy) error {
+	guarded, err := l.host.guards.current()
+	if err != nil {
+		return err
+	}
+	if l.rules, err = openRules(l.router, guarded, policy); err != nil {
+		return fmt.Errorf("write rules: %w", err)
+	}
+	return nil
+}
+
+func (l *Link) openServices() error {
+	return inside(l.router, func() (err error) {
+		if l.counters, err = os.Open("/proc/thread-self/net/dev"); err != nil {
+			return err
+		}
+		l.resolver, err = startResolver(l)
+		return err
+	})
+}
+
+// DialAgent connects to the guest's agent from sandbox.GatewayAddress. It fails at once if nothing
+// listens yet, and waits for as long as the guest is silent or the link is down.
+func (l *Link) DialAgent(ctx context.Context) (net.Conn, error) {
+	agent := netip.AddrPortFrom(guestAddress, sandbox.AgentPort).String()
+	// A starting guest can lose the first packet, and TCP would wait a second to send it again.
+	for limit := firstDialAttempt; ; limit = min(2*limit, lastDialAttempt) {
+		// Keepalives would take a frozen guest for a dead one.
+		dialer := net.Dialer{Timeout: limit, KeepAlive: -1}
+		var conn net.Conn
+		err := inside(l.router, func() (err error) {
+			conn, err = dialer.DialContext(ctx, "tcp4", agent)
+			return err
+		})
+		if err == nil {
+			return conn, nil
+		}
+		if l.alive.Err() != nil {
+			return nil, fmt.Errorf("dial agent: %w", net.ErrClosed)
+		}
+		if failure, ok := errors.AsType[net.Error](err); !ok || !failure.Timeout() || ctx.Err() != nil {
+			return nil, err
+		}
+	}
+}
+
+// SetDown silently drops every packet to and from the guest, the server's too. Connections
+// survive it as they would any brief outage.
+func (l *Link) SetDown() error { return l.withRules(func(r *rules) error { return r.setDown(true) }) }
+
+// SetUp undoes SetDown.
+func (l *Link) SetUp() error { return l.withRules(func(r *rules) error { return r.setDown(false) }) }
+
+// SetEgress replaces the outbound rules in one step. They apply to open connections too.
+func (l *Link) SetEgress(egress sandbox.Egress) error {
+	policy, err := parsePolicy(egress)
+	if err != nil {
+		return err
+	}
+	return l.setPolicy(policy)
+}
+
+func (l *Link) setPolicy(policy policy) error {
+	if err := l.withRules(func(r *rules) error { return r.setPolicy(policy) }); err != nil {
+		return fmt.Errorf("write rules: %w", err)
+	}
+	l.resolver.prime(policy)
+	return nil
+}
+
+func (l *Link) setGuarded(guarded addressSet) error {
+	err := l.withRules(func(r *rules) error { return r.setGuarded(guarded) })
+	if errors.Is(err, net.ErrClosed) {
+		return nil
+	}
+	return err
+}
+
+func (l *Link) withRules(use func(*rules) error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.rules == nil {
+		return net.ErrClosed
+	}
+	return use(l.rules)
+}
+
+// Close removes the link. What is slow about that goes on in the background.
+func (l *Link) Close() (err error) {
+	l.closeOnce.Do(func() {
+		received, sent, _ := l.readCounters()
+		l.end()
+		err = l.unpin()
+		l.host.background.Go(func() {
+			defer l.host.forget(l.name)
+			l.release()
+			err := l.unplug()
+			if received+sent > 0 {
+				err = errors.Join(err, l.forgetConnections())
+			}
+			if err != nil {
+				l.host.log.Warn("cannot remove a network link", "link", l.name, "error", err)
+			}
+		})
+	})
+	return err
+}
+
+// release closes what this process holds of the link, and leaves the link itself.
+func (l *Link) release() {
+	l.end()
+	if l.resolver != nil {
+		l.resolver.stop()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.rules != nil {
+		_ = l.rules.conn.CloseLasting()
+		l.rules = nil
+	}
+	_, _ = l.counters.Close(), l.router.Close()
+}

@@ -1,0 +1,149 @@
+package network
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// clause is one match or action of an nftables rule.
+type clause = []expr.Any
+
+// side is the offset of an address in the IPv4 header.
+type side uint32
+
+const (
+	source      side = 12
+	destination side = 16
+
+	tcpFlagsOffset    = 13
+	tcpChecksumOffset = 16
+	tcpSYN            = 0x02
+	tcpRST            = 0x04
+	icmpPortClosed    = 3
+)
+
+var (
+	accept  = clause{&expr.Verdict{Kind: expr.VerdictAccept}}
+	drop    = clause{&expr.Verdict{Kind: expr.VerdictDrop}}
+	noTrack = clause{&expr.Notrack{}}
+	masq    = clause{&expr.Masq{}}
+
+	isTCP      = clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{unix.IPPROTO_TCP})}
+	resetTCP   = clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
+	rejectICMP = clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: icmpPortClosed}}
+
+	isNew     = inState(expr.CtStateBitNEW)
+	isInvalid = inState(expr.CtStateBitINVALID)
+	isReply   = inState(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)
+)
+
+func equals(data []byte) expr.Any  { return &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: data} }
+func differs(data []byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: data} }
+
+func masked(mask []byte) expr.Any {
+	size := uint32(len(mask)) //nolint:gosec // A few bytes.
+	return &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: size, Mask: mask, Xor: make([]byte, size)}
+}
+
+func native(value uint32) []byte { return binary.NativeEndian.AppendUint32(nil, value) }
+
+// from and to match devices by the start of their name.
+func from(device string) clause {
+	return clause{&expr.Meta{Key: expr.MetaKeyIIFNAME, Register: 1}, equals([]byte(device))}
+}
+
+func to(device string) clause {
+	return clause{&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: 1}, equals([]byte(device))}
+}
+
+func (s side) load() expr.Any {
+	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: uint32(s), Len: 4}
+}
+
+func (s side) is(address netip.Addr) clause    { return clause{s.load(), equals(address.AsSlice())} }
+func (s side) isNot(address netip.Addr) clause { return clause{s.load(), differs(address.AsSlice())} }
+
+func (s side) within(prefix netip.Prefix) clause {
+	return clause{s.load(), masked(ipNet(prefix).Mask), equals(prefix.Addr().AsSlice())}
+}
+
+func (s side) in(set *nftables.Set) clause {
+	return clause{s.load(), &expr.Lookup{SourceRegister: 1, SetName: set.Name}}
+}
+
+func (s side) notIn(set *nftables.Set) clause {
+	return clause{s.load(), &expr.Lookup{SourceRegister: 1, SetName: set.Name, Invert: true}}
+}
+
+func transport(offset, size uint32) expr.Any {
+	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: size}
+}
+
+func toPort(port uint16) clause {
+	return clause{transport(2, 2), equals(binary.BigEndian.AppendUint16(nil, port))}
+}
+
+func inState(states uint32) clause {
+	return clause{&expr.Ct{Key: expr.CtKeySTATE, Register: 1}, masked(native(states)), differs(native(0))}
+}
+
+func fasterThan(perSecond uint64, burst uint32) clause {
+	return clause{&expr.Limit{Type: expr.LimitTypePkts, Rate: perSecond, Unit: expr.LimitTimeSecond, Burst: burst, Over: true}}
+}
+
+func jump(chain *nftables.Chain) clause {
+	return clause{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain.Name}}
+}
+
+// table queues changes to one table. The kernel applies all that a Flush sends, or none.
+type table struct {
+	conn *nftables.Conn
+	*nftables.Table
+}
+
+func newTable(conn *nftables.Conn, name string) table {
+	return table{conn, &nftables.Table{Name: name, Family: nftables.TableFamilyIPv4}}
+}
+
+// chain makes a chain, or empties the one that is there.
+func (t table) chain(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority) *nftables.Chain {
+	chain := t.conn.AddChain(&nftables.Chain{Table: t.Table, Name: name, Type: kind, Hooknum: hook, Priority: priority})
+	t.conn.FlushChain(chain)
+	return chain
+}
+
+func (t table) rule(chain *nftables.Chain, clauses ...clause) {
+	t.conn.AddRule(&nftables.Rule{Table: t.Table, Chain: chain, Exprs: slices.Concat(clauses...)})
+}
+
+func (t table) rangeSet(name string) *nftables.Set {
+	return &nftables.Set{Table: t.Table, Name: name, KeyType: nftables.TypeIPAddr, Interval: true}
+}
+
+// fill makes a set of ranges, or replaces what it holds.
+func (t table) fill(set *nftables.Set, addresses addressSet) error {
+	if err := t.conn.AddSet(set, nil); err != nil {
+		return err
+	}
+	t.conn.FlushSet(set)
+	key := func(address uint64) []byte { return binary.BigEndian.AppendUint64(nil, address)[4:] }
+	// One message holds 64 KiB.
+	for spans := range slices.Chunk(addresses, 512) {
+		var elements []nftables.SetElement
+		for _, span := range spans {
+			elements = append(elements, nftables.SetElement{Key: key(span.start)})
+			if span.end < addressCount {
+				elements = append(elements, nftables.SetElement{Key: key(span.end), IntervalEnd: true})
+			}
+		}
+		if err := t.conn.SetAddElements(set, elements); err != nil {
+			return err
+		}
+	}
+	return nil
+}
