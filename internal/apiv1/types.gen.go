@@ -5,6 +5,8 @@ package apiv1
 
 import (
 	"time"
+
+	"torpor/internal/cost"
 )
 
 // Defines values for Role.
@@ -27,6 +29,9 @@ func (e Role) Valid() bool {
 		return false
 	}
 }
+
+// CostComparison Prices in US dollars under each of the server's rate cards.
+type CostComparison = cost.Comparison
 
 // Duration A length of time such as 500ms, 30s, 1h30m or 7d, or never.
 //
@@ -94,6 +99,146 @@ type ServerInfo struct {
 // Strings defines model for Strings.
 type Strings = map[string]string
 
+// Timeline defines model for Timeline.
+type Timeline struct {
+	// Points One for each step in which it was running or paused.
+	Points []TimelinePoint `json:"points"`
+	Since  time.Time       `json:"since"`
+
+	// States Those since its 1000th last event.
+	States      []TimelineState `json:"states"`
+	StepSeconds float64         `json:"stepSeconds"`
+	Until       time.Time       `json:"until"`
+}
+
+// TimelinePoint defines model for TimelinePoint.
+type TimelinePoint struct {
+	// CPUPercent 100 when all of its CPUs are busy.
+	CPUPercent  float64 `json:"cpuPercent"`
+	DiskBytes   int64   `json:"diskBytes"`
+	MemoryBytes int64   `json:"memoryBytes"`
+
+	// Time When the step begins.
+	Time time.Time `json:"time"`
+}
+
+// TimelineState defines model for TimelineState.
+type TimelineState struct {
+	Since time.Time `json:"since"`
+	State string    `json:"state"`
+	Until time.Time `json:"until"`
+}
+
+// UsageReport defines model for UsageReport.
+type UsageReport struct {
+	By string `json:"by"`
+
+	// Cost Prices in US dollars under each of the server's rate cards.
+	Cost CostComparison `json:"cost"`
+
+	// Groups How many rows there are without top.
+	Groups int `json:"groups"`
+
+	// Rows By date, or else by CPU time, most first.
+	Rows []UsageRow `json:"rows"`
+
+	// Since No earlier than the oldest sandbox in the report.
+	Since time.Time `json:"since"`
+	Total UsageRow  `json:"total"`
+	Until time.Time `json:"until"`
+}
+
+// UsageRow defines model for UsageRow.
+type UsageRow struct {
+	// BusySeconds CPU time divided by each sandbox's CPUs.
+	BusySeconds float64 `json:"busySeconds"`
+
+	// CPUSeconds Busy CPU time, without Torpor's saving and restoring.
+	CPUSeconds float64 `json:"cpuSeconds"`
+	Creations  int64   `json:"creations"`
+
+	// DutyCycle The share of their CPUs that the sandboxes used while running, from 0 to 1.
+	DutyCycle         float64 `json:"dutyCycle"`
+	ExpiredSeconds    float64 `json:"expiredSeconds"`
+	HibernatedSeconds float64 `json:"hibernatedSeconds"`
+
+	// Key A sandbox's id, a team, a date or a label's value, which is empty for sandboxes without the label.
+	Key           string  `json:"key"`
+	PausedSeconds float64 `json:"pausedSeconds"`
+
+	// ProvisionedByteSeconds The memory limit over the time running or paused.
+	ProvisionedByteSeconds float64 `json:"provisionedByteSeconds"`
+
+	// ResidentByteSeconds The host memory really held over that time.
+	ResidentByteSeconds float64 `json:"residentByteSeconds"`
+	RunningSeconds      float64 `json:"runningSeconds"`
+
+	// Sandbox Only when grouped by sandbox.
+	Sandbox   *UsageSandbox `json:"sandbox,omitempty,omitzero"`
+	Sandboxes int           `json:"sandboxes"`
+
+	// StoredAsleepByteSeconds The part of storedByteSeconds spent not running.
+	StoredAsleepByteSeconds float64 `json:"storedAsleepByteSeconds"`
+	StoredByteSeconds       float64 `json:"storedByteSeconds"`
+
+	// StoredBytes Disks and memory images held now. Zero for a day.
+	StoredBytes int64 `json:"storedBytes"`
+
+	// WakeSeconds The time that all those wakes took.
+	WakeSeconds float64 `json:"wakeSeconds"`
+	Wakes       int64   `json:"wakes"`
+
+	// WallSeconds The time in all four states.
+	WallSeconds float64 `json:"wallSeconds"`
+}
+
+// UsageSandbox defines model for UsageSandbox.
+type UsageSandbox struct {
+	CPUs        int     `json:"cpus"`
+	Labels      Strings `json:"labels,omitempty,omitzero"`
+	MemoryBytes int64   `json:"memoryBytes"`
+	Name        string  `json:"name,omitempty,omitzero"`
+
+	// State running, paused, hibernated, expired or deleted.
+	State string `json:"state"`
+	Team  string `json:"team"`
+}
+
+// Webhook defines model for Webhook.
+type Webhook struct {
+	CreatedAt time.Time `json:"createdAt"`
+	Delivered int64     `json:"delivered"`
+
+	// Dropped Events that were given up after a day of failures.
+	Dropped int64 `json:"dropped"`
+
+	// Events Empty if every type is sent.
+	Events []string `json:"events"`
+
+	// Failures Failed attempts since the last success.
+	Failures  int       `json:"failures"`
+	ID        string    `json:"id"`
+	LastError string    `json:"lastError,omitempty,omitzero"`
+	RetryAt   time.Time `json:"retryAt,omitempty,omitzero"`
+
+	// Secret Signs each request. Only in the answer to createWebhook.
+	Secret string `json:"secret,omitempty,omitzero"`
+	Team   string `json:"team"`
+	URL    string `json:"url"`
+}
+
+// WebhookList defines model for WebhookList.
+type WebhookList struct {
+	Webhooks []Webhook `json:"webhooks"`
+}
+
+// WebhookRequest defines model for WebhookRequest.
+type WebhookRequest struct {
+	// Events The types of event to send. The default is all.
+	Events []string `json:"events,omitempty,omitzero"`
+	URL    string   `json:"url"`
+}
+
 // Cursor defines model for Cursor.
 type Cursor = string
 
@@ -112,5 +257,38 @@ type ListKeysParams struct {
 	Team string `form:"team,omitempty" json:"team,omitempty,omitzero"`
 }
 
+// GetTimelineParams defines parameters for GetTimeline.
+type GetTimelineParams struct {
+	// Since The default is its creation.
+	Since time.Time `form:"since,omitempty" json:"since,omitempty,omitzero"`
+}
+
+// GetUsageParams defines parameters for GetUsage.
+type GetUsageParams struct {
+	// By sandbox (the default), team, day or label:KEY. Days are UTC.
+	By string `form:"by,omitempty" json:"by,omitempty,omitzero"`
+
+	// Since The default is the beginning.
+	Since time.Time `form:"since,omitempty" json:"since,omitempty,omitzero"`
+
+	// Until The default is now.
+	Until time.Time `form:"until,omitempty" json:"until,omitempty,omitzero"`
+
+	// Team Only this team.
+	Team string `form:"team,omitempty" json:"team,omitempty,omitzero"`
+
+	// Sandbox Only this sandbox, by id or name. It may have been deleted.
+	Sandbox string `form:"sandbox,omitempty" json:"sandbox,omitempty,omitzero"`
+
+	// Label Only sandboxes with all of these labels, each as KEY=VALUE.
+	Label []string `form:"label,omitempty" json:"label,omitempty,omitzero"`
+
+	// Top Return only this many rows. The total and the cost still cover all.
+	Top int `form:"top,omitempty" json:"top,omitempty,omitzero"`
+}
+
 // CreateKeyJSONRequestBody defines body for CreateKey for application/json ContentType.
 type CreateKeyJSONRequestBody = KeyRequest
+
+// CreateWebhookJSONRequestBody defines body for CreateWebhook for application/json ContentType.
+type CreateWebhookJSONRequestBody = WebhookRequest

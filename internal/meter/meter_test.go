@@ -316,7 +316,7 @@ func TestTeamsSeeOnlyTheirOwn(t *testing.T) {
 	if report, err := w.meter.Report(w.as("red"), Query{By: ByTeam}); err != nil || len(report.Rows) != 1 || report.Rows[0].Key != "red" {
 		t.Errorf("red's report = %+v, %v", report.Rows, err)
 	}
-	if report, err := w.meter.Report(w.as("red"), Query{SandboxID: "blue1"}); err != nil || len(report.Rows) != 0 {
+	if report, err := w.meter.Report(w.as("red"), Query{Sandbox: "blue1"}); sandbox.KindOf(err) != sandbox.NotFound {
 		t.Errorf("red's report on blue's sandbox = %+v, %v", report.Rows, err)
 	}
 	for _, ctx := range []context.Context{w.as("red"), t.Context()} {

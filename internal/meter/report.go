@@ -28,11 +28,12 @@ const allTime = 200 * 365 * day
 
 // Query asks for a report. Zero fields select all that the actor sees.
 type Query struct {
-	By        string
-	From, To  time.Time
-	Team      string
-	SandboxID string
-	Labels    map[string]string
+	By       string
+	From, To time.Time
+	Team     string
+	// Sandbox is an id or a name.
+	Sandbox string
+	Labels  map[string]string
 }
 
 // Row is the usage of one group.
@@ -83,12 +84,19 @@ func (m *Meter) Report(ctx context.Context, query Query) (Report, error) {
 		return Report{}, sandbox.Errorf(sandbox.Unavailable, "the server's rate cards cannot be read: its operator will find the reason in its log")
 	}
 	m.refresh(ctx, "")
-	filter := store.UsageFilter{Team: query.Team, SandboxID: query.SandboxID, From: later(query.From, time.Unix(0, 0)), To: m.now().Add(instant), Step: allTime}
+	filter := store.UsageFilter{Team: query.Team, From: later(query.From, time.Unix(0, 0)), To: m.now().Add(instant), Step: allTime}
 	if !query.To.IsZero() {
 		filter.To = earlier(query.To, filter.To)
 	}
 	if query.By == ByDay {
 		filter.Step = day
+	}
+	if query.Sandbox != "" {
+		account, err := m.find(ctx, cmp.Or(query.Team, sandbox.ActorOf(ctx).Team), query.Sandbox)
+		if err != nil {
+			return Report{}, err
+		}
+		filter.SandboxID = account.SandboxID
 	}
 	accounts, spans, err := m.opts.Store.Usage(ctx, filter)
 	if err != nil {
@@ -97,6 +105,18 @@ func (m *Meter) Report(ctx context.Context, query Query) (Report, error) {
 	report, usage := tally(query, filter, slices.DeleteFunc(accounts, query.excludes), spans)
 	report.Cost = cost.Compare(cards, usage)
 	return report, nil
+}
+
+// find returns the account of a sandbox that the actor sees, by its id or its name in team.
+func (m *Meter) find(ctx context.Context, team, ref string) (store.Account, error) {
+	account, found, err := m.opts.Store.Account(ctx, ref)
+	if err == nil && !found {
+		account, found, err = m.opts.Store.AccountNamed(ctx, team, ref)
+	}
+	if err == nil && (!found || !sandbox.ActorOf(ctx).Sees(account.Team)) {
+		return store.Account{}, sandbox.Errorf(sandbox.NotFound, "there never was a sandbox %.64q: `torpor usage` lists them all", ref)
+	}
+	return account, err
 }
 
 // settle checks the query, fills in its defaults and confines it to what the actor sees.

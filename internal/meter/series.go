@@ -43,22 +43,22 @@ type Timeline struct {
 
 // Series returns a sandbox's use between two times, oldest first, with no points for the time
 // that it was hibernated. Zero times mean its creation and now.
-func (m *Meter) Series(ctx context.Context, sandboxID string, from, to time.Time) ([]Point, error) {
-	timeline, _, err := m.series(ctx, sandboxID, from, to)
+func (m *Meter) Series(ctx context.Context, ref string, from, to time.Time) ([]Point, error) {
+	timeline, _, err := m.series(ctx, ref, from, to)
 	return timeline.Points, err
 }
 
 // Timeline returns a sandbox's Series, and its states, from a time until now.
-func (m *Meter) Timeline(ctx context.Context, sandboxID string, from time.Time) (Timeline, error) {
-	timeline, state, err := m.series(ctx, sandboxID, from, time.Time{})
+func (m *Meter) Timeline(ctx context.Context, ref string, from time.Time) (Timeline, error) {
+	timeline, account, err := m.series(ctx, ref, from, time.Time{})
 	if err != nil {
 		return Timeline{}, err
 	}
-	events, err := m.opts.Store.Events(ctx, sandbox.EventFilter{SandboxID: sandboxID, Since: timeline.From, Limit: maxStateChanges, Newest: true})
+	events, err := m.opts.Store.Events(ctx, sandbox.EventFilter{SandboxID: account.SandboxID, Since: timeline.From, Limit: maxStateChanges, Newest: true})
 	if err != nil {
 		return Timeline{}, err
 	}
-	stay := Stay{State: state, From: timeline.From}
+	stay := Stay{State: account.State, From: timeline.From}
 	if len(events) > 0 {
 		stay.State = events[0].From
 	}
@@ -80,23 +80,20 @@ func (m *Meter) Timeline(ctx context.Context, sandboxID string, from time.Time) 
 	return timeline, nil
 }
 
-func (m *Meter) series(ctx context.Context, sandboxID string, from, to time.Time) (Timeline, sandbox.State, error) {
-	account, found, err := m.opts.Store.Account(ctx, sandboxID)
+func (m *Meter) series(ctx context.Context, ref string, from, to time.Time) (Timeline, store.Account, error) {
+	account, err := m.find(ctx, sandbox.ActorOf(ctx).Team, ref)
 	if err != nil {
-		return Timeline{}, "", err
+		return Timeline{}, account, err
 	}
-	if !found || !sandbox.ActorOf(ctx).Sees(account.Team) {
-		return Timeline{}, "", sandbox.Errorf(sandbox.NotFound, "no sandbox %.64q", sandboxID)
-	}
-	m.refresh(ctx, sandboxID)
+	m.refresh(ctx, account.SandboxID)
 	timeline := Timeline{From: later(from, account.CreatedAt), To: m.now().Add(instant)}
 	if !to.IsZero() {
 		timeline.To = earlier(to, timeline.To)
 	}
 	timeline.Step = stepFor(timeline.To.Sub(timeline.From))
-	accounts, spans, err := m.opts.Store.Usage(ctx, store.UsageFilter{SandboxID: sandboxID, From: timeline.From, To: timeline.To, Step: timeline.Step})
+	accounts, spans, err := m.opts.Store.Usage(ctx, store.UsageFilter{SandboxID: account.SandboxID, From: timeline.From, To: timeline.To, Step: timeline.Step})
 	if err != nil || len(accounts) == 0 {
-		return timeline, "", err
+		return timeline, account, err
 	}
 	account = accounts[0]
 	sums := map[time.Time]store.Amounts{}
@@ -112,7 +109,7 @@ func (m *Meter) series(ctx context.Context, sandboxID string, from, to time.Time
 			timeline.Points = append(timeline.Points, pointOf(account, later(bucket, timeline.From), sum))
 		}
 	}
-	return timeline, account.State, nil
+	return timeline, account, nil
 }
 
 func pointOf(account store.Account, at time.Time, sum store.Amounts) Point {
