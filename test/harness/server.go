@@ -117,9 +117,16 @@ func Launch(options Options) (*Server, error) {
 	return s, s.TryStart()
 }
 
-func prepare(options Options) (*Server, error) {
+func requireIsolation() error {
 	if isolate.Top().Dir("memory") == "" {
-		return nil, errors.New("a server may only run in isolation: call harness.Main from TestMain")
+		return errors.New("a server may only run in isolation: call harness.Main from TestMain")
+	}
+	return nil
+}
+
+func prepare(options Options) (*Server, error) {
+	if err := requireIsolation(); err != nil {
+		return nil, err
 	}
 	number := int(servers.Add(1))
 	name := fmt.Sprint("server", number)

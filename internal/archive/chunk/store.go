@@ -1,0 +1,96 @@
+package chunk
+
+import (
+	"context"
+	"path"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+
+	"torpor/internal/archive/bucket"
+)
+
+const (
+	// Folder holds the chunks.
+	Folder = "chunks"
+	// damagedFolder keeps a copy of each chunk that was found damaged. Nothing removes them.
+	damagedFolder = "damaged"
+
+	// transfers is how many chunks of one file travel at once.
+	transfers = 8
+	// compressors bounds the CPU that the archive takes from sandboxes.
+	compressors = 2
+)
+
+// Store is safe for concurrent use, but only one may write to a bucket.
+type Store struct {
+	bucket  bucket.Bucket
+	encoder *zstd.Encoder
+	decoder *zstd.Decoder
+
+	// sweepMu is held while an object is deleted, so that an upload never counts on one that is going.
+	sweepMu sync.Mutex
+	uploads map[*Upload]bool // true once closed; those stay until the sweep that they overlapped ends
+	sweeps  int
+
+	damaged sync.Map // hashes that the next upload must send again
+}
+
+// NewStore sends no request.
+func NewStore(b bucket.Bucket) (*Store, error) {
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(compressors), zstd.WithWindowSize(int(Size)))
+	if err != nil {
+		return nil, err
+	}
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(uint64(Size)))
+	return &Store{bucket: b, encoder: encoder, decoder: decoder, uploads: map[*Upload]bool{}}, err
+}
+
+// LoadDamaged recalls which chunks earlier servers found damaged.
+func (s *Store) LoadDamaged(ctx context.Context) error {
+	return s.bucket.List(ctx, damagedFolder, func(object bucket.Object) error {
+		s.damaged.Store(path.Base(object.Key), true)
+		return nil
+	})
+}
+
+// Sweep deletes objects, but spares those that any upload has held since the sweep began. Begin it
+// before reading the manifests that say what is in use.
+type Sweep struct{ store *Store }
+
+// BeginSweep must be followed by End.
+func (s *Store) BeginSweep() Sweep {
+	s.sweepMu.Lock()
+	defer s.sweepMu.Unlock()
+	s.sweeps++
+	return Sweep{s}
+}
+
+// Delete reports whether it deleted the object.
+func (w Sweep) Delete(ctx context.Context, key string) (bool, error) {
+	w.store.sweepMu.Lock()
+	defer w.store.sweepMu.Unlock()
+	for upload := range w.store.uploads {
+		if upload.held[key] {
+			return false, nil
+		}
+	}
+	err := w.store.bucket.Delete(ctx, key)
+	return err == nil, err
+}
+
+// End ends the sweep.
+func (w Sweep) End() {
+	w.store.sweepMu.Lock()
+	defer w.store.sweepMu.Unlock()
+	w.store.sweeps--
+	w.store.dropClosedUploads()
+}
+
+func (s *Store) dropClosedUploads() {
+	for upload, closed := range s.uploads {
+		if closed && s.sweeps == 0 {
+			delete(s.uploads, upload)
+		}
+	}
+}

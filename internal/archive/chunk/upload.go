@@ -1,0 +1,168 @@
+package chunk
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"torpor/internal/fault"
+)
+
+var zeros [Size]byte
+
+var buffers = sync.Pool{New: func() any { return new([Size]byte) }}
+
+// Upload stores the files of one manifest. Close it only after that manifest is stored: until then
+// it alone keeps their chunks from being swept.
+type Upload struct {
+	store  *Store
+	held   map[string]bool // guarded by store.sweepMu
+	stored sync.Map        // hashes that need no request
+	sent   atomic.Int64
+}
+
+// BeginUpload takes the files of the manifest that this one will replace. Their chunks are known
+// to be stored.
+func (s *Store) BeginUpload(previous ...File) *Upload {
+	upload := &Upload{store: s, held: map[string]bool{}}
+	for _, file := range previous {
+		for _, chunk := range file.Chunks {
+			upload.stored.Store(chunk.Hash, true)
+		}
+	}
+	s.sweepMu.Lock()
+	defer s.sweepMu.Unlock()
+	s.uploads[upload] = false
+	return upload
+}
+
+// Close ends the upload.
+func (u *Upload) Close() {
+	u.store.sweepMu.Lock()
+	defer u.store.sweepMu.Unlock()
+	u.store.uploads[u] = true
+	u.store.dropClosedUploads()
+}
+
+// Hold keeps any object from being swept. Call it before looking whether the object is there.
+func (u *Upload) Hold(key string) {
+	u.store.sweepMu.Lock()
+	defer u.store.sweepMu.Unlock()
+	u.held[key] = true
+}
+
+// Sent is how many compressed bytes have gone to the bucket.
+func (u *Upload) Sent() int64 { return u.sent.Load() }
+
+// PutFile stores a file that does not change meanwhile. It does not read holes.
+func (u *Upload) PutFile(ctx context.Context, file *os.File) (File, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return File{}, err
+	}
+	whole, offset := File{Size: info.Size()}, int64(0)
+	whole.Chunks, err = u.putAll(ctx, func(buffer []byte) (int64, []byte, error) {
+		data, err := file.Seek(offset, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return 0, nil, nil
+		} else if err != nil {
+			return 0, nil, err
+		}
+		index := data / Size
+		offset, buffer = (index+1)*Size, buffer[:whole.length(index)]
+		_, err = file.ReadAt(buffer, index*Size)
+		return index, buffer, err
+	})
+	return whole, err
+}
+
+// PutStream stores all that write writes.
+func (u *Upload) PutStream(ctx context.Context, write func(io.Writer) error) (File, error) {
+	reader, writer := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		written <- write(writer)
+		_ = writer.Close()
+	}()
+	var whole File
+	chunks, err := u.putAll(ctx, func(buffer []byte) (int64, []byte, error) {
+		index := whole.Size / Size
+		n, _ := io.ReadFull(reader, buffer) // the pipe only ever ends
+		whole.Size += int64(n)
+		return index, buffer[:n], nil
+	})
+	_ = reader.Close()
+	whole.Chunks = chunks
+	return whole, cmp.Or(err, <-written)
+}
+
+// putAll stores the pieces that next reads into the buffer it is given, up to an empty one.
+func (u *Upload) putAll(ctx context.Context, next func(buffer []byte) (index int64, data []byte, err error)) ([]Chunk, error) {
+	var (
+		mu     sync.Mutex
+		chunks []Chunk
+	)
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(transfers)
+	for groupCtx.Err() == nil {
+		buffer := buffers.Get().(*[Size]byte)
+		index, data, err := next(buffer[:])
+		if err != nil {
+			return nil, errors.Join(err, group.Wait())
+		}
+		if len(data) == 0 {
+			break
+		}
+		group.Go(func() error {
+			defer buffers.Put(buffer)
+			if isZero(data) {
+				return nil
+			}
+			chunk := Chunk{Index: index, Hash: hashOf(data)}
+			mu.Lock()
+			chunks = append(chunks, chunk)
+			mu.Unlock()
+			return u.put(groupCtx, chunk, data)
+		})
+	}
+	if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(chunks, func(a, b Chunk) int { return cmp.Compare(a.Index, b.Index) })
+	return chunks, nil
+}
+
+func (u *Upload) put(ctx context.Context, chunk Chunk, data []byte) error {
+	u.Hold(chunk.Key())
+	// If another goroutine is still sending this hash and fails, the whole upload fails with it.
+	_, known := u.stored.Swap(chunk.Hash, true)
+	if _, damaged := u.store.damaged.Load(chunk.Hash); !damaged {
+		if known {
+			return nil
+		}
+		if found, err := u.store.bucket.Has(ctx, chunk.Key()); found || err != nil {
+			return err
+		}
+	}
+	if err := fault.Point("archive.chunk"); err != nil {
+		return err
+	}
+	packed := u.store.encoder.EncodeAll(data, nil)
+	if err := u.store.bucket.Put(ctx, chunk.Key(), packed); err != nil {
+		return err
+	}
+	u.store.damaged.Delete(chunk.Hash)
+	u.sent.Add(int64(len(packed)))
+	return nil
+}
+
+func isZero(data []byte) bool { return bytes.Equal(data, zeros[:len(data)]) }
