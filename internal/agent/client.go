@@ -16,6 +16,7 @@ import (
 	"connectrpc.com/connect"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/wire"
 	"torpor/internal/wire/agentpb"
 	"torpor/internal/wire/filesystempb"
 	"torpor/internal/wire/processpb"
@@ -49,7 +50,7 @@ func New(dial func(context.Context) (net.Conn, error)) *Client {
 	transport := newTransport(dialer)
 	options := connect.WithClientOptions(
 		connect.WithCodec(boundedCodec{}),
-		connect.WithReadMaxBytes(maxListBytes),
+		connect.WithReadMaxBytes(wire.MaxListBytes),
 		connect.WithAcceptCompression("gzip", nil, nil),
 		connect.WithInterceptors(newGuard()),
 	)

@@ -20,9 +20,6 @@ const maxTextBytes = 1024
 // ErrUnreachable matches failures to get a proper answer from the agent. The call may have run.
 var ErrUnreachable = errors.New("guest agent unreachable")
 
-// CodeNoSpace is the code by which the agent says that the sandbox's disk is full.
-const CodeNoSpace = connect.CodeOutOfRange
-
 var kinds = map[connect.Code]sandbox.Kind{
 	connect.CodeInvalidArgument:    sandbox.Invalid,
 	connect.CodeUnauthenticated:    sandbox.Invalid, // an unknown user, and nothing to do with API keys
@@ -32,7 +29,7 @@ var kinds = map[connect.Code]sandbox.Kind{
 	connect.CodeFailedPrecondition: sandbox.Conflict,
 	connect.CodeUnimplemented:      sandbox.Conflict,
 	connect.CodeResourceExhausted:  sandbox.Exhausted,
-	CodeNoSpace:                    sandbox.NoSpace,
+	wire.CodeNoSpace:               sandbox.NoSpace,
 }
 
 // explain turns the failure of a call made under ctx into an error that is safe to pass on.

@@ -21,7 +21,6 @@ import (
 
 const (
 	maxMessageBytes = 1 << 20
-	maxListBytes    = 16 << 20
 	maxListsAtOnce  = 2
 
 	callLimit = 2 * time.Minute

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"torpor/internal/wire"
 )
 
 const (
@@ -125,7 +127,7 @@ func (t *transport) Do(request *http.Request) (*http.Response, error) {
 	}
 	limit := int64(maxMessageBytes)
 	if returnsList(request.URL.Path) && response.StatusCode == http.StatusOK {
-		limit = maxListBytes
+		limit = wire.MaxListBytes
 	}
 	response.Body = http.MaxBytesReader(nil, response.Body, limit)
 	return response, nil

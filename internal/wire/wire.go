@@ -2,6 +2,11 @@
 // api/proto, whose generated code lies beneath it. Like those messages, it only grows.
 package wire
 
+import "connectrpc.com/connect"
+
+// CodeNoSpace is the code by which the agent says that the sandbox's disk is full.
+const CodeNoSpace = connect.CodeOutOfRange
+
 // Request headers.
 const (
 	// UserHeader names the user of a file call, query-escaped. Without it the default user acts.
@@ -33,3 +38,6 @@ const (
 
 // MaxEntries bounds the entries, events or processes in one answer.
 const MaxEntries = 100_000
+
+// MaxListBytes bounds an answer that is such a list.
+const MaxListBytes = 16 << 20

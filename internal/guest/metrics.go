@@ -1,0 +1,59 @@
+package guest
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"torpor/internal/wire/agentpb"
+)
+
+func (a *agent) Metrics(context.Context, *agentpb.MetricsRequest) (*agentpb.MetricsResponse, error) {
+	var disk unix.Statfs_t
+	if err := unix.Statfs("/", &disk); err != nil {
+		return nil, pathError("/", err)
+	}
+	memory := readMeminfo()
+	return &agentpb.MetricsResponse{
+		Cpus:           int64(runtime.NumCPU()),
+		CpuUsedPercent: a.cpu.usedPercent(),
+		MemoryTotal:    memory["MemTotal"],
+		MemoryUsed:     memory["MemTotal"] - memory["MemAvailable"],
+		MemoryCache:    memory["Cached"],
+		DiskTotal:      int64(disk.Blocks) * disk.Bsize,            //nolint:gosec // far below 2^63
+		DiskUsed:       int64(disk.Blocks-disk.Bfree) * disk.Bsize, //nolint:gosec // likewise
+	}, nil
+}
+
+// cpuMeter remembers the ticks in /proc/stat at its last reading.
+type cpuMeter struct {
+	mu          sync.Mutex
+	busy, total int64
+	percent     float64
+}
+
+func (m *cpuMeter) usedPercent() float64 {
+	const idleColumn = 4
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	stat, _ := os.ReadFile("/proc/stat") // without it, the last figure stands
+	allCPUs, _, _ := strings.Cut(string(stat), "\n")
+	var busy, total int64
+	for column, field := range strings.Fields(allCPUs) {
+		ticks, _ := strconv.ParseInt(field, 10, 64) // the label counts as zero
+		total += ticks
+		if column != idleColumn {
+			busy += ticks
+		}
+	}
+	if total > m.total {
+		m.percent = 100 * float64(busy-m.busy) / float64(total-m.total)
+		m.busy, m.total = busy, total
+	}
+	return m.percent
+}
