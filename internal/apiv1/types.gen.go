@@ -204,6 +204,41 @@ type UsageSandbox struct {
 	Team  string `json:"team"`
 }
 
+// Volume defines model for Volume.
+type Volume struct {
+	CreatedAt time.Time `json:"createdAt"`
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	S3        string    `json:"s3,omitempty,omitzero"`
+
+	// Sandboxes The ids of the sandboxes that mount it, in any state.
+	Sandboxes []string `json:"sandboxes"`
+	SizeBytes int64    `json:"sizeBytes"`
+
+	// StoredBytes The room that it takes on the server.
+	StoredBytes int64  `json:"storedBytes"`
+	Team        string `json:"team"`
+}
+
+// VolumeList defines model for VolumeList.
+type VolumeList struct {
+	Volumes []Volume `json:"volumes"`
+}
+
+// VolumeRequest defines model for VolumeRequest.
+type VolumeRequest struct {
+	Name string `json:"name"`
+
+	// S3 s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed. Without it the volume is local.
+	S3 string `json:"s3,omitempty,omitzero"`
+
+	// SizeBytes The limit on its files, 10 GiB by default. For S3, on its local cache.
+	SizeBytes int64 `json:"sizeBytes,omitempty,omitzero"`
+
+	// Team The default is the caller's.
+	Team string `json:"team,omitempty,omitzero"`
+}
+
 // Webhook defines model for Webhook.
 type Webhook struct {
 	CreatedAt time.Time `json:"createdAt"`
@@ -248,6 +283,9 @@ type Limit = int
 // SandboxRef defines model for SandboxRef.
 type SandboxRef = string
 
+// VolumeRef defines model for VolumeRef.
+type VolumeRef = string
+
 // Failure defines model for Failure.
 type Failure = Error
 
@@ -287,8 +325,17 @@ type GetUsageParams struct {
 	Top int `form:"top,omitempty" json:"top,omitempty,omitzero"`
 }
 
+// DeleteVolumeParams defines parameters for DeleteVolume.
+type DeleteVolumeParams struct {
+	// Force Discard files that have not reached the bucket.
+	Force bool `form:"force,omitempty" json:"force,omitempty,omitzero"`
+}
+
 // CreateKeyJSONRequestBody defines body for CreateKey for application/json ContentType.
 type CreateKeyJSONRequestBody = KeyRequest
+
+// CreateVolumeJSONRequestBody defines body for CreateVolume for application/json ContentType.
+type CreateVolumeJSONRequestBody = VolumeRequest
 
 // CreateWebhookJSONRequestBody defines body for CreateWebhook for application/json ContentType.
 type CreateWebhookJSONRequestBody = WebhookRequest

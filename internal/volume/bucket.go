@@ -1,0 +1,68 @@
+package volume
+
+import (
+	"cmp"
+	"net/url"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+
+	"torpor/internal/sandbox"
+)
+
+const maxAddressLen = 1024
+
+var bucketPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,62}$`)
+
+// bucket is a parsed s3://BUCKET/PREFIX?endpoint=URL&region=REGION.
+type bucket struct{ path, endpoint, region string }
+
+func parseBucket(address string) (bucket, error) {
+	invalid := sandbox.Errorf(sandbox.Invalid,
+		"the S3 address is not valid: write s3://BUCKET/PREFIX, and add ?endpoint=URL&region=REGION if needed; credentials come from the server's environment")
+	parsed, err := url.Parse(address)
+	if err != nil || len(address) > maxAddressLen || parsed.Scheme != "s3" || parsed.User != nil || !bucketPattern.MatchString(parsed.Host) {
+		return bucket{}, invalid
+	}
+	query := parsed.Query()
+	b := bucket{
+		path:     parsed.Host + strings.TrimSuffix(path.Clean("/"+parsed.Path), "/"),
+		endpoint: cmp.Or(query.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")),
+		region:   cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
+	}
+	query.Del("endpoint")
+	query.Del("region")
+	if len(query) > 0 {
+		return bucket{}, invalid
+	}
+	if endpoint, err := url.Parse(b.endpoint); b.endpoint != "" && (err != nil || endpoint.Host == "" || endpoint.User != nil) {
+		return bucket{}, invalid
+	}
+	return b, nil
+}
+
+// remote is rclone's name for the bucket. It names the cache's folder too, so it must not change.
+func (b bucket) remote() string { return "volume:" + b.path }
+
+// environment configures remote, and keeps all but credentials and proxies from rclone.
+func (b bucket) environment() []string {
+	provider := "AWS"
+	if b.endpoint != "" {
+		provider = "Other"
+	}
+	const prefix = "RCLONE_CONFIG_VOLUME_"
+	env := []string{
+		"RCLONE_CONFIG=/dev/null", prefix + "TYPE=s3", prefix + "ENV_AUTH=true", prefix + "NO_CHECK_BUCKET=true",
+		prefix + "PROVIDER=" + provider, prefix + "ENDPOINT=" + b.endpoint, prefix + "REGION=" + b.region,
+	}
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(strings.ToUpper(variable), "=")
+		// rclone refuses to start with AWS_CA_BUNDLE, and takes SSL_CERT_FILE in its place.
+		if strings.HasPrefix(name, "AWS_") && name != "AWS_CA_BUNDLE" || strings.HasPrefix(name, "SSL_CERT_") ||
+			strings.HasSuffix(name, "_PROXY") || name == "HOME" || name == "PATH" {
+			env = append(env, variable)
+		}
+	}
+	return env
+}

@@ -1,0 +1,314 @@
+// Package volume keeps named folders that outlive sandboxes and are shared between them.
+//
+// Every volume has a disk image, whose size is its limit. A local volume's files are in the image.
+// An S3 volume's are in a bucket that rclone mounts, and the image is rclone's cache. Either is
+// mounted only while a guest or a request uses it.
+package volume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"torpor/internal/auth"
+	"torpor/internal/datadir"
+	"torpor/internal/disk"
+	"torpor/internal/durable"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/units"
+)
+
+// Limits on volumes.
+const (
+	DefaultSize = 10 * units.GiB
+	MaxPerTeam  = 1000
+)
+
+const (
+	idPrefix = "vol"
+	// deletePatience covers a request that is just ending, or a guest that is being torn down.
+	deletePatience = 10 * time.Second
+	pollInterval   = 50 * time.Millisecond
+)
+
+// Options are what a Service works with.
+type Options struct {
+	Store *store.Store
+	Disks *disk.Store
+	Dir   datadir.Dir
+	Log   *slog.Logger
+}
+
+// Service is safe for concurrent use.
+type Service struct {
+	Options
+	nudge   chan struct{}
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	// mu makes finding a volume and holding it one step. It is never held while mounting.
+	mu    sync.Mutex
+	holds map[string]int
+	trees map[string]*tree
+}
+
+// Request asks for a new volume.
+type Request struct {
+	Name string
+	// Team is the actor's by default. Only the operator may name another.
+	Team      string
+	SizeBytes int64
+	S3        string
+}
+
+// Info is a volume and how it is used.
+type Info struct {
+	store.Volume
+	// StoredBytes is the room that it takes on the host.
+	StoredBytes int64
+	Sandboxes   []string
+}
+
+// Open adopts the mounts of an earlier server, and removes volumes that it left half made.
+func Open(ctx context.Context, options Options) (*Service, error) {
+	s := &Service{
+		Options: options, nudge: make(chan struct{}, 1), stopped: make(chan struct{}),
+		holds: map[string]int{}, trees: map[string]*tree{},
+	}
+	s.Log = cmp.Or(s.Log, slog.Default())
+	if err := s.adoptTrees(ctx); err != nil {
+		return nil, fmt.Errorf("adopt volumes: %w", err)
+	}
+	unready, err := s.Store.Volumes(ctx, store.VolumeFilter{Unready: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range unready {
+		if err := s.destroy(ctx, v); err != nil {
+			s.Log.Warn("cannot remove an unfinished volume", "volume", v.ID, "error", err)
+		}
+	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go s.tidy(ctx)
+	return s, nil
+}
+
+// Create makes a volume. For one in S3, it first checks that the bucket can be read.
+func (s *Service) Create(ctx context.Context, request Request) (Info, error) {
+	v, err := s.admit(ctx, request)
+	if err != nil {
+		return Info{}, err
+	}
+	ctx = context.WithoutCancel(ctx)
+	if err := s.Store.AddVolume(ctx, v); err != nil {
+		return Info{}, err
+	}
+	if err := s.prepare(ctx, v); err != nil {
+		return Info{}, errors.Join(err, s.destroy(ctx, v))
+	}
+	return s.describe(v, nil), nil
+}
+
+func (s *Service) admit(ctx context.Context, request Request) (store.Volume, error) {
+	actor := sandbox.ActorOf(ctx)
+	v := store.Volume{
+		ID: sandbox.NewID(idPrefix), Team: cmp.Or(request.Team, actor.Team), Name: request.Name, Token: sandbox.NewToken(),
+		SizeBytes: cmp.Or(request.SizeBytes, DefaultSize), S3: request.S3, CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
+	}
+	if err := cmp.Or(sandbox.ValidateName(v.Name), sandbox.ValidateName(v.Team)); err != nil {
+		return v, err
+	}
+	if v.SizeBytes < disk.MinSize || v.SizeBytes > disk.MaxSize {
+		return v, sandbox.Errorf(sandbox.Invalid, "a volume's size must be from %s to %s", units.FormatSize(disk.MinSize), units.FormatSize(disk.MaxSize))
+	}
+	// A bucket is opened with the server's credentials, which reach further than any one team should.
+	if (v.S3 != "" || v.Team != actor.Team) && !auth.IsOperator(actor) {
+		return v, sandbox.Errorf(sandbox.Forbidden, "only the operator can make a volume in S3 or for another team: ask an admin of team %q", sandbox.DefaultTeam)
+	}
+	existing, err := s.Store.Volumes(ctx, store.VolumeFilter{Team: v.Team})
+	if err != nil {
+		return v, err
+	}
+	if len(existing) >= MaxPerTeam {
+		return v, sandbox.Errorf(sandbox.Exhausted, "team %s has %d volumes, which is the limit: delete one", v.Team, MaxPerTeam)
+	}
+	if err := s.checkReserve(); err != nil {
+		return v, err
+	}
+	if v.S3 != "" {
+		return v, probeBucket(ctx, v.S3)
+	}
+	return v, nil
+}
+
+func (s *Service) prepare(ctx context.Context, v store.Volume) error {
+	if err := s.Disks.Create(ctx, v.ID, v.SizeBytes); err != nil {
+		return err
+	}
+	defer s.hold(v.ID)()
+	path, err := s.mount(ctx, v)
+	if err != nil {
+		return err
+	}
+	if v.S3 == "" {
+		// Guests differ in their users. The host's are kept out by the directories above.
+		if err := errors.Join(os.Chown(path, defaultOwner, defaultOwner), os.Chmod(path, 0o777), durable.Sync(path)); err != nil { //nolint:gosec // See above.
+			return err
+		}
+	}
+	return s.Store.SetVolumeReady(ctx, v.ID, true)
+}
+
+// Get finds a volume by id, or by name within the actor's team.
+func (s *Service) Get(ctx context.Context, ref string) (Info, error) {
+	v, err := s.find(ctx, sandbox.ActorOf(ctx), ref)
+	if err != nil {
+		return Info{}, err
+	}
+	users, err := s.Store.VolumeUsers(ctx, v.Team)
+	return s.describe(v, users), err
+}
+
+// List returns the volumes of the actor's team.
+func (s *Service) List(ctx context.Context) ([]Info, error) {
+	team := sandbox.ActorOf(ctx).Team
+	if team == "" {
+		return nil, nil
+	}
+	volumes, err := s.Store.Volumes(ctx, store.VolumeFilter{Team: team})
+	if err != nil {
+		return nil, err
+	}
+	users, err := s.Store.VolumeUsers(ctx, team)
+	infos := make([]Info, len(volumes))
+	for i, v := range volumes {
+		infos[i] = s.describe(v, users)
+	}
+	return infos, err
+}
+
+func (s *Service) describe(v store.Volume, users map[string][]string) Info {
+	stored, _ := s.Disks.Allocated(v.ID) // a missing image is reported when it is mounted
+	return Info{Volume: v, StoredBytes: stored, Sandboxes: users[v.ID]}
+}
+
+func (s *Service) find(ctx context.Context, actor sandbox.Actor, ref string) (store.Volume, error) {
+	if ref != "" {
+		for _, filter := range []store.VolumeFilter{{ID: ref}, {Team: actor.Team, Name: ref}} {
+			found, err := s.Store.Volumes(ctx, filter)
+			if err != nil {
+				return store.Volume{}, err
+			}
+			if len(found) == 1 && actor.Sees(found[0].Team) {
+				return found[0], nil
+			}
+		}
+	}
+	return store.Volume{}, sandbox.Errorf(sandbox.NotFound, "no volume %.80q: see `torpor volume ls`, or make it with `torpor volume create`", ref)
+}
+
+// findAndHold keeps the volume from being deleted or unmounted until release.
+func (s *Service) findAndHold(ctx context.Context, actor sandbox.Actor, ref string) (v store.Volume, release func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if v, err = s.find(ctx, actor, ref); err != nil {
+		return v, nil, err
+	}
+	return v, s.holdLocked(v.ID), nil
+}
+
+func (s *Service) hold(id string) (release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.holdLocked(id)
+}
+
+func (s *Service) holdLocked(id string) (release func()) {
+	s.holds[id]++
+	return sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.holds[id]--; s.holds[id] == 0 {
+			delete(s.holds, id)
+		}
+	})
+}
+
+// Delete removes a volume that no sandbox mounts. It leaves the objects of a bucket as they are,
+// and refuses while some have yet to be uploaded, unless force is set.
+func (s *Service) Delete(ctx context.Context, ref string, force bool) error {
+	v, err := s.find(ctx, sandbox.ActorOf(ctx), ref)
+	if err != nil {
+		return err
+	}
+	if err := s.refuseIfMounted(ctx, v); err != nil {
+		return err
+	}
+	if v.S3 != "" && !force {
+		if err := s.finishUploads(ctx, v); err != nil {
+			return err
+		}
+	}
+	for deadline := time.Now().Add(deletePatience); ; time.Sleep(pollInterval) {
+		withdrawn, err := s.withdraw(ctx, v)
+		if err != nil {
+			return err
+		}
+		if withdrawn {
+			return s.destroy(context.WithoutCancel(ctx), v)
+		}
+		if time.Now().After(deadline) {
+			return sandbox.Errorf(sandbox.Conflict, "volume %s is in use by a transfer or a new sandbox: try again when that has ended", v.Name)
+		}
+	}
+}
+
+func (s *Service) refuseIfMounted(ctx context.Context, v store.Volume) error {
+	users, err := s.Store.VolumeUsers(ctx, v.Team)
+	ids := users[v.ID]
+	if len(ids) == 0 {
+		return err
+	}
+	const mostNamed = 5
+	names := strings.Join(ids[:min(len(ids), mostNamed)], ", ")
+	if len(ids) > mostNamed {
+		names += fmt.Sprintf(" and %d more", len(ids)-mostNamed)
+	}
+	return sandbox.Errorf(sandbox.Conflict, "volume %s is in use by %s: delete every sandbox that mounts it first, sleeping and expired ones too", v.Name, names)
+}
+
+// withdraw hides the volume, durably, if nothing uses it.
+func (s *Service) withdraw(ctx context.Context, v store.Volume) (bool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.refuseIfMounted(ctx, v); err != nil || s.holds[v.ID] > 0 {
+		return false, err
+	}
+	if attached, err := s.attached(); err != nil || attached[v.ID] {
+		return false, err
+	}
+	return true, s.Store.SetVolumeReady(ctx, v.ID, false)
+}
+
+func (s *Service) destroy(ctx context.Context, v store.Volume) error {
+	t := s.treeOf(v)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.unmount(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	delete(s.trees, v.ID)
+	s.mu.Unlock()
+	if err := s.Disks.Remove(v.ID); err != nil {
+		return err
+	}
+	return s.Store.RemoveVolume(ctx, v.ID)
+}

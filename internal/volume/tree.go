@@ -1,0 +1,246 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+
+	"torpor/internal/disk"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+const (
+	// linger spares a run of requests from mounting the volume for each.
+	linger = 2 * time.Second
+	// uploadPatience is how long a delete or a shutdown waits for a bucket.
+	uploadPatience = 30 * time.Second
+)
+
+// tree is a volume's files on the host, whether or not they are mounted now.
+type tree struct {
+	volume store.Volume
+	dir    string
+
+	// mu is taken before Service.mu.
+	mu       sync.Mutex
+	image    *disk.Mount // nil when not mounted
+	lastUsed time.Time
+}
+
+func (s *Service) treesDir() string { return s.Dir.Run("volumes") }
+
+func (s *Service) treeOf(v store.Volume) *tree {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.trees[v.ID] == nil {
+		s.trees[v.ID] = &tree{volume: v, dir: filepath.Join(s.treesDir(), v.ID)}
+	}
+	return s.trees[v.ID]
+}
+
+func (t *tree) imageDir() string { return filepath.Join(t.dir, "disk") }
+
+func (t *tree) bucket() rclone {
+	return rclone{address: t.volume.S3, dir: t.dir, cache: t.image.Path(), cacheBytes: t.volume.SizeBytes}
+}
+
+// mount returns the host's path to a volume that the caller holds.
+func (s *Service) mount(ctx context.Context, v store.Volume) (string, error) {
+	t := s.treeOf(v)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastUsed = time.Now()
+	if t.image == nil {
+		image, err := s.Disks.MountPlain(ctx, v.ID, t.imageDir())
+		if err != nil {
+			return "", fmt.Errorf("volume %s: %w", v.Name, err)
+		}
+		t.image = image
+		s.tidySoon()
+	}
+	if v.S3 == "" {
+		return t.image.Path(), nil
+	}
+	return t.bucket().mountPoint(), t.bucket().ensureMounted(ctx)
+}
+
+func (t *tree) unmount() error {
+	if t.image == nil {
+		return nil
+	}
+	if t.volume.S3 != "" {
+		if err := t.bucket().unmount(); err != nil {
+			return err
+		}
+	}
+	if err := t.image.Unmount(); err != nil {
+		return err
+	}
+	t.image = nil
+	return os.RemoveAll(t.dir)
+}
+
+func (t *tree) uploading() bool { return t.image != nil && t.volume.S3 != "" && t.bucket().uploading() }
+
+func (t *tree) awaitUploads(ctx context.Context) bool {
+	for deadline := time.Now().Add(uploadPatience); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(pollInterval) {
+		t.mu.Lock()
+		uploading := t.uploading()
+		t.mu.Unlock()
+		if !uploading {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Service) finishUploads(ctx context.Context, v store.Volume) error {
+	defer s.hold(v.ID)()
+	if _, err := s.mount(ctx, v); err == nil && s.treeOf(v).awaitUploads(ctx) {
+		return nil
+	}
+	return sandbox.Errorf(sandbox.Conflict,
+		"volume %s may hold files that have not reached its bucket: try again when the bucket is reachable, or discard them with `torpor volume rm --force`", v.Name)
+}
+
+func (s *Service) adoptTrees(ctx context.Context) error {
+	if err := os.MkdirAll(s.treesDir(), 0o700); err != nil {
+		return err
+	}
+	for _, unready := range []bool{false, true} {
+		volumes, err := s.Store.Volumes(ctx, store.VolumeFilter{Unready: unready})
+		if err != nil {
+			return err
+		}
+		for _, v := range volumes {
+			if err := s.adoptTree(ctx, v); err != nil {
+				s.Log.Warn("cannot adopt a volume", "volume", v.ID, "error", err)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Service) adoptTree(ctx context.Context, v store.Volume) error {
+	if _, err := os.Stat(filepath.Join(s.treesDir(), v.ID)); err != nil {
+		return nil //nolint:nilerr // It was not in use.
+	}
+	t := s.treeOf(v)
+	image, err := s.Disks.AdoptMount(v.ID, t.imageDir())
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = s.Disks.UnmountAllUnder(t.dir); err == nil {
+			err = os.RemoveAll(t.dir)
+		}
+	}
+	if t.image = image; err == nil && v.S3 != "" {
+		_, err = s.mount(ctx, v) // to go on with the uploads that a crash or a shutdown cut short
+	}
+	return err
+}
+
+// attached finds the volumes that guests have. It asks the kernel, which knows across restarts.
+func (s *Service) attached() (map[string]bool, error) {
+	mounts, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return nil, fmt.Errorf("list mounts: %w", err)
+	}
+	ids := map[string]bool{}
+	for _, mount := range mounts {
+		if name := filepath.Base(mount.Mountpoint); strings.HasPrefix(name, idPrefix) {
+			ids[name] = true
+		}
+	}
+	return ids, nil
+}
+
+func (s *Service) tidySoon() {
+	select {
+	case s.nudge <- struct{}{}:
+	default:
+	}
+}
+
+// tidy unmounts the volumes that nothing uses. It sleeps while none is mounted.
+func (s *Service) tidy(ctx context.Context) {
+	defer close(s.stopped)
+	for {
+		var again <-chan time.Time
+		mounted, err := s.unmountIdle(false)
+		if err != nil {
+			s.Log.Warn("cannot unmount a volume", "error", err)
+		}
+		if mounted {
+			again = time.After(linger)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.nudge:
+		case <-again:
+		}
+	}
+}
+
+func (s *Service) allTrees() []*tree {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.trees))
+}
+
+// unmountIdle reports whether any volume is still mounted.
+func (s *Service) unmountIdle(closing bool) (mounted bool, err error) {
+	attached, err := s.attached()
+	if err != nil {
+		return true, err
+	}
+	for _, t := range s.allTrees() {
+		t.mu.Lock()
+		if t.image != nil && !attached[t.volume.ID] && (closing || time.Since(t.lastUsed) > linger && !t.uploading()) {
+			err = errors.Join(err, s.unmountIfUnused(t, closing))
+		}
+		mounted = mounted || t.image != nil
+		t.mu.Unlock()
+	}
+	return mounted, err
+}
+
+func (s *Service) unmountIfUnused(t *tree, closing bool) error {
+	s.mu.Lock()
+	held := s.holds[t.volume.ID] > 0
+	s.mu.Unlock()
+	// Attach lets go only once its mount is there, so look for that second.
+	attached, err := s.attached()
+	if err != nil || held && !closing || attached[t.volume.ID] {
+		return err
+	}
+	unfinished := t.uploading()
+	if err := t.unmount(); err != nil || !unfinished {
+		return err
+	}
+	s.Log.Warn("a volume's uploads will go on at the next start", "volume", t.volume.ID)
+	return os.Mkdir(t.dir, 0o700) // adoptTree looks for this
+}
+
+// Close unmounts the volumes that no guest has, after waiting a while for their uploads.
+func (s *Service) Close() error {
+	s.stop()
+	<-s.stopped
+	ctx, cancel := context.WithTimeout(context.Background(), uploadPatience)
+	defer cancel()
+	for _, t := range s.allTrees() {
+		t.awaitUploads(ctx)
+	}
+	_, err := s.unmountIdle(true)
+	return err
+}
