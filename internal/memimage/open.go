@@ -1,0 +1,126 @@
+package memimage
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"torpor/internal/sandbox"
+)
+
+// Image is a memory image that has been checked, but for its pages, which are being checked.
+type Image struct {
+	Manifest
+	Dir string
+
+	checked  chan struct{}
+	pagesErr error
+}
+
+// Open checks the manifest, every file's size and every checksum but that of the pages, and starts
+// on those. Damage is an error of kind sandbox.Damaged. The image may be removed once Open returns.
+func Open(ctx context.Context, dir string) (*Image, error) {
+	text, err := os.ReadFile(filepath.Join(dir, manifestName))
+	if err != nil {
+		return nil, unreadable(manifestName, err)
+	}
+	manifest, err := parseManifest(text)
+	if err != nil {
+		return nil, err
+	}
+	image := &Image{Manifest: manifest, Dir: dir, checked: make(chan struct{})}
+	for name := range manifest.Files {
+		if name == pagesName {
+			continue
+		}
+		file, err := image.open(name)
+		if err == nil {
+			err = image.check(ctx, name, file)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	pages, err := image.open(pagesName)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(image.checked)
+		image.pagesErr = image.check(context.WithoutCancel(ctx), pagesName, pages)
+	}()
+	return image, nil
+}
+
+// PagesBytes is the size of the guest's memory as saved.
+func (i *Image) PagesBytes() int64 { return i.Files[pagesName].Size }
+
+// CheckPages waits until every page has been read, and returns what was wrong with them.
+func (i *Image) CheckPages() error {
+	<-i.checked
+	return i.pagesErr
+}
+
+func parseManifest(text []byte) (Manifest, error) {
+	var outer envelope
+	var manifest Manifest
+	if json.Unmarshal(text, &outer) != nil || crc32.Checksum(outer.Manifest, castagnoli) != outer.CRC32C || json.Unmarshal(outer.Manifest, &manifest) != nil {
+		return manifest, damaged(manifestName, "does not match its checksum")
+	}
+	if manifest.Format > format {
+		return manifest, fmt.Errorf("the memory image was written by a newer Torpor (format %d; this build knows %d)", manifest.Format, format)
+	}
+	for name := range manifest.Files {
+		if filepath.Base(name) != name || !filepath.IsLocal(name) {
+			return manifest, damaged(manifestName, "names a file outside the image")
+		}
+	}
+	if manifest.Launch.Spec.Linux == nil {
+		return manifest, damaged(manifestName, "does not say how the guest was booted")
+	}
+	return manifest, nil
+}
+
+func (i *Image) open(name string) (*os.File, error) {
+	path := filepath.Join(i.Dir, name)
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, unreadable(name, err)
+	}
+	if want := i.Files[name].Size; info.Size() != want {
+		return nil, damaged(name, fmt.Sprintf("has %d bytes instead of %d", info.Size(), want))
+	}
+	return os.Open(path)
+}
+
+func (i *Image) check(ctx context.Context, name string, file *os.File) error {
+	sum, err := checksum(ctx, file)
+	if err != nil {
+		return unreadable(name, err)
+	}
+	if sum != i.Files[name] {
+		return damaged(name, "does not match its checksum")
+	}
+	return nil
+}
+
+// unreadable calls only lasting failures damage, since damage costs the guest its memory.
+func unreadable(name string, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return damaged(name, "is missing")
+	case errors.Is(err, syscall.EIO):
+		return damaged(name, "cannot be read from the disk")
+	}
+	return fmt.Errorf("read memory image: %w", err)
+}
+
+func damaged(name, what string) error {
+	return sandbox.Errorf(sandbox.Damaged, "the memory image is damaged: %s %s", name, what)
+}
