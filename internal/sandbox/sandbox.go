@@ -90,6 +90,8 @@ type Image struct {
 	Env     map[string]string `json:"env,omitempty"`
 	User    string            `json:"user,omitempty"`
 	Workdir string            `json:"workdir,omitempty"`
+	// Start is a shell line, run at every boot from disk, that starts the template's processes and returns.
+	Start string `json:"start,omitempty"`
 }
 
 // Origin is what a template's name resolves to.
@@ -162,10 +164,12 @@ type Snapshot struct {
 // Reason says why a snapshot was taken.
 type Reason string
 
-// Only periodic snapshots are ever pruned. Those of templates are left out of lists.
+// Only periodic snapshots are ever pruned. Those of templates, and the passing save of a fork, are left
+// out of lists.
 const (
 	ReasonUser     Reason = "user"
 	ReasonPeriodic Reason = "periodic"
 	ReasonRollback Reason = "rollback"
 	ReasonTemplate Reason = "template"
+	ReasonFork     Reason = "fork"
 )

@@ -13,6 +13,8 @@ type Commit struct {
 	// Sandbox and Snapshot are inserted or replaced. The files that they name stop being leftovers.
 	Sandbox  *sandbox.Sandbox
 	Snapshot *sandbox.Snapshot
+	// Unnamed is a snapshot that gives up its name to Snapshot.
+	Unnamed *sandbox.Snapshot
 	// Labels also rewrites the index of Sandbox's labels.
 	Labels bool
 
@@ -86,6 +88,11 @@ func apply(ctx context.Context, tx *sql.Tx, c Commit) error {
 			return err
 		}
 		claimed = Files(c.Sandbox.Saved, c.Sandbox.Scratch)
+	}
+	if c.Unnamed != nil {
+		if err := putSnapshot(ctx, tx, c.Unnamed); err != nil {
+			return err
+		}
 	}
 	if c.Snapshot != nil {
 		if err := putSnapshot(ctx, tx, c.Snapshot); err != nil {

@@ -33,6 +33,9 @@ func (s *Store) Snapshots(ctx context.Context, f sandbox.SnapshotFilter) ([]sand
 	c.addIfSet("sandbox_id", f.SandboxID)
 	c.addIfSet("name", f.Name)
 	c.addIfSet("reason", string(f.Reason))
+	if f.Reason == "" {
+		c.add("reason <> ?", sandbox.ReasonFork)
+	}
 	if !f.WithTemplates {
 		c.add("reason <> ?", sandbox.ReasonTemplate)
 	}

@@ -1,0 +1,207 @@
+package lifecycle
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"torpor/internal/agent"
+	"torpor/internal/machine"
+	"torpor/internal/sandbox"
+)
+
+// Guest is one life of a sandbox on the host, from a boot or restore until it hibernates or ends.
+type Guest struct {
+	Agent *agent.Client
+	// Boots is the record's. Where it differs between two guests, they share no process.
+	Boots int
+
+	machine *machine.Machine
+	done    chan struct{}
+	// warned means that --on-pause has run and --on-resume has not. The turn guards it.
+	warned bool
+	// snapshotAt is when the guest began, or was last saved as a periodic snapshot. The turn guards it.
+	snapshotAt time.Time
+}
+
+// Done is closed when this guest ends.
+func (g *Guest) Done() <-chan struct{} { return g.done }
+
+// OOMKills counts the guest's processes that the host has killed for memory.
+func (g *Guest) OOMKills() int { return g.machine.Usage().OOMKills }
+
+// Lease keeps a sandbox running while a request uses it.
+type Lease struct {
+	*Guest
+	// Release ends the lease, and may be called more than once.
+	Release func()
+}
+
+// ErrNoProcesses is what Observe returns for a sandbox that will next boot from its disk.
+var ErrNoProcesses = sandbox.Errorf(sandbox.Conflict, "the sandbox has lost its processes: `torpor events` says why")
+
+// Acquire wakes a sandbox if it sleeps, and keeps it busy until the lease is released. Requests
+// that race share one wake.
+func (m *Manager) Acquire(ctx context.Context, ref string) (*Lease, error) {
+	o, err := m.own(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if lease := o.lease(); lease != nil {
+		if !lease.machine.Dying() {
+			return lease, nil
+		}
+		m.hold(o.id)
+		lease.Release()
+	}
+
+	defer o.request()()
+	var lease *Lease
+	err = o.do(ctx, func(ctx context.Context) error {
+		if err := o.current().Refusal(); err != nil {
+			return err
+		}
+		if err := o.wake(ctx, wakeup{cause: sandbox.CauseRequest, storeLater: true}); err != nil {
+			return err
+		}
+		lease = o.lease()
+		return nil
+	})
+	if err != nil {
+		o.release()
+	}
+	return lease, err
+}
+
+// request tells work that can yield that a caller is waiting.
+func (o *owner) request() (done func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.requests++; o.yield != nil {
+		o.yield(errYielded)
+	}
+	return func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.requests--
+	}
+}
+
+// lease returns nil unless the sandbox is running and open to requests. A lease takes over the
+// caller's hold on the owner.
+func (o *owner) lease() *Lease {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.record.State != sandbox.Running || o.guest == nil || o.barred {
+		return nil
+	}
+	o.leases++
+	o.markActive()
+	return &Lease{Guest: o.guest, Release: sync.OnceFunc(func() {
+		defer o.release()
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.markActive()
+		if o.leases--; o.leases == 0 && o.barred {
+			o.announce()
+		}
+	})}
+}
+
+// markActive needs mu.
+func (o *owner) markActive() {
+	o.lastBusy = time.Now()
+	o.lastActive = o.lastBusy
+}
+
+func (o *owner) touch() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.record.State == sandbox.Running {
+		o.markActive()
+	}
+}
+
+// drain bars new requests for the rest of the turn, and waits for those in flight. It reports
+// whether they all ended within the limit.
+func (o *owner) drain(limit time.Duration) bool {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	for {
+		o.mu.Lock()
+		o.barred = true
+		// Requests to a frozen guest cannot end.
+		drained, changed := o.leases == 0 || o.record.State != sandbox.Running, o.changed
+		o.mu.Unlock()
+		if drained {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-timer.C:
+			return false
+		}
+	}
+}
+
+// Observe waits until a sandbox has a guest, running or paused. It neither wakes the sandbox nor
+// keeps it busy, and fails once the sandbox's processes are gone for good.
+func (m *Manager) Observe(ctx context.Context, id string) (*Guest, error) {
+	o, err := m.own(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer o.release()
+	for {
+		o.mu.Lock()
+		sb, guest, changed := o.record, o.guest, o.changed
+		o.mu.Unlock()
+		switch {
+		case guest != nil:
+			return guest, nil
+		case sb.State == sandbox.Deleted:
+			return nil, notFound(id)
+		case sb.State == sandbox.Expired:
+			return nil, sb.Refusal()
+		case sb.Saved.Memory == "" && sb.Host.Instance == "":
+			return nil, ErrNoProcesses
+		}
+		select {
+		case <-changed:
+		case <-m.life.Done():
+			return nil, errShuttingDown
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+type attendant struct {
+	busy func(context.Context, *agent.Client) bool
+}
+
+// Attend registers a client that waits on a sandbox. Before an idle sandbox sleeps, busy is asked
+// whether that wait should keep it awake.
+func (m *Manager) Attend(id string, busy func(context.Context, *agent.Client) bool) (release func()) {
+	o, waiting := m.hold(id), &attendant{busy}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.attendants == nil {
+		o.attendants = map[*attendant]bool{}
+	}
+	o.attendants[waiting] = true
+	return sync.OnceFunc(func() {
+		defer o.release()
+		o.touch()
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		delete(o.attendants, waiting)
+	})
+}
+
+// Touch resets a running sandbox's idle clock.
+func (m *Manager) Touch(id string) {
+	o := m.hold(id)
+	defer o.release()
+	o.touch()
+}

@@ -1,0 +1,94 @@
+package lifecycle
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/units"
+)
+
+const sweepGap = 400 * time.Millisecond
+
+// sweeper keeps the clocks of sandboxes that have no guest, and so no watcher.
+type sweeper struct {
+	m *Manager
+	// taken holds the ids that are being dealt with, or resting after a failure.
+	taken sync.Map
+}
+
+func (s *sweeper) sweep(ctx context.Context) {
+	ids, err := s.m.store.DueSandboxes(ctx, time.Now())
+	if err != nil && ctx.Err() == nil {
+		s.m.log.Warn("cannot find the sandboxes that are due", "error", err)
+	}
+	for _, id := range ids {
+		if _, taken := s.taken.LoadOrStore(id, true); taken {
+			continue
+		}
+		s.m.background.Go(func() {
+			_, err := s.m.do(ctx, id, func(ctx context.Context, o *owner) error {
+				err := o.actWhileHibernated(ctx)
+				o.logFailure("act on a sandbox's clock", err)
+				return err
+			})
+			if err != nil {
+				time.AfterFunc(minRetryGap, func() { s.taken.Delete(id) })
+			} else {
+				s.taken.Delete(id)
+			}
+		})
+	}
+}
+
+func (o *owner) actWhileHibernated(ctx context.Context) error {
+	sb := o.current()
+	switch {
+	case sb.State.Live():
+	case isDue(sb.TimeoutAt()) && (!sb.Interrupted || sb.Timeout.Action != sandbox.PauseWhenIdle):
+		return o.timeOut(ctx)
+	case sb.Interrupted:
+		// Cleared first, so that a wake that fails is not tried for ever.
+		sb.Interrupted = false
+		if err := o.commit(ctx, "update", sb, store.Commit{}); err != nil {
+			return err
+		}
+		return o.wake(ctx, wakeup{cause: sandbox.CauseShutdown, detail: "it was at work when the server stopped"})
+	case isDue(sb.RetentionAt()):
+		return o.retain(ctx)
+	}
+	return nil
+}
+
+// timeOut does what the sandbox's owner asked for at the end of its E2B timeout.
+func (o *owner) timeOut(ctx context.Context) error {
+	s := sleep{cause: sandbox.CauseTimeout, hold: sandbox.HoldPause}
+	switch o.current().Timeout.Action {
+	case sandbox.Expire:
+		s.expire = true
+		return o.hibernate(ctx, s)
+	case sandbox.KeepFilesOnly:
+		s.filesOnly = true
+		return o.hibernate(ctx, s)
+	default:
+		return o.pause(ctx, s)
+	}
+}
+
+// retain announces a deletion, or carries out one that was announced. The notice is never cut
+// short, even if the server was down when it was due.
+func (o *owner) retain(ctx context.Context) error {
+	now, sb := time.Now(), o.current()
+	if sb.DeleteAnnounced {
+		return o.remove(ctx, sandbox.CauseRetention)
+	}
+	sb.DeleteAt, sb.DeleteAnnounced = latest(sb.DeleteAt, now.Add(sb.DeleteNotice()).Add(-sweepGap)), true
+	cure := "use it, or run `torpor update --auto-delete never`"
+	if sb.State == sandbox.Expired {
+		cure = "run `torpor recover`"
+	}
+	detail := "will be deleted in " + units.FormatDuration(sb.DeleteAt.Sub(now).Round(time.Second)) + ": to keep it, " + cure
+	return o.commit(ctx, "announce", sb, events(withDetail(newEvent(ctx, sandbox.EventDeleteSoon, sb, sb, sandbox.CauseRetention, now), detail)))
+}

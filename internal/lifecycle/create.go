@@ -1,0 +1,281 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"runtime"
+	"strings"
+	"time"
+
+	"torpor/internal/cgroup"
+	"torpor/internal/fault"
+	"torpor/internal/machine"
+	"torpor/internal/memimage"
+	"torpor/internal/network"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/units"
+)
+
+const defaultTemplate = "base"
+
+// source is what a new sandbox's files are copied from. The zero source is an empty disk.
+type source struct {
+	saved sandbox.Saved
+	build sandbox.Build
+	// hold keeps saved on the local disk while it is copied. It is nil if the caller does that.
+	hold func(context.Context) (release func(), err error)
+	// resumeCause and savedAt are what --on-resume is told.
+	resumeCause string
+	savedAt     time.Time
+}
+
+// Create returns a running sandbox. If the request names one that exists, it returns that one
+// as it is, with created false.
+func (m *Manager) Create(ctx context.Context, req sandbox.Request) (sb sandbox.Sandbox, created bool, err error) {
+	if actor := sandbox.ActorOf(ctx); !actor.System {
+		req.Team = actor.Team
+	}
+	if req.Team == "" {
+		return sb, false, sandbox.Errorf(sandbox.Forbidden, "a sandbox needs a team")
+	}
+	if err := cmp.Or(req.Validate(), network.Validate(req.Egress)); err != nil {
+		return sb, false, err
+	}
+	if req.Name != "" {
+		defer m.locks.lock("sandbox-name/" + req.Team + "/" + req.Name)()
+		existing, found, err := m.store.Sandbox(ctx, req.Team, req.Name)
+		if err != nil || (found && existing.Team == req.Team) {
+			return m.freshen(existing), false, err
+		}
+	}
+
+	sb = sandbox.Sandbox{
+		Team: req.Team, Name: req.Name, Labels: req.Labels, Hidden: req.Hidden, Env: req.Env, Resources: req.Resources,
+		Policy: req.Policy.Or(sandbox.DefaultPolicy), Timeout: req.Timeout, Egress: req.Egress, Ports: req.Ports,
+		Mounts: req.Mounts, Hooks: req.Hooks,
+	}
+	from, release, err := m.resolve(ctx, req, &sb)
+	if err != nil {
+		return sandbox.Sandbox{}, false, err
+	}
+	defer release()
+	sb.Hooks = sb.Hooks.Or(sandbox.Hooks{})
+	if err := fitHost(&sb.Resources, req.Resources); err != nil {
+		return sandbox.Sandbox{}, false, err
+	}
+	if len(sb.Mounts) > 0 {
+		mounts, release, err := m.Volumes.Resolve(ctx, sb.Team, sb.Mounts)
+		if err != nil {
+			return sandbox.Sandbox{}, false, err
+		}
+		defer release()
+		sb.Mounts = mounts
+	}
+	sb, err = m.spawn(ctx, sb, from)
+	return sb, err == nil, err
+}
+
+// resolve fills in what sb takes from its template or snapshot.
+func (m *Manager) resolve(ctx context.Context, req sandbox.Request, sb *sandbox.Sandbox) (from source, release func(), err error) {
+	release = func() {}
+	switch {
+	case req.Image != nil:
+		sb.Image = *req.Image
+		return from, release, nil
+	case req.Snapshot != "":
+		from, err = m.fromSnapshot(ctx, req.Snapshot, sb)
+		return from, release, err
+	}
+	origin, release, err := m.Templates.Resolve(ctx, req.Team, cmp.Or(req.Template, defaultTemplate))
+	if sandbox.KindOf(err) == sandbox.NotFound {
+		// E2B's clients pass snapshots as templates, in the form [team/]name[:tag].
+		ref, _, _ := strings.Cut(req.Template[strings.LastIndex(req.Template, "/")+1:], ":")
+		if from, snapErr := m.fromSnapshot(ctx, ref, sb); sandbox.KindOf(snapErr) != sandbox.NotFound {
+			return from, func() {}, snapErr
+		}
+	}
+	if err != nil {
+		return from, nil, err
+	}
+	sb.Image, sb.Resources = origin.Image, sb.Resources.Or(origin.Resources)
+	if origin.SnapshotID == "" {
+		return from, release, nil
+	}
+	snap, found, err := m.store.Snapshot(ctx, "", origin.SnapshotID)
+	if err != nil {
+		release()
+		return from, nil, err
+	}
+	// A disk cannot change its size, so another size boots the template's image afresh.
+	if size := sb.Resources.Or(snap.Resources); found && size.DiskBytes == snap.Resources.DiskBytes {
+		sb.Resources, from = size, m.snapshotSource(snap, "template")
+		if size != snap.Resources {
+			from.saved = sandbox.Saved{Disk: snap.Saved.Disk}
+		}
+	}
+	return from, release, nil
+}
+
+func (m *Manager) fromSnapshot(ctx context.Context, ref string, sb *sandbox.Sandbox) (source, error) {
+	snap, err := m.GetSnapshot(sandbox.WithActor(ctx, sandbox.Actor{Team: sb.Team}), ref)
+	if err != nil {
+		return source{}, err
+	}
+	size := sb.Resources.Or(snap.Resources)
+	if size.DiskBytes != snap.Resources.DiskBytes || (snap.Saved.Memory != "" && size != snap.Resources) {
+		return source{}, sandbox.Errorf(sandbox.Invalid,
+			"snapshot %s was taken with %d CPUs, %s of memory and %s of disk: leave the size out (a files-only snapshot allows other CPUs and memory)",
+			snap.ID, snap.Resources.CPUs, units.FormatSize(snap.Resources.MemoryBytes), units.FormatSize(snap.Resources.DiskBytes))
+	}
+	env := map[string]string{}
+	maps.Copy(env, snap.Env)
+	maps.Copy(env, sb.Env)
+	sb.Image, sb.Resources, sb.Env, sb.Hooks, sb.Parent = snap.Image, size, env, sb.Hooks.Or(snap.Hooks), snap.ID
+	if len(sb.Mounts) == 0 {
+		sb.Mounts = snap.Mounts
+	}
+	return m.snapshotSource(snap, "snapshot"), nil
+}
+
+// fitHost fills in the default size, shrinking what the user did not ask for to fit the host.
+func fitHost(size *sandbox.Resources, asked sandbox.Resources) error {
+	cpus := runtime.NumCPU()
+	memory, _, err := cgroup.HostMemory()
+	if err != nil {
+		return err
+	}
+	switch {
+	case asked.CPUs > cpus:
+		return sandbox.Errorf(sandbox.Invalid, "%d CPUs are more than this host has: ask for %d or fewer", asked.CPUs, cpus)
+	case asked.MemoryBytes > memory:
+		return sandbox.Errorf(sandbox.Invalid, "%s of memory is more than this host has: ask for less than %s", units.FormatSize(asked.MemoryBytes), units.FormatSize(memory))
+	}
+	defaults := sandbox.DefaultResources
+	defaults.CPUs, defaults.MemoryBytes = min(defaults.CPUs, cpus), min(defaults.MemoryBytes, memory/2/units.MiB*units.MiB)
+	*size = size.Or(defaults)
+	return nil
+}
+
+// spawn makes a sandbox with the settings in sb. No record exists until it runs, so a failure or a
+// crash leaves only leftovers.
+func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (sandbox.Sandbox, error) {
+	start := time.Now()
+	sb.ID, sb.AccessToken, sb.TrafficToken = sandbox.NewID(sandbox.SandboxPrefix), sandbox.NewToken(), sandbox.NewToken()
+	if err := m.checkRoomToCreate(); err != nil {
+		return sandbox.Sandbox{}, err
+	}
+	settled, err := m.admit(ctx, sb, true)
+	if err != nil {
+		return sandbox.Sandbox{}, err
+	}
+	defer settled()
+
+	o := m.hold(sb.ID)
+	defer o.release()
+	o.load.Do(func() {})
+	o.turn <- struct{}{}
+	defer o.passTurn()
+	if m.life.Err() != nil {
+		return sandbox.Sandbox{}, errShuttingDown
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transitionLimit)
+	defer cancel()
+
+	copied := sandbox.Saved{Disk: newDiskName(), Copied: true}
+	if from.saved.Memory != "" && !m.isRetired(from.build.Engine) {
+		copied.Memory = newMemoryName()
+	}
+	sb.Saved, sb.Scratch, sb.Boots, sb.Revision = sandbox.Saved{Disk: copied.Disk}, newDiskName(), 1, 1
+	files := store.Files(copied, sb.Scratch)
+	if err = m.expect(ctx, files); err == nil {
+		err = m.makeFiles(ctx, from, copied, sb)
+	}
+	if err == nil {
+		err = o.begin(ctx, sb, from, copied, start)
+	}
+	if err != nil {
+		m.discard(ctx, files)
+		return sandbox.Sandbox{}, sandbox.Errorf(sandbox.KindOf(err), "cannot create a sandbox: %v", err)
+	}
+	m.discardLater(ctx, memoryFile(copied.Memory))
+	return o.current(), nil
+}
+
+func (m *Manager) makeFiles(ctx context.Context, from source, copied sandbox.Saved, sb sandbox.Sandbox) error {
+	if err := m.host.Disks.Create(ctx, sb.Scratch, sb.Resources.DiskBytes); err != nil {
+		return err
+	}
+	if from.saved.Disk == "" {
+		return errors.Join(m.host.Disks.Create(ctx, copied.Disk, sb.Resources.DiskBytes), fault.Point("create.disk"))
+	}
+	return m.copySource(ctx, from, copied)
+}
+
+// copySource gives a source's files new names, which share their blocks.
+func (m *Manager) copySource(ctx context.Context, from source, to sandbox.Saved) error {
+	if from.hold != nil {
+		release, err := from.hold(ctx)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+	if err := errors.Join(m.host.Disks.Clone(from.saved.Disk, to.Disk), fault.Point("copy.disk")); err != nil || to.Memory == "" {
+		return err
+	}
+	return errors.Join(memimage.Link(m.host.Data.Memory(from.saved.Memory), m.host.Data.Memory(to.Memory)), fault.Point("copy.memory"))
+}
+
+// begin starts a new sandbox's first guest, and stores its record.
+func (o *owner) begin(ctx context.Context, sb sandbox.Sandbox, from source, copied sandbox.Saved, start time.Time) error {
+	var mach *machine.Machine
+	var err error
+	lost, nothing := "", func(*machine.Machine) error { return nil }
+	if copied.Memory != "" {
+		sb.Build = from.build
+		mach, err = o.m.launch(ctx, sb, copied, nothing)
+		if damage, ok := errors.AsType[*damagedMemory](err); ok {
+			lost, err = damage.Error(), nil
+		}
+	} else if from.saved.Memory != "" {
+		lost = "the engine that saved its memory was retired"
+	}
+	restored := mach != nil
+	if err == nil && !restored {
+		sb.Build = o.m.opts.Build
+		mach, err = o.m.launch(ctx, sb, sb.Saved, nothing)
+	}
+	if err != nil {
+		return err
+	}
+
+	now := time.Now()
+	sb.CreatedAt, sb.StartedAt, sb.RuntimeLeft, sb.Host = now, now, sb.Policy.MaxRuntime, mach.Placement()
+	sb.Enter(sandbox.Running, sandbox.CauseUser, now)
+	if sb.Timeout.EndAt = (time.Time{}); sb.Timeout.Length > 0 {
+		sb.Timeout.EndAt = now.Add(sb.Timeout.Length)
+	}
+	sb.MarkUsed(now)
+	results := []sandbox.Event{withDetail(newEvent(ctx, sandbox.EventCreate, sandbox.Sandbox{}, sb, sandbox.CauseUser, start), "from "+cmp.Or(sb.Parent, sb.Image.Name, "an image"))}
+	if lost != "" {
+		sb.MemoryLostAt = now
+		results = append(results, withDetail(newEvent(ctx, sandbox.EventMemoryLost, sb, sb, sandbox.CauseCrash, now), lost))
+	}
+	guest := newGuest(mach, sb.Boots)
+	// To its user, a sandbox from a template is starting, even if its processes were saved running.
+	if restored && sb.Parent != "" {
+		results = append(results, o.onResume(ctx, guest, sandbox.Sandbox{AsleepSince: from.savedAt}, sb, wakeup{cause: sandbox.CauseUser, resumeCause: from.resumeCause})...)
+	} else if restored {
+		results = append(results, runHook(ctx, guest, sb, "on-start", sb.Hooks.OnStart, sandbox.CauseUser, nil)...)
+	} else {
+		results = append(results, o.onBoot(ctx, guest, sb, sandbox.CauseUser)...)
+	}
+	if err := o.persist(ctx, "create", sb, store.Commit{Events: results, Labels: true}); err != nil {
+		return errors.Join(err, mach.Destroy(ctx))
+	}
+	o.install(guest, sb)
+	return nil
+}

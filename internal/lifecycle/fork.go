@@ -1,0 +1,83 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+// ForkOptions say how many copies to make.
+type ForkOptions struct {
+	// Count defaults to 1.
+	Count int
+	// Timeout gives each child a deadline this far off. Zero gives none.
+	Timeout time.Duration
+}
+
+// ForkResult is one child, or the reason why it was not made.
+type ForkResult struct {
+	Sandbox sandbox.Sandbox
+	Err     error
+}
+
+// Fork makes running copies of a sandbox from one save. They take its settings, but not its name.
+func (m *Manager) Fork(ctx context.Context, ref string, opts ForkOptions) ([]ForkResult, error) {
+	count := cmp.Or(opts.Count, 1)
+	if count < 1 || count > sandbox.MaxForks {
+		return nil, sandbox.Errorf(sandbox.Invalid, "a fork makes from 1 to %d children", sandbox.MaxForks)
+	}
+	from := source{resumeCause: "fork"}
+	release := func() {}
+	defer func() { release() }()
+	parent, err := m.do(ctx, ref, func(ctx context.Context, o *owner) (err error) {
+		start := time.Now()
+		if from.saved, err = o.copyState(ctx, false); err != nil {
+			return o.fail(ctx, sandbox.EventFork, sandbox.CauseUser, start, err)
+		}
+		// The copy is a hidden snapshot while the children start, so that its layers and engine stay
+		// in being even if the parent is deleted.
+		sb := o.withOverhead()
+		snap := newSnapshot(sb, from.saved, sandbox.ReasonFork)
+		commit := events(withDetail(newEvent(ctx, sandbox.EventFork, sb, sb, sandbox.CauseUser, start), fmt.Sprintf("saved for %d", count)))
+		commit.Snapshot = &snap
+		if err := o.commit(ctx, "fork", sb, commit); err != nil {
+			m.discard(ctx, store.Files(from.saved))
+			return err
+		}
+		from.build, from.savedAt = sb.Build, cmp.Or(sb.AsleepSince, start)
+		release = func() {
+			o.logFailure("remove a fork's save", m.DeleteSnapshot(sandbox.AsSystem(context.WithoutCancel(ctx)), snap.ID))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if len(parent.Mounts) > 0 {
+		_, release, err := m.Volumes.Resolve(ctx, parent.Team, parent.Mounts)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
+
+	results := make([]ForkResult, count)
+	var work sync.WaitGroup
+	for i := range results {
+		settings := parent.Clone()
+		child := sandbox.Sandbox{
+			Team: parent.Team, Labels: settings.Labels, Image: settings.Image, Env: settings.Env, Resources: parent.Resources,
+			Policy: parent.Policy, Timeout: parent.Timeout, Egress: settings.Egress, Ports: parent.Ports, Mounts: settings.Mounts,
+			Hooks: parent.Hooks, Parent: parent.ID,
+		}
+		child.Timeout.Length = opts.Timeout
+		work.Go(func() { results[i].Sandbox, results[i].Err = m.spawn(ctx, child, from) })
+	}
+	work.Wait()
+	return results, nil
+}

@@ -1,0 +1,129 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"torpor/internal/agent"
+	"torpor/internal/sandbox"
+	"torpor/internal/units"
+)
+
+const (
+	hookOutputKept = 512
+	// hookGrace is how long past a hook's limit the guest agent has to say that it killed the hook.
+	hookGrace       = 5 * time.Second
+	bootScriptLimit = 2 * time.Minute
+)
+
+// onBoot runs what a boot from disk runs: the template's scripts and start command, then --on-start.
+func (o *owner) onBoot(ctx context.Context, guest *Guest, sb sandbox.Sandbox, cause sandbox.Cause) []sandbox.Event {
+	if sb.Hidden {
+		return nil
+	}
+	var results []sandbox.Event
+	scripts := report(ctx, sb, "start-up scripts", cause, bootScriptLimit, func(ctx context.Context, output io.Writer) error {
+		err := guest.Agent.RunBootScripts(ctx, output)
+		if sb.Image.Start != "" {
+			err = errors.Join(err, runLine(ctx, guest, agent.Command{Line: sb.Image.Start, Output: output}))
+		}
+		return err
+	})
+	if scripts.Error != "" {
+		results = append(results, scripts)
+	}
+	return append(results, runHook(ctx, guest, sb, "on-start", sb.Hooks.OnStart, cause, nil)...)
+}
+
+// onPause warns a guest once, until it next resumes. It leaves the guest frozen if it was.
+func (o *owner) onPause(ctx context.Context, guest *Guest, transition string, cause sandbox.Cause) {
+	sb := o.current()
+	if guest.warned {
+		return
+	}
+	if guest.warned = true; sb.Hooks.OnPause == "" {
+		return
+	}
+	if sb.State == sandbox.Paused {
+		o.logFailure("thaw for a hook", guest.machine.Thaw())
+		defer func() { o.logFailure("freeze after a hook", guest.machine.Freeze(ctx)) }()
+	}
+	results := runHook(ctx, guest, sb, "on-pause", sb.Hooks.OnPause, cause, map[string]string{"TORPOR_TRANSITION": transition})
+	o.logFailure("store a hook's result", o.m.store.Apply(ctx, events(results...)))
+}
+
+// onResume runs in a guest that was asleep, or a copy of one, and is now awake.
+func (o *owner) onResume(ctx context.Context, guest *Guest, asleep, awake sandbox.Sandbox, w wakeup) []sandbox.Event {
+	guest.warned = false
+	var slept time.Duration
+	if !asleep.AsleepSince.IsZero() {
+		slept = time.Since(asleep.AsleepSince)
+	}
+	return runHook(ctx, guest, awake, "on-resume", awake.Hooks.OnResume, w.cause, map[string]string{
+		"TORPOR_CAUSE":         cmp.Or(w.resumeCause, string(w.cause)),
+		"TORPOR_SLEEP_CAUSE":   string(asleep.Cause),
+		"TORPOR_SLEPT_SECONDS": strconv.FormatInt(int64(slept.Round(time.Second).Seconds()), 10),
+	})
+}
+
+// runHook returns the event of a hook's result, or none if the hook is not set.
+func runHook(ctx context.Context, guest *Guest, sb sandbox.Sandbox, name, line string, cause sandbox.Cause, extra map[string]string) []sandbox.Event {
+	if line == "" {
+		return nil
+	}
+	env := map[string]string{"TORPOR_HOOK": name, "TORPOR_CAUSE": string(cause)}
+	maps.Copy(env, extra)
+	limit := cmp.Or(sb.Hooks.Timeout, sandbox.DefaultHookTimeout)
+	return []sandbox.Event{report(ctx, sb, name, cause, limit+hookGrace, func(ctx context.Context, output io.Writer) error {
+		err := runLine(ctx, guest, agent.Command{Line: line, Env: env, Timeout: limit, Output: output})
+		if errors.Is(err, agent.ErrTimedOut) {
+			return fmt.Errorf("killed at its time limit of %s", units.FormatDuration(limit))
+		}
+		return err
+	})}
+}
+
+func runLine(ctx context.Context, guest *Guest, command agent.Command) error {
+	code, err := guest.Agent.Run(ctx, command)
+	if err == nil && code != 0 {
+		return fmt.Errorf("exit status %d", code)
+	}
+	return err
+}
+
+// report runs work in a guest under a time limit, and describes how it went.
+func report(ctx context.Context, sb sandbox.Sandbox, name string, cause sandbox.Cause, limit time.Duration, work func(context.Context, io.Writer) error) sandbox.Event {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	start := time.Now()
+	var output tail
+	err := work(limited, &output)
+	event := withDetail(newEvent(ctx, sandbox.EventHook, sb, sb, cause, start), name)
+	if text := asText(string(output)); text != "" {
+		event.Detail += ": " + text
+	}
+	if err != nil {
+		event.Error = asText(err.Error()[:min(len(err.Error()), hookOutputKept)])
+	}
+	return event
+}
+
+func asText(fromGuest string) string {
+	return strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(fromGuest, "\x00", ""), "?"))
+}
+
+// tail keeps the end of what is written to it.
+type tail []byte
+
+func (t *tail) Write(p []byte) (int, error) {
+	*t = append(*t, p[max(0, len(p)-hookOutputKept):]...)
+	*t = (*t)[max(0, len(*t)-hookOutputKept):]
+	return len(p), nil
+}

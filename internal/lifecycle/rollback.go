@@ -1,0 +1,71 @@
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+// Rollback returns a sandbox to a snapshot, under the same id, tokens and settings, and leaves it
+// running unless it is held. What it replaces becomes the snapshot kept.
+func (m *Manager) Rollback(ctx context.Context, ref, snapshotRef string) (sb sandbox.Sandbox, kept sandbox.Snapshot, err error) {
+	sb, err = m.command(ctx, ref, func(ctx context.Context, o *owner, sb sandbox.Sandbox) error {
+		start := time.Now()
+		target, err := m.GetSnapshot(sandbox.WithActor(ctx, sandbox.Actor{Team: sb.Team}), snapshotRef)
+		if err != nil {
+			return err
+		}
+		if err := o.awaitRequests(); err != nil {
+			return err
+		}
+		if kept, err = o.replaceState(ctx, target, start); err != nil {
+			return o.fail(ctx, sandbox.EventRollback, sandbox.CauseUser, start, err)
+		}
+		if o.current().Refusal() != nil {
+			return nil
+		}
+		return o.wake(ctx, wakeup{cause: sandbox.CauseUser, resumeCause: "rollback"})
+	})
+	return sb, kept, err
+}
+
+// replaceState hibernates the sandbox, and then swaps its files for the target's in one commit.
+func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start time.Time) (kept sandbox.Snapshot, err error) {
+	copied := sandbox.Saved{Disk: newDiskName()}
+	if target.Saved.Memory != "" {
+		copied.Memory, copied.MemoryBytes, copied.Copied = newMemoryName(), target.Saved.MemoryBytes, true
+	}
+	defer func() {
+		if err != nil {
+			o.m.discard(ctx, store.Files(copied))
+		}
+	}()
+	if err = o.m.expect(ctx, store.Files(copied)); err == nil {
+		err = o.m.copySource(ctx, o.m.snapshotSource(target, ""), copied)
+	}
+	if err == nil && o.liveGuest() != nil {
+		err = o.hibernate(ctx, sleep{cause: sandbox.CauseUser, detail: "to roll back"})
+	}
+	if err == nil {
+		err = o.ensureLocal(ctx)
+	}
+	if err != nil {
+		return kept, err
+	}
+
+	sb := o.current()
+	kept = newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
+	next := sb
+	next.Image, next.Resources, next.Build, next.Saved, next.Scratch = target.Image, target.Resources, target.Build, copied, ""
+	next.Boots, next.Revision, next.AsleepSince = sb.Boots+1, sb.Revision+1, target.CreatedAt
+	event := withDetail(newEvent(ctx, sandbox.EventRollback, sb, next, sandbox.CauseUser, start), fmt.Sprintf("to %s; the earlier state is kept as %s", target.ID, kept.ID))
+	scratch := store.Files(sandbox.Saved{}, sb.Scratch)
+	if err := o.commit(ctx, "rollback", next, store.Commit{Snapshot: &kept, Events: []sandbox.Event{event}, Leftovers: scratch}); err != nil {
+		return sandbox.Snapshot{}, err
+	}
+	o.m.discard(ctx, scratch)
+	return kept, nil
+}

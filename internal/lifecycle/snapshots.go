@@ -1,0 +1,73 @@
+package lifecycle
+
+import (
+	"context"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+func snapshotNotFound(ref string) error {
+	return sandbox.Errorf(sandbox.NotFound, "no snapshot %.80q: `torpor snapshot ls` lists them", ref)
+}
+
+// GetSnapshot finds a snapshot by id or name. Only the system sees those of templates.
+func (m *Manager) GetSnapshot(ctx context.Context, ref string) (sandbox.Snapshot, error) {
+	actor := sandbox.ActorOf(ctx)
+	snap, found, err := m.store.Snapshot(ctx, actor.Team, ref)
+	if err == nil && (!found || !actor.Sees(snap.Team) || (snap.Reason == sandbox.ReasonTemplate && !actor.System)) {
+		return sandbox.Snapshot{}, snapshotNotFound(ref)
+	}
+	return snap, err
+}
+
+// ListSnapshots returns one page, and the cursor of the next. The filter may give a sandbox's name.
+func (m *Manager) ListSnapshots(ctx context.Context, filter sandbox.SnapshotFilter) ([]sandbox.Snapshot, string, error) {
+	if err := scope(ctx, &filter.Team); err != nil {
+		return nil, "", err
+	}
+	if filter.SandboxID != "" {
+		if sb, err := m.Get(ctx, filter.SandboxID); err == nil {
+			filter.SandboxID = sb.ID
+		}
+	}
+	return m.store.Snapshots(ctx, filter)
+}
+
+// DeleteSnapshot removes a snapshot. Sandboxes made from it are not affected.
+func (m *Manager) DeleteSnapshot(ctx context.Context, ref string) error {
+	snap, err := m.GetSnapshot(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer m.lockSnapshot(snap.ID)()
+	files := store.Files(snap.Saved)
+	if err := m.apply(ctx, "delete-snapshot", store.Commit{DeleteSnapshot: snap.ID, Leftovers: files}); err != nil {
+		return err
+	}
+	m.discard(ctx, files)
+	m.afterDelete(ctx, snap.ID)
+	return nil
+}
+
+// lockSnapshot guards a snapshot's record and files. Read the record after taking it.
+func (m *Manager) lockSnapshot(id string) (unlock func()) { return m.locks.lock("snapshot/" + id) }
+
+func (m *Manager) snapshotSource(snap sandbox.Snapshot, resumeCause string) source {
+	hold := func(ctx context.Context) (func(), error) {
+		unlock := m.lockSnapshot(snap.ID)
+		current, found, err := m.store.Snapshot(ctx, "", snap.ID)
+		if err == nil && !found {
+			err = snapshotNotFound(snap.ID)
+		}
+		if err == nil {
+			err = m.ensureSnapshotLocal(ctx, current)
+		}
+		if err != nil {
+			unlock()
+			return nil, err
+		}
+		return unlock, nil
+	}
+	return source{saved: snap.Saved, build: snap.Build, hold: hold, resumeCause: resumeCause, savedAt: snap.CreatedAt}
+}

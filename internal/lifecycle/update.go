@@ -1,0 +1,74 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"torpor/internal/network"
+	"torpor/internal/sandbox"
+)
+
+// Update changes a sandbox's settings without waking it.
+func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change) (sandbox.Sandbox, error) {
+	changed, err := validateChange(change)
+	if err != nil {
+		return sandbox.Sandbox{}, err
+	}
+	return m.command(ctx, ref, func(ctx context.Context, o *owner, before sandbox.Sandbox) error {
+		guest := o.liveGuest()
+		rewire := guest != nil && change.Egress != nil
+		if rewire {
+			if err := guest.machine.Link().SetEgress(*change.Egress); err != nil {
+				return err
+			}
+		}
+		err := o.update(ctx, strings.Join(changed, ", "), func(sb *sandbox.Sandbox) { applyChange(sb, change) })
+		if err != nil && rewire {
+			return errors.Join(err, guest.machine.Link().SetEgress(before.Egress))
+		}
+		return err
+	})
+}
+
+// validateChange names what changes, for the event. Timeouts have none, as some clients set one
+// every few seconds.
+func validateChange(change sandbox.Change) (changed []string, err error) {
+	if change.Labels != nil {
+		changed, err = append(changed, "labels"), sandbox.ValidateLabels(*change.Labels)
+	}
+	if change.Egress != nil {
+		changed, err = append(changed, "outbound rules"), errors.Join(err, network.Validate(*change.Egress))
+	}
+	if change.Policy != nil {
+		changed, err = append(changed, "policy"), errors.Join(err, change.Policy.Validate())
+	}
+	if change.Timeout != nil && *change.Timeout < 0 {
+		err = errors.Join(err, sandbox.Errorf(sandbox.Invalid, "the timeout must not be negative"))
+	}
+	return changed, err
+}
+
+func applyChange(sb *sandbox.Sandbox, change sandbox.Change) {
+	now := time.Now()
+	if change.Labels != nil {
+		sb.Labels = *change.Labels
+	}
+	if change.Egress != nil {
+		sb.Egress = *change.Egress
+	}
+	if change.Timeout != nil {
+		sb.Timeout.EndAt, sb.Timeout.Length = now.Add(*change.Timeout), *change.Timeout
+	}
+	if change.Policy == nil {
+		return
+	}
+	sb.Policy = change.Policy.Or(sb.Policy)
+	if change.Policy.MaxRuntime != 0 {
+		setRuntime(sb, sb.Policy.MaxRuntime, now)
+		if sb.Hold == sandbox.HoldRuntime {
+			sb.Hold = sandbox.HoldPause
+		}
+	}
+}

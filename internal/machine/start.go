@@ -1,0 +1,151 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"torpor/internal/agent"
+	"torpor/internal/cgroup"
+	"torpor/internal/fault"
+	"torpor/internal/gvisor"
+	"torpor/internal/memimage"
+	"torpor/internal/sandbox"
+	"torpor/internal/units"
+)
+
+const (
+	// The guest enforces the limits that users see. The host's lie above them, because reaching
+	// those can end the whole sandbox.
+	kernelMemory    = 96 * units.MiB
+	kernelTasks     = 512
+	tasksPerProcess = 4
+
+	// deletedFileCopies is how many times over a deleted file can be on the sentry's heap.
+	deletedFileCopies = 3
+)
+
+// ErrGuestRan marks a failed start after which the guest may have changed its disk.
+var ErrGuestRan = errors.New("the guest failed as it started")
+
+func (m *Machine) memoryLimit() int64 {
+	return m.size.MemoryBytes + m.size.MemoryBytes/16 + kernelMemory + deletedFileCopies*m.deletedBytes
+}
+
+// Prepare mounts a sandbox's disks and makes its link and cgroup. Nothing runs yet.
+func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox) (*Machine, error) {
+	m := h.newMachine(sandbox.NewID("i"), sb)
+	m.excused = true
+	if err := errors.Join(os.MkdirAll(m.path("volumes"), 0o700), os.Chmod(m.path("volumes"), 0o755), os.MkdirAll(m.container.Shared, 0o700)); err != nil { //nolint:gosec // every user of the guest enters it
+		return nil, err
+	}
+	layers := make([]string, len(sb.Image.Layers))
+	for i, layer := range sb.Image.Layers {
+		layers[i] = h.Data.Layer(layer)
+	}
+	var work errgroup.Group
+	work.Go(func() (err error) {
+		m.root, err = h.Disks.MountRoot(ctx, sb.Saved.Disk, layers, m.path("disk"))
+		return errors.Join(err, fault.Point("start.mount"))
+	})
+	work.Go(func() (err error) {
+		m.scratch, err = h.Disks.MountPlain(ctx, sb.Scratch, m.path("scratch"))
+		return err
+	})
+	work.Go(func() (err error) {
+		m.link, err = h.Network.Acquire(ctx, sb.Egress)
+		return errors.Join(err, fault.Point("start.link"))
+	})
+	work.Go(func() (err error) {
+		limits := cgroup.Limits{CPUs: sb.Resources.CPUs, MemoryBytes: m.memoryLimit(), Tasks: kernelTasks + tasksPerProcess*sb.Resources.Processes}
+		m.group, err = h.Cgroups.Create(m.instance, limits)
+		return errors.Join(err, fault.Point("start.cgroup"))
+	})
+	if h.Volumes != nil {
+		work.Go(func() error { return h.Volumes.Attach(ctx, sb.Mounts, m.path("volumes")) })
+	}
+	if err := work.Wait(); err != nil {
+		return nil, errors.Join(err, m.Destroy(ctx))
+	}
+	m.container.Spawn, m.Agent = m.group.Start, agent.New(m.link.DialAgent)
+	return m, nil
+}
+
+// Start boots the guest, or restores it if image is not nil, and returns when its agent has taken
+// config. Unless the error is ErrGuestRan, the image is still good.
+func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agent.Config) error {
+	if err := fault.Point("start.launch"); err != nil {
+		return err
+	}
+	if err := m.launch(ctx, image); err != nil {
+		return err
+	}
+	err := errors.Join(m.findSentry(), fault.Point("start.launched"))
+	if err == nil {
+		err = m.Configure(ctx, config)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrGuestRan, err)
+	}
+	return nil
+}
+
+func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
+	m.image, m.container.Launch = image, gvisor.NewLaunch(m.size)
+	if image != nil {
+		m.container.Launch = image.Launch
+	}
+	err := m.container.WriteBundle(gvisor.Paths{
+		Root: m.root.Path(), Agent: m.host.Data.Agent(m.build.Agent), Scratch: m.scratch.Path(),
+		Volumes: m.path("volumes"), Network: m.link.NamespacePath(),
+	})
+	if err != nil {
+		return err
+	}
+	if image == nil {
+		return m.container.Boot(ctx)
+	}
+	if m.deletedBytes = image.DeletedBytes; m.deletedBytes > 0 {
+		if err := m.group.SetMemory(m.memoryLimit()); err != nil {
+			return err
+		}
+	}
+	if err = m.container.Restore(ctx, image.Dir); err != nil && !errors.Is(err, gvisor.ErrRefused) {
+		return fmt.Errorf("%w: %w", ErrGuestRan, err)
+	}
+	return err
+}
+
+// Configure tells a running guest who it is. The tenant's clock starts when it first returns.
+func (m *Machine) Configure(ctx context.Context, config agent.Config) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go m.cancelOnDeath(ctx, cancel)
+	if pids, err := m.group.PIDs(); err == nil {
+		gvisor.OfferStubs(pids)
+	}
+	if err := m.Agent.Configure(ctx, config); err != nil {
+		return fmt.Errorf("reach guest agent: %w", errors.Join(err, context.Cause(ctx)))
+	}
+	m.startTenantClock()
+	return nil
+}
+
+func (m *Machine) cancelOnDeath(ctx context.Context, cancel context.CancelCauseFunc) {
+	poll := time.NewTicker(100 * time.Millisecond)
+	defer poll.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-poll.C:
+			if m.Dying() {
+				cancel(errors.New("the guest's kernel ended"))
+			}
+		}
+	}
+}
