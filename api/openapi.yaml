@@ -96,6 +96,18 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/UsageReport"}
         default: {$ref: "#/components/responses/Failure"}
+  /usage/states:
+    get:
+      operationId: getStateTotals
+      tags: [usage]
+      summary: Count the team's sandboxes in each state, and what they hold.
+      responses:
+        "200":
+          description: One total for each state that has a sandbox.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/StateTotalList"}
+        default: {$ref: "#/components/responses/Failure"}
   /sandboxes/{sandbox}/timeline:
     get:
       operationId: getTimeline
@@ -395,6 +407,21 @@ components:
               dutyCycle: {type: number}
               cheaperBelow: {type: string}
               cheaperAbove: {type: string}
+    StateTotal:
+      type: object
+      required: [state, sandboxes, cpus, memoryBytes, storedBytes]
+      properties:
+        state: {type: string}
+        sandboxes: {type: integer, format: int64}
+        cpus: {type: integer, format: int64, x-go-name: CPUs}
+        memoryBytes: {type: integer, format: int64, description: The sum of their
+            memory limits.}
+        storedBytes: {type: integer, format: int64}
+    StateTotalList:
+      type: object
+      required: [states]
+      properties:
+        states: {type: array, items: {$ref: "#/components/schemas/StateTotal"}}
     Timeline:
       type: object
       required: [since, until, stepSeconds, points, states]

@@ -9,6 +9,7 @@ import (
 	"torpor/internal/auth"
 	"torpor/internal/meter"
 	"torpor/internal/sandbox"
+	"torpor/internal/store"
 	"torpor/internal/webhook"
 )
 
@@ -42,6 +43,14 @@ func (s *Server) GetUsage(w http.ResponseWriter, r *http.Request, params apiv1.G
 		By: report.By, Since: report.From.UTC(), Until: report.To.UTC(), Groups: len(report.Rows),
 		Rows: mapAll(rows, usageView), Total: usageView(report.Total), Cost: report.Cost,
 	}, err)
+}
+
+// GetStateTotals counts the team's sandboxes by state.
+func (s *Server) GetStateTotals(w http.ResponseWriter, r *http.Request) {
+	totals, err := s.Meter.StateTotals(r.Context(), sandbox.ActorOf(r.Context()).Team)
+	s.respond(w, r, http.StatusOK, apiv1.StateTotalList{States: mapAll(totals, func(t store.StateTotal) apiv1.StateTotal {
+		return apiv1.StateTotal{State: string(t.State), Sandboxes: t.Sandboxes, CPUs: t.CPUs, MemoryBytes: t.MemoryBytes, StoredBytes: t.StoredBytes}
+	})}, err)
 }
 
 // GetTimeline returns a sandbox's states and use over time.

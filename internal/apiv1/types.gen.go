@@ -96,6 +96,22 @@ type ServerInfo struct {
 	Version  string `json:"version"`
 }
 
+// StateTotal defines model for StateTotal.
+type StateTotal struct {
+	CPUs int64 `json:"cpus"`
+
+	// MemoryBytes The sum of their memory limits.
+	MemoryBytes int64  `json:"memoryBytes"`
+	Sandboxes   int64  `json:"sandboxes"`
+	State       string `json:"state"`
+	StoredBytes int64  `json:"storedBytes"`
+}
+
+// StateTotalList defines model for StateTotalList.
+type StateTotalList struct {
+	States []StateTotal `json:"states"`
+}
+
 // Strings defines model for Strings.
 type Strings = map[string]string
 

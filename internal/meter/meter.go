@@ -123,10 +123,14 @@ func (m *Meter) Run(ctx context.Context) {
 // Flush books everything up to now.
 func (m *Meter) Flush(ctx context.Context) error { return m.round(ctx, 0, "") }
 
-// refresh makes the books current for a reader. If it cannot, as on a full disk, the reader is
-// better served by old figures than by none.
+// refresh makes the books current for a reader.
 func (m *Meter) refresh(ctx context.Context, focus string) {
-	if err := m.round(ctx, freshEnough, focus); err != nil && ctx.Err() == nil {
+	m.warnIfStale(ctx, m.round(ctx, freshEnough, focus))
+}
+
+// warnIfStale only logs: on a full disk, a reader is better served by old figures than by none.
+func (m *Meter) warnIfStale(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
 		m.opts.Log.Warn("reporting usage that may be out of date", "error", err)
 	}
 }
@@ -148,13 +152,16 @@ func (m *Meter) rollUp(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
+// StateTotals sums a team's sandboxes by state. It reads no guest, so a transition may call it.
+func (m *Meter) StateTotals(ctx context.Context, team string) ([]store.StateTotal, error) {
+	m.warnIfStale(ctx, m.bookEvents(ctx))
+	return m.opts.Store.StateTotals(ctx, team)
+}
+
 // StoredBytes returns the size of a team's disks, memory images and snapshots. Blocks that
 // several of them share count for each.
 func (m *Meter) StoredBytes(ctx context.Context, team string) (int64, error) {
-	if err := m.bookEvents(ctx); err != nil {
-		return 0, err
-	}
-	totals, err := m.opts.Store.StateTotals(ctx, team)
+	totals, err := m.StateTotals(ctx, team)
 	if err != nil {
 		return 0, err
 	}
