@@ -127,6 +127,11 @@ type ClientInterface interface {
 	// Corresponds with GET /usage (the `GetUsage` operationId).
 	GetUsage(ctx context.Context, params *GetUsageParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// GetStateTotals Count the team's sandboxes in each state, and what they hold.
+	//
+	// Corresponds with GET /usage/states (the `GetStateTotals` operationId).
+	GetStateTotals(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListVolumes List the team's volumes.
 	//
 	// Corresponds with GET /volumes (the `ListVolumes` operationId).
@@ -280,6 +285,21 @@ func (c *Client) GetServer(ctx context.Context, reqEditors ...RequestEditorFn) (
 // Corresponds with GET /usage (the `GetUsage` operationId).
 func (c *Client) GetUsage(ctx context.Context, params *GetUsageParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewGetUsageRequest(c.Server, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetStateTotals Count the team's sandboxes in each state, and what they hold.
+//
+// Corresponds with GET /usage/states (the `GetStateTotals` operationId).
+func (c *Client) GetStateTotals(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetStateTotalsRequest(c.Server)
 	if err != nil {
 		return nil, err
 	}
@@ -743,6 +763,33 @@ func NewGetUsageRequest(server string, params *GetUsageParams) (*http.Request, e
 	return req, nil
 }
 
+// NewGetStateTotalsRequest constructs an http.Request for the GetStateTotals method
+func NewGetStateTotalsRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/usage/states"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewListVolumesRequest constructs an http.Request for the ListVolumes method
 func NewListVolumesRequest(server string) (*http.Request, error) {
 	var err error
@@ -1095,6 +1142,13 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /usage (the `GetUsage` operationId).
 	GetUsageWithResponse(ctx context.Context, params *GetUsageParams, reqEditors ...RequestEditorFn) (*GetUsageResponse, error)
 
+	// GetStateTotalsWithResponse Count the team's sandboxes in each state, and what they hold.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /usage/states (the `GetStateTotals` operationId).
+	GetStateTotalsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetStateTotalsResponse, error)
+
 	// ListVolumesWithResponse List the team's volumes.
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -1434,6 +1488,54 @@ func (r GetUsageResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r GetUsageResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type GetStateTotalsResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *StateTotalList
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetStateTotalsResponse) GetJSON200() *StateTotalList {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetStateTotalsResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetStateTotalsResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetStateTotalsResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetStateTotalsResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetStateTotalsResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -1853,6 +1955,19 @@ func (c *ClientWithResponses) GetUsageWithResponse(ctx context.Context, params *
 	return ParseGetUsageResponse(rsp)
 }
 
+// GetStateTotalsWithResponse Count the team's sandboxes in each state, and what they hold.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /usage/states (the `GetStateTotals` operationId).
+func (c *ClientWithResponses) GetStateTotalsWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*GetStateTotalsResponse, error) {
+	rsp, err := c.GetStateTotals(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetStateTotalsResponse(rsp)
+}
+
 // ListVolumesWithResponse List the team's volumes.
 //
 // Returns a wrapper object for the known response body format(s).
@@ -2147,6 +2262,39 @@ func ParseGetUsageResponse(rsp *http.Response) (*GetUsageResponse, error) {
 	switch {
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
 		var dest UsageReport
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseGetStateTotalsResponse parses an HTTP response from a GetStateTotalsWithResponse call
+func ParseGetStateTotalsResponse(rsp *http.Response) (*GetStateTotalsResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetStateTotalsResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest StateTotalList
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
 			return nil, err
 		}
