@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: engine/build.sh DIR
-# Puts gVisor, at the version pinned in engine/go.mod, in DIR/engine and its licence in DIR.
+# Puts gVisor, at the version pinned in engine/go.mod and with engine/patches applied, in DIR/engine
+# and its licence in DIR.
 # A build is cached by the hash of its inputs.
 set -euo pipefail
 
@@ -16,8 +17,14 @@ compile() {
 	# gVisor refuses a memory image whose version differs from its own.
 	version=$(go list -m -f '{{.Version}}' $module)
 	mkdir -p "$out/engine/gvisor-bin"
-	go build -trimpath -buildvcs=false -ldflags "-s -w -X $module/runsc/version.version=$version" \
-		-o "$out/engine/" $module/runsc ./sentry
+	# The module cache is read-only, so the patches go on a vendored copy.
+	mkdir "$out/source"
+	cp -R go.mod go.sum sentry "$out/source"
+	go mod vendor -o "$out/source/vendor"
+	cat patches/*.patch | patch --quiet --fuzz=0 -p1 -d "$out/source/vendor/$module"
+	go build -C "$out/source" -mod=vendor -trimpath -buildvcs=false \
+		-ldflags "-s -w -X $module/runsc/version.version=$version" -o "$out/engine/" $module/runsc ./sentry
+	rm -rf "$out/source"
 	mv "$out/engine/sentry" "$out/engine/gvisor-bin/gvisor_sentry"
 
 	source=$(go list -m -f '{{.Dir}}' $module)
@@ -26,9 +33,10 @@ compile() {
 			-Wl,--build-id=none -o "$out/engine/gvisor-bin/${pair#*:}" "$source/runsc/${pair%:*}/${pair%:*}.c"
 	done
 	install -m 644 "$source/LICENSE" "$out/LICENSE.gvisor"
+	printf '\nThis build of gVisor is modified: see engine/patches in the source of Torpor.\n' >>"$out/LICENSE.gvisor"
 }
 
-key=$({ cat go.mod go.sum build.sh sentry/*.go; go env GOVERSION GOARCH; "$cc" --version; } | sha256sum | cut -c1-16)
+key=$({ cat go.mod go.sum build.sh sentry/*.go patches/*; go env GOVERSION GOARCH; "$cc" --version; } | sha256sum | cut -c1-16)
 if [[ -x $target/engine/runsc && $(cat "$target/.engine-inputs" 2>/dev/null) == "$key" ]]; then
 	exit 0
 fi
