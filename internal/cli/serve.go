@@ -1,5 +1,73 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
 
-func (a *app) serveCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"torpor/internal/server"
+	"torpor/internal/units"
+)
+
+func (a *app) serveCommands() []*cobra.Command {
+	var config server.Config
+	var onTimeout string
+	retention := "7d"
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the server",
+		Long: `Run the server, as root. The first start builds the base template and makes an API key.
+
+SIGTERM or Ctrl-C hibernates every sandbox and then exits. After kill -9, sandboxes run on and the
+next start adopts them.`,
+		Example: `  torpor serve
+  torpor serve --data /srv/torpor --listen 0.0.0.0:443 --domain sandboxes.example.com --tls-cert cert.pem --tls-key key.pem`,
+		Args: wantArgs(),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if onTimeout != "kill" && onTimeout != "pause" {
+				return usagef("--on-timeout takes kill or pause, not %.40q", onTimeout)
+			}
+			if config.ExpiredRetention, err = units.ParseDuration(retention); err != nil {
+				return usagef("--expired-retention: %v", err)
+			}
+			data, err := a.dataDir()
+			if err != nil {
+				return err
+			}
+			config.Data, config.PauseOnTimeout, config.Version, config.Output = string(data), onTimeout == "pause", Version, a.err
+			ctx, stop := untilStopped(cmd.Context())
+			defer stop()
+			return server.Run(ctx, config)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Listen, "listen", "127.0.0.1:7700", "the `ADDRESS` of the APIs, sandbox ports and dashboard")
+	flags.StringVar(&config.Domain, "domain", "", "serve sandbox ports as PORT-ID.`DOMAIN` (default localhost, with the port)")
+	flags.StringVar(&config.TLSCert, "tls-cert", "", "serve HTTPS with this certificate `FILE`, which should cover *.DOMAIN")
+	flags.StringVar(&config.TLSKey, "tls-key", "", "the key `FILE` of --tls-cert")
+	flags.StringSliceVar(&config.AllowPrivate, "allow-private", nil, "let guests, image pulls and webhooks reach this guarded address or `RANGE` (repeatable)")
+	flags.StringSliceVar(&config.Resolvers, "dns", nil, "answer guests' DNS from this `ADDRESS` (repeatable; default the host's resolvers)")
+	flags.StringVar(&onTimeout, "on-timeout", "kill", "the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")
+	flags.StringVar(&retention, "expired-retention", retention, "delete expired sandboxes after this `DURATION`")
+	flags.StringSliceVar(&config.RetiredEngines, "retire-engine", nil, "never run this `ENGINE` again: its sandboxes keep their files and lose their memory (repeatable)")
+	addTemplateFlags(cmd, &config.TemplateConfig)
+	addArchiveFlags(cmd, &config.ArchiveConfig)
+	return []*cobra.Command{cmd}
+}
+
+// untilStopped goes on catching signals after the first, so that a second Ctrl-C or a closed
+// terminal cannot cut the hibernations short.
+func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	stoppers := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		stoppers = append(stoppers, syscall.SIGHUP)
+	}
+	return signal.NotifyContext(ctx, stoppers...)
+}
+
+// Version is set by the main package.
+var Version = "dev"

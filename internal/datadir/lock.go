@@ -31,16 +31,12 @@ func Open(path string) (dir Dir, unlock func(), err error) {
 	if path, err = filepath.EvalSymlinks(path); err != nil {
 		return "", nil, err
 	}
-	lock, err := os.Open(path)
-	if err != nil {
+	dir = Dir(path)
+	if unlock, err = dir.lock(); err != nil {
 		return "", nil, err
 	}
-	unlock = func() { _ = lock.Close() }
-	dir = Dir(path)
-	if err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		err = fmt.Errorf("data directory %s is in use by another torpor serve: stop that one, or pass another --data", path)
-	} else if err == nil {
-		err = dir.checkFormat()
+	if err = dir.checkFormat(); errors.Is(err, fs.ErrNotExist) {
+		err = dir.initialise()
 	}
 	if err != nil {
 		unlock()
@@ -49,11 +45,36 @@ func Open(path string) (dir Dir, unlock func(), err error) {
 	return dir, unlock, nil
 }
 
+// Check reports whether an existing directory is in use or too new. It changes nothing.
+func Check(path string) error {
+	unlock, err := Dir(path).lock()
+	if err == nil {
+		defer unlock()
+		err = Dir(path).checkFormat()
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (d Dir) lock() (unlock func(), err error) {
+	file, err := os.Open(string(d))
+	if err != nil {
+		return nil, err
+	}
+	if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil { //nolint:gosec // descriptors are small
+		return func() { _ = file.Close() }, nil
+	}
+	_ = file.Close()
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return nil, fmt.Errorf("data directory %s is in use by another torpor serve: stop that one, or pass another --data", d)
+	}
+	return nil, fmt.Errorf("lock data directory: %w", err)
+}
+
 func (d Dir) checkFormat() error {
 	text, err := os.ReadFile(d.Join("FORMAT"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return d.initialise()
-	}
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,61 @@
+package server
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"regexp"
+	"time"
+
+	"torpor/internal/units"
+)
+
+// Config holds the flags of `torpor serve`.
+type Config struct {
+	Data, Listen string
+	// Domain is what sandbox ports are served beneath. The default is localhost, with the port.
+	Domain          string
+	TLSCert, TLSKey string
+
+	// AllowPrivate lists the guarded ranges that guests, image pulls and webhooks may reach.
+	AllowPrivate []string
+	Resolvers    []string
+
+	// PauseOnTimeout pauses even the sandboxes whose owners asked for them to be killed.
+	PauseOnTimeout   bool
+	ExpiredRetention time.Duration
+	RetiredEngines   []string
+
+	TemplateConfig
+	ArchiveConfig
+
+	Version string
+	// Output takes progress, the log, and what to type next.
+	Output io.Writer
+}
+
+var (
+	domainPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:[0-9]{1,5})?$`)
+	digestPattern = regexp.MustCompile(`^[0-9a-f]{16}$`)
+)
+
+func (c Config) validate() error {
+	if _, _, err := net.SplitHostPort(c.Listen); err != nil {
+		return fmt.Errorf("--listen %q is not an address: write it like 127.0.0.1:7700", c.Listen)
+	}
+	if c.Domain != "" && !domainPattern.MatchString(c.Domain) {
+		return fmt.Errorf("--domain %q is not a domain: write it in lower case with no scheme, like sandboxes.example.com", c.Domain)
+	}
+	if (c.TLSCert == "") != (c.TLSKey == "") {
+		return fmt.Errorf("--tls-cert and --tls-key go together")
+	}
+	if c.ExpiredRetention != units.Never && c.ExpiredRetention < time.Second {
+		return fmt.Errorf("--expired-retention must be at least 1s, or never")
+	}
+	for _, digest := range c.RetiredEngines {
+		if !digestPattern.MatchString(digest) {
+			return fmt.Errorf("--retire-engine %q is not an engine: give the 16 digits that `torpor inspect` shows", digest)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,14 @@
+package server
+
+import (
+	"context"
+
+	"torpor/internal/e2b"
+)
+
+// routeE2B gives E2B's control plane every path that nothing else takes.
+func (s *server) routeE2B(context.Context) error {
+	s.e2b.Log, s.e2b.Keys = s.log, s.keys
+	s.mux.Handle("/", e2b.New(s.e2b))
+	return nil
+}

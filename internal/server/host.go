@@ -1,0 +1,94 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"torpor/internal/cgroup"
+	"torpor/internal/datadir"
+	"torpor/internal/disk"
+	"torpor/internal/gvisor"
+	"torpor/internal/lifecycle"
+	"torpor/internal/machine"
+	"torpor/internal/network"
+	"torpor/internal/store"
+)
+
+// openData makes the checks that are most likely to fail before it changes anything.
+func (s *server) openData(ctx context.Context) error {
+	libexec, err := gvisor.Libexec()
+	if err != nil {
+		return err
+	}
+	// A second server usually has the first one's port too, and the directory is the better reason.
+	if err := datadir.Check(s.config.Data); err != nil {
+		return err
+	}
+	if err := s.listen(ctx); err != nil {
+		return err
+	}
+	data, unlock, err := datadir.Open(s.config.Data)
+	if err != nil {
+		return err
+	}
+	s.onClose(func() error { unlock(); return nil })
+	s.data = data
+	if s.store, err = store.Open(ctx, data.Database()); err != nil {
+		return err
+	}
+	s.onClose(s.store.Close)
+	if s.build, err = gvisor.Install(data, libexec); err != nil {
+		return err
+	}
+	if slices.Contains(s.config.RetiredEngines, s.build.Engine) {
+		return fmt.Errorf("engine %s cannot be retired, since it is this build's: install a newer Torpor first", s.build.Engine)
+	}
+	return nil
+}
+
+func (s *server) openHost(ctx context.Context) (err error) {
+	s.host = &machine.Host{Data: s.data}
+	var stat syscall.Stat_t
+	if err := syscall.Stat(string(s.data), &stat); err != nil {
+		return err
+	}
+	// Servers in different mount namespaces can have the same path.
+	identity := sha256.Sum256(fmt.Append(nil, s.data, stat.Dev, stat.Ino))
+	if s.host.Cgroups, err = cgroup.Open(fmt.Sprintf("torpor-%x", identity[:6])); err != nil {
+		return err
+	}
+	s.onClose(s.host.Cgroups.Close)
+	s.host.Network, err = network.Open(ctx, network.Options{Dir: s.data.Run("net"), Log: s.log, AllowPrivate: s.config.AllowPrivate, Resolvers: s.config.Resolvers})
+	if err != nil {
+		return err
+	}
+	s.onClose(s.host.Network.Close)
+	if s.host.Disks, err = disk.Open(ctx, s.data); err != nil {
+		return err
+	}
+	s.onClose(s.host.Disks.Close)
+	return nil
+}
+
+func (s *server) newManager(context.Context) error {
+	s.manager = lifecycle.New(lifecycle.Options{
+		Store: s.store, Host: s.host, Log: s.log, Build: s.build,
+		RetiredEngines: s.config.RetiredEngines, ExpiredRetention: s.config.ExpiredRetention,
+	})
+	return nil
+}
+
+func (s *server) startSandboxes(ctx context.Context) error {
+	s.onClose(func() error {
+		if s.http != nil {
+			s.log.Info("hibernating every sandbox")
+			// The port stays open until then, so that requests in flight can end.
+			defer func() { _ = s.http.Close() }()
+		}
+		return s.manager.Shutdown(ctx)
+	})
+	return s.manager.Start(ctx)
+}

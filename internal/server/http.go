@@ -1,0 +1,108 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"torpor/internal/datadir"
+)
+
+const (
+	headerLimit    = 30 * time.Second
+	idleConnLimit  = 15 * time.Minute
+	maxHeaderBytes = 256 << 10
+)
+
+// listen takes the port at once, although nothing answers until the server is ready.
+func (s *server) listen(ctx context.Context) error {
+	var secure *tls.Config
+	if s.config.TLSCert != "" {
+		certificate, err := tls.LoadX509KeyPair(s.config.TLSCert, s.config.TLSKey)
+		if err != nil {
+			return fmt.Errorf("load --tls-cert and --tls-key: %w", err)
+		}
+		secure = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}}
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.config.Listen)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return fmt.Errorf("%s is in use: stop what listens there, or pass another --listen", s.config.Listen)
+	} else if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	s.onClose(func() error { _ = listener.Close(); return nil })
+	s.listener, s.client = listener, s.addresses(listener.Addr().(*net.TCPAddr)) //nolint:forcetypeassert // it listens on TCP
+	if secure != nil {
+		s.listener = tls.NewListener(listener, secure)
+	}
+	return nil
+}
+
+// addresses works out how a client on this machine reaches the server and its sandboxes' ports.
+func (s *server) addresses(bound *net.TCPAddr) datadir.Client {
+	scheme, host, port := "http", bound.IP.String(), strconv.Itoa(bound.Port)
+	if bound.IP.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	domain := cmp.Or(s.config.Domain, "localhost:"+port)
+	if s.config.TLSCert != "" {
+		// The certificate is for the domain, not for an address.
+		scheme = "https"
+		if host, _, _ = strings.Cut(domain, ":"); s.config.Domain != "" {
+			host = "api." + host
+		}
+	}
+	return datadir.Client{URL: scheme + "://" + net.JoinHostPort(host, port), Domain: domain}
+}
+
+func (s *server) serve(ctx context.Context) error {
+	s.mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		if ctx.Err() != nil {
+			http.Error(w, "shutting down", http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	})
+	if err := s.data.WriteClient(s.client); err != nil {
+		return err
+	}
+	// There is no limit on reading or writing a body, since streams and transfers have none.
+	s.http = &http.Server{
+		Handler: s.handler, ReadHeaderTimeout: headerLimit, IdleTimeout: idleConnLimit, MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	}
+	go func() { s.failed <- s.http.Serve(s.listener) }()
+
+	prelude := ""
+	if s.data != datadir.Default {
+		prelude = "  export TORPOR_DATA='" + strings.ReplaceAll(string(s.data), "'", `'\''`) + "'\n"
+	}
+	_, _ = fmt.Fprintf(s.config.Output, `
+Torpor %s is ready at %s, with its data in %s.
+In another terminal, as root:
+
+%s  ID=$(torpor create)
+  torpor exec $ID -- 'echo hello'
+
+For another user, or a program written for E2B:  eval "$(sudo torpor env%s)"
+Dashboard: %[2]s/dashboard/ (sign in with the key that "torpor env" prints)
+
+`, s.config.Version, s.client.URL, s.data, prelude, s.dataFlag())
+	return nil
+}
+
+func (s *server) dataFlag() string {
+	if s.data == datadir.Default {
+		return ""
+	}
+	return ` --data "$TORPOR_DATA"`
+}

@@ -1,0 +1,91 @@
+// Package server wires Torpor's parts together and serves them on one port.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+
+	"torpor/internal/api"
+	"torpor/internal/auth"
+	"torpor/internal/datadir"
+	"torpor/internal/e2b"
+	"torpor/internal/lifecycle"
+	"torpor/internal/machine"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+// server holds what one step of the start leaves for the next.
+type server struct {
+	config  Config
+	log     *slog.Logger
+	closers []func() error
+
+	listener net.Listener
+	// client holds the server's own URL and domain, and the operator's key.
+	client  datadir.Client
+	data    datadir.Dir
+	build   sandbox.Build
+	store   *store.Store
+	host    *machine.Host
+	keys    *auth.Keys
+	manager *lifecycle.Manager
+
+	api api.Deps
+	e2b e2b.Options
+	// mux holds the routes beside the two APIs, and handler is what the port serves.
+	mux     *http.ServeMux
+	handler http.Handler
+	// failed takes the error that ends the HTTP server.
+	failed chan error
+	http   *http.Server
+
+	templateParts
+	archiveParts
+	meterParts
+	gatewayParts
+}
+
+// Run serves until ctx ends, and then hibernates every sandbox.
+func Run(ctx context.Context, config Config) (err error) {
+	if err := config.validate(); err != nil {
+		return err
+	}
+	if os.Geteuid() != 0 {
+		return errors.New("torpor serve must run as root, since it makes mounts, cgroups and network links: run it with sudo")
+	}
+	s := &server{config: config, log: slog.New(slog.NewTextHandler(config.Output, nil)), mux: http.NewServeMux(), failed: make(chan error, 1)}
+	defer func() {
+		for _, closer := range slices.Backward(s.closers) {
+			err = errors.Join(err, closer())
+		}
+	}()
+
+	// Parts close in the reverse order, so those before startSandboxes outlast the last hibernation.
+	for _, step := range []func(context.Context) error{
+		s.openData, s.openHost, s.openArchive, s.openAuth, s.newManager,
+		s.openVolumes, s.openTemplates, s.openMeter, s.openGateway,
+		s.startSandboxes,
+		s.startTemplates, s.startArchive, s.routeAPI, s.routeE2B, s.routeDashboard, s.routeGateway, s.serve,
+	} {
+		if err := step(ctx); ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-s.failed:
+		return err
+	}
+}
+
+// onClose adds to what is undone when the server stops, or fails to start.
+func (s *server) onClose(closer func() error) { s.closers = append(s.closers, closer) }

@@ -1,0 +1,17 @@
+package server
+
+import (
+	"context"
+
+	"torpor/internal/volume"
+)
+
+func (s *server) openVolumes(ctx context.Context) error {
+	volumes, err := volume.Open(ctx, volume.Options{Store: s.store, Disks: s.host.Disks, Dir: s.data, Log: s.log})
+	if err != nil {
+		return err
+	}
+	s.onClose(volumes.Close)
+	s.manager.Volumes, s.api.Volumes, s.e2b.Volumes = volumes, volumes, volumes
+	return nil
+}
