@@ -4,7 +4,7 @@ import globals from "globals";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  globalIgnores([".cache/", "bin/", "dist/", "**/vendor/", "**/*.min.js"]),
+  globalIgnores([".cache/", "bin/", "dist/", "internal/web/static/"]),
   js.configs.recommended,
   typescript.configs.recommended,
   { ignores: ["internal/web/**"], languageOptions: { globals: globals.node } },

@@ -4,7 +4,7 @@ CLIENTS := $(abspath $(or $(TORPOR_CACHE),.cache))/e2b
 NODE_VERSION := 22.22.3
 
 TEST_DEPS += clients
-LINT_DEPS += lint-python lint-typescript
+LINTERS += lint-python lint-typescript
 
 # An install is named by the digest of its pins, so that a fresh checkout does not repeat it.
 installed = $(CLIENTS)/$(1)/.installed-$(shell sha256sum < $(2) | cut -c1-12)
