@@ -52,6 +52,7 @@ func All() []Recipe {
 	return []Recipe{
 		base(),
 		agent(),
+		codeInterpreter(),
 	}
 }
 
