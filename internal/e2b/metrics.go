@@ -1,0 +1,68 @@
+package e2b
+
+import (
+	"net/http"
+	"time"
+
+	"torpor/internal/sandbox"
+)
+
+// maxUnixSeconds is the end of the year 9999, beyond which a time has no RFC 3339 form.
+const maxUnixSeconds = 253402300799
+
+type metric struct {
+	Timestamp     time.Time `json:"timestamp"`
+	TimestampUnix int64     `json:"timestampUnix"`
+	CPUCount      int       `json:"cpuCount"`
+	CPUUsedPct    float64   `json:"cpuUsedPct"`
+	MemUsed       int64     `json:"memUsed"`
+	MemTotal      int64     `json:"memTotal"`
+	// MemCache is required, and always 0: the page cache is the host's.
+	MemCache  int64 `json:"memCache"`
+	DiskUsed  int64 `json:"diskUsed"`
+	DiskTotal int64 `json:"diskTotal"`
+}
+
+// metrics reads the samples that the meter has kept, so it never wakes the sandbox.
+func (h *Handler) metrics(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
+	start, err := queryInt(r, "start", 0, 0, maxUnixSeconds)
+	if err != nil {
+		return err
+	}
+	end, err := queryInt(r, "end", maxUnixSeconds, 0, maxUnixSeconds)
+	if err != nil {
+		return err
+	}
+	if end < start {
+		return sandbox.Errorf(sandbox.Invalid, "end must not be before start")
+	}
+	// Clients round to whole seconds, so the last one counts in full.
+	var from, to time.Time
+	if start > sb.CreatedAt.Unix() {
+		from = time.Unix(start, 0)
+	}
+	if end < time.Now().Unix() {
+		to = time.Unix(end+1, 0)
+	}
+	metrics := []metric{}
+	if end < sb.CreatedAt.Unix() || start > time.Now().Unix() {
+		return writeJSON(w, http.StatusOK, metrics)
+	}
+	points, err := h.Meter.Series(r.Context(), sb.ID, from, to)
+	if err != nil {
+		return err
+	}
+	for _, point := range points {
+		metrics = append(metrics, metric{
+			Timestamp:     point.Time.UTC(),
+			TimestampUnix: point.Time.Unix(),
+			CPUCount:      sb.Resources.CPUs,
+			CPUUsedPct:    point.CPUPercent,
+			MemUsed:       point.MemoryBytes,
+			MemTotal:      sb.Resources.MemoryBytes,
+			DiskUsed:      point.DiskBytes,
+			DiskTotal:     sb.Resources.DiskBytes,
+		})
+	}
+	return writeJSON(w, http.StatusOK, metrics)
+}

@@ -1,0 +1,109 @@
+package e2b
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"torpor/internal/lifecycle"
+	"torpor/internal/sandbox"
+)
+
+// E2B keeps snapshots as templates, so their ids carry a tag. Here it is always this one.
+const snapshotTag = ":default"
+
+type snapshotInfo struct {
+	SnapshotID string   `json:"snapshotID"`
+	Names      []string `json:"names"`
+}
+
+func snapshotInfoOf(snap sandbox.Snapshot) snapshotInfo {
+	if snap.Name == "" {
+		return snapshotInfo{SnapshotID: snap.ID + snapshotTag, Names: []string{}}
+	}
+	name := snap.Team + "/" + snap.Name + snapshotTag
+	return snapshotInfo{SnapshotID: name, Names: []string{name}}
+}
+
+// snapshotRef strips what snapshotInfoOf adds.
+func snapshotRef(ctx context.Context, ref string) string {
+	return strings.TrimSuffix(strings.TrimPrefix(ref, sandbox.ActorOf(ctx).Team+"/"), snapshotTag)
+}
+
+func (h *Handler) createSnapshot(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
+	var body struct {
+		Name   string `json:"name"`
+		Memory *bool  `json:"memory"`
+	}
+	if err := readJSON(r, &body); err != nil {
+		return err
+	}
+	name := snapshotRef(r.Context(), body.Name)
+	if strings.Contains(name, ":") {
+		return unsupported("tags in a snapshot's name", "give each version a name of its own")
+	}
+	options := lifecycle.SnapshotOptions{Name: name, FilesOnly: isFalse(body.Memory), Reason: sandbox.ReasonUser}
+	snap, err := h.Sandboxes.Snapshot(r.Context(), sb.ID, options)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusCreated, snapshotInfoOf(snap))
+}
+
+func (h *Handler) listSnapshots(w http.ResponseWriter, r *http.Request) error {
+	limit, cursor, err := queryPage(r)
+	if err != nil {
+		return err
+	}
+	query := r.URL.Query()
+	filter := sandbox.SnapshotFilter{SandboxID: query.Get("sandboxID"), Name: snapshotRef(r.Context(), query.Get("name")), Limit: limit, Cursor: cursor}
+	page, next, err := h.Sandboxes.ListSnapshots(r.Context(), filter)
+	if err != nil {
+		return err
+	}
+	infos := make([]snapshotInfo, len(page))
+	for i, snap := range page {
+		infos[i] = snapshotInfoOf(snap)
+	}
+	return writePage(w, infos, next)
+}
+
+// deleteSnapshot serves the route that deletes templates, which clients use for both.
+func (h *Handler) deleteSnapshot(ctx context.Context, ref string) error {
+	return h.Sandboxes.DeleteSnapshot(ctx, snapshotRef(ctx, ref))
+}
+
+type forkResult struct {
+	Sandbox *connection `json:"sandbox,omitempty"`
+	Error   *errorBody  `json:"error,omitempty"`
+}
+
+func (h *Handler) fork(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
+	body := struct {
+		Timeout *int64 `json:"timeout"`
+		Count   int    `json:"count"`
+	}{Count: 1}
+	if err := readJSON(r, &body); err != nil {
+		return err
+	}
+	timeout, err := readTimeout("timeout", body.Timeout, defaultTimeout)
+	if err != nil {
+		return err
+	}
+	if body.Count < 1 || body.Count > sandbox.MaxForks {
+		return sandbox.Errorf(sandbox.Invalid, "count must be from 1 to %d", sandbox.MaxForks)
+	}
+	forks, err := h.Sandboxes.Fork(r.Context(), sb.ID, lifecycle.ForkOptions{Count: body.Count, Timeout: timeout})
+	if err != nil {
+		return err
+	}
+	results := make([]forkResult, len(forks))
+	for i, fork := range forks {
+		if fork.Err != nil {
+			results[i].Error = new(h.describeError(r, fork.Err))
+		} else {
+			results[i].Sandbox = new(h.connectionOf(fork.Sandbox))
+		}
+	}
+	return writeJSON(w, http.StatusCreated, results)
+}
