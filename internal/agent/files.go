@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"regexp"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -54,6 +55,7 @@ func (f File) request(ctx context.Context, method string, body io.Reader) (*http
 // content fails, the old file stays and the error wraps that of content.
 func (c *Client) Upload(ctx context.Context, file File, content io.Reader) (*filesystempb.EntryInfo, error) {
 	source := &watchedReader{reader: content}
+	defer source.stop()
 	request, err := file.request(ctx, http.MethodPut, source)
 	if err != nil {
 		return nil, err
@@ -83,11 +85,25 @@ func (c *Client) Upload(ctx context.Context, file File, content io.Reader) (*fil
 
 // watchedReader tells a failure of the source from one of the guest.
 type watchedReader struct {
-	reader  io.Reader
 	failure atomic.Pointer[error]
+
+	mu     sync.Mutex
+	reader io.Reader
+}
+
+// stop gives the source back to its owner. After an early answer, net/http would go on reading it.
+func (r *watchedReader) stop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reader = nil
 }
 
 func (r *watchedReader) Read(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reader == nil {
+		return 0, io.ErrClosedPipe
+	}
 	n, err := r.reader.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		r.failure.Store(&err)

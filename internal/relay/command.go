@@ -1,0 +1,174 @@
+package relay
+
+import (
+	"context"
+	"slices"
+	"syscall"
+	"time"
+
+	"torpor/internal/agent"
+	"torpor/internal/lifecycle"
+	"torpor/internal/wire/processpb"
+)
+
+const (
+	inputBytes = 256 << 10
+
+	hostKillNotice = "torpor: out of memory: a process was killed because the sandbox went over its limit\n"
+)
+
+// Command is one client's hold on a command. Next, Offset and Close belong to one goroutine; the
+// other methods may be called beside them.
+type Command struct {
+	ID       string
+	PID      uint32
+	Terminal bool
+
+	stream
+	cursor   *agent.Cursor
+	unattend func()
+	// hostKills is what the guest killsOf had lost to the host's OOM killer when it was first seen.
+	killsOf   *lifecycle.Guest
+	hostKills int
+	exit      *agent.Exit
+}
+
+// Start runs a command, at most once. Its timeout, if it has one, is cut to the deadline of ctx.
+func (r *Relay) Start(ctx context.Context, ref string, command agent.Command) (*Command, error) {
+	if command.ID == "" {
+		command.ID = agent.NewCommandID()
+	}
+	return r.hold(ctx, ref, func(ctx context.Context, client *agent.Client) (*agent.Cursor, error) {
+		if deadline, ok := ctx.Deadline(); ok && command.Timeout > 0 {
+			command.Timeout = max(min(command.Timeout, time.Until(deadline)), time.Millisecond)
+		}
+		return client.Start(ctx, command)
+	})
+}
+
+// Attach follows a command that is running or has ended, from an offset or agent.Undelivered.
+func (r *Relay) Attach(ctx context.Context, ref string, command *processpb.ProcessSelector, offset int64) (*Command, error) {
+	return r.hold(ctx, ref, func(ctx context.Context, client *agent.Client) (*agent.Cursor, error) {
+		return client.Attach(ctx, command, offset)
+	})
+}
+
+func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context, *agent.Client) (*agent.Cursor, error)) (*Command, error) {
+	c := &Command{unattend: func() {}}
+	var err error
+	c.stream, err = r.open(ctx, ref, func(ctx context.Context, client *agent.Client) (err error) {
+		c.cursor, err = begin(ctx, client)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.ID, c.PID, c.Terminal = c.cursor.CommandID, c.cursor.PID, c.cursor.Terminal
+	c.countHostKills()
+	if !c.Terminal {
+		c.unattend = r.manager.Attend(c.sandboxID, c.busy)
+	}
+	return c, nil
+}
+
+// busy counts a command that a client waits for, however silent, unless it is a server. Nothing on
+// E2B's wire says that a command runs in the background.
+func (c *Command) busy(ctx context.Context, client *agent.Client) bool {
+	listens, _ := client.Listens(ctx, c.ID)
+	return !listens
+}
+
+func (c *Command) countHostKills() {
+	if c.killsOf != c.guest {
+		c.killsOf, c.hostKills = c.guest, c.guest.OOMKills()
+	}
+}
+
+// Next waits for the next event, through any sleep. The last has Exit set.
+func (c *Command) Next(ctx context.Context) (event agent.Event, err error) {
+	if c.exit != nil {
+		return agent.Event{Exit: c.exit}, nil
+	}
+	err = c.follow(ctx, func(ctx context.Context, client *agent.Client) (err error) {
+		c.countHostKills()
+		event, err = client.Next(ctx, c.cursor)
+		return err
+	})
+	switch {
+	case err != nil:
+	case event.Exit != nil:
+		c.exit = event.Exit
+		c.unattend()
+		c.unattend = func() {}
+		if c.takenByHost() {
+			c.exit.OutOfMemory = true
+			return c.notice(hostKillNotice), nil
+		}
+	case c.Terminal: // one that prints is not idle
+		c.relay.manager.Touch(c.sandboxID)
+	}
+	return event, err
+}
+
+// takenByHost reports whether the command seems to have died by the host's OOM killer, which to the
+// guest looks like a SIGKILL from nowhere.
+func (c *Command) takenByHost() bool {
+	explained := c.exit.OutOfMemory || c.exit.Killed || c.exit.TimedOut
+	return !explained && c.exit.ShellCode() == 128+int(syscall.SIGKILL) && c.guest.OOMKills() > c.hostKills
+}
+
+func (c *Command) notice(text string) agent.Event {
+	if c.Terminal {
+		return agent.Event{Stream: agent.Terminal, Data: []byte("\r\n" + text + "\r")}
+	}
+	return agent.Event{Stream: agent.Stderr, Data: []byte(text)}
+}
+
+// Offset is where Attach would go on after the last event that Next returned.
+func (c *Command) Offset() int64 { return c.cursor.Offset }
+
+// Close lets go of the command, and leaves it running.
+func (c *Command) Close() {
+	c.unattend()
+	c.unattend = func() {}
+	if c.exit == nil {
+		c.farewell(func(ctx context.Context, client *agent.Client) error { return client.Detach(ctx, c.cursor) })
+	}
+}
+
+// Write sends input, and waits while the command is slow to take it.
+func (c *Command) Write(ctx context.Context, data []byte) error {
+	for piece := range slices.Chunk(data, inputBytes) {
+		request := &processpb.SendInputRequest{Process: agent.ByID(c.ID), Input: &processpb.ProcessInput{Input: &processpb.ProcessInput_Stdin{Stdin: piece}}}
+		if err := c.relay.Do(ctx, c.sandboxID, func(ctx context.Context, client *agent.Client) error {
+			_, err := client.Process.SendInput(ctx, request)
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CloseStdin ends the command's input.
+func (c *Command) CloseStdin(ctx context.Context) error {
+	return c.relay.Do(ctx, c.sandboxID, func(ctx context.Context, client *agent.Client) error {
+		_, err := client.Process.CloseStdin(ctx, &processpb.CloseStdinRequest{Process: agent.ByID(c.ID)})
+		return err
+	})
+}
+
+// Resize changes the size of the command's terminal.
+func (c *Command) Resize(ctx context.Context, size agent.Size) error {
+	return c.relay.Do(ctx, c.sandboxID, func(ctx context.Context, client *agent.Client) error {
+		_, err := client.Process.Update(ctx, &processpb.UpdateRequest{Process: agent.ByID(c.ID), Pty: size.PTY()})
+		return err
+	})
+}
+
+// Signal reaches the command and all that descends from it.
+func (c *Command) Signal(ctx context.Context, signal syscall.Signal) error {
+	return c.relay.Do(ctx, c.sandboxID, func(ctx context.Context, client *agent.Client) error {
+		return client.Signal(ctx, c.ID, signal)
+	})
+}

@@ -1,0 +1,131 @@
+// Package relay makes calls and streams to a guest go on across pause and hibernation.
+//
+// A call holds a lease, so it wakes the sandbox and keeps it busy. A stream holds none once it has
+// begun: it reads the guest's log by offset, waits while the sandbox sleeps, and picks up at that
+// offset in whichever guest the sandbox wakes as.
+package relay
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"torpor/internal/agent"
+	"torpor/internal/lifecycle"
+	"torpor/internal/sandbox"
+)
+
+const (
+	// A guest that is up gets maxFailures tries to give a proper answer, a little further apart each time.
+	maxFailures = 4
+	retryPause  = 100 * time.Millisecond
+	// farewellLimit bounds telling a guest that a reader has gone. It may be paused.
+	farewellLimit = 2 * time.Second
+)
+
+// ErrLost matches the error of a call or stream whose processes are gone: the sandbox was deleted,
+// has expired, or has lost its memory. The error's kind is NotFound, Gone or Conflict, in that order.
+var ErrLost = errors.New("processes lost")
+
+type lostError struct{ error }
+
+func (e lostError) Unwrap() []error { return []error{e.error, ErrLost} }
+
+func lostMemory(id string) error {
+	return lostError{sandbox.Errorf(sandbox.Conflict,
+		"sandbox %s lost its processes to a reboot, rollback, files-only sleep or crash: `torpor events %[1]s` says which", id)}
+}
+
+// lostIfGone marks the errors that mean there is no sandbox to go on with.
+func lostIfGone(err error) error {
+	if kind := sandbox.KindOf(err); kind == sandbox.NotFound || kind == sandbox.Gone {
+		return lostError{err}
+	}
+	return err
+}
+
+// Relay reaches the guests of one Manager. A ref is an id or a name, scoped by the actor of ctx.
+type Relay struct {
+	manager *lifecycle.Manager
+}
+
+// New returns a Relay.
+func New(manager *lifecycle.Manager) *Relay { return &Relay{manager: manager} }
+
+// Call is work with a guest agent. It must use the context that it is given.
+type Call func(context.Context, *agent.Client) error
+
+// Do wakes a sandbox and keeps it busy during call. If the guest is cut off meanwhile, call is made
+// again, and the RPCs in it that had already run return their first answers.
+func (r *Relay) Do(ctx context.Context, ref string, call Call) error {
+	_, err := r.do(ctx, ref, call)
+	return err
+}
+
+// do also returns the guest that answered.
+func (r *Relay) do(ctx context.Context, ref string, call Call) (*lifecycle.Guest, error) {
+	key := sandbox.NewToken()
+	var previous *lifecycle.Guest
+	for failures := 0; ; {
+		lease, err := r.manager.Acquire(ctx, ref)
+		switch {
+		case err != nil && previous != nil:
+			return nil, lostIfGone(err)
+		case err != nil:
+			return nil, err
+		case previous != nil && lease.Boots != previous.Boots:
+			lease.Release()
+			return nil, lostMemory(ref)
+		}
+		previous = lease.Guest
+		err = func() error {
+			defer lease.Release()
+			return call(agent.WithRetryKey(ctx, key), lease.Agent)
+		}()
+		if !errors.Is(err, agent.ErrUnreachable) {
+			return previous, err
+		}
+		if !endsSoon(ctx, previous, failures) {
+			if failures++; failures == maxFailures {
+				return nil, err
+			}
+		}
+	}
+}
+
+// Once is Do for work that cannot be repeated, such as an upload from a stream.
+func (r *Relay) Once(ctx context.Context, ref string, call Call) error {
+	lease, err := r.manager.Acquire(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	err = call(ctx, lease.Agent)
+	if !errors.Is(err, agent.ErrUnreachable) || !endsSoon(ctx, lease.Guest, 0) {
+		return err
+	}
+	if _, err := r.find(ctx, ref); err != nil {
+		return err
+	}
+	return sandbox.Errorf(sandbox.Conflict, "sandbox %s was stopped in the middle of the request: send it again", ref)
+}
+
+// find returns a sandbox that can still wake.
+func (r *Relay) find(ctx context.Context, ref string) (sandbox.Sandbox, error) {
+	sb, err := r.manager.Get(ctx, ref)
+	if err == nil && sb.State == sandbox.Expired {
+		err = sb.Refusal()
+	}
+	return sb, lostIfGone(err)
+}
+
+// endsSoon reports whether a guest that has just failed to answer turns out to have ended.
+func endsSoon(ctx context.Context, guest *lifecycle.Guest, failures int) bool {
+	select {
+	case <-guest.Done():
+		return true
+	case <-ctx.Done():
+	case <-time.After(retryPause << failures):
+	}
+	return false
+}

@@ -1,0 +1,86 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"torpor/internal/agent"
+	"torpor/internal/lifecycle"
+	"torpor/internal/sandbox"
+)
+
+// stream keeps hold of one boot of a sandbox, through all the guests that it wakes as.
+type stream struct {
+	relay     *Relay
+	sandboxID string
+	boots     int
+	guest     *lifecycle.Guest
+}
+
+// open wakes a sandbox for the call that begins a stream.
+func (r *Relay) open(ctx context.Context, ref string, call Call) (stream, error) {
+	sb, err := r.manager.Get(ctx, ref)
+	if err != nil {
+		return stream{}, err
+	}
+	guest, err := r.do(ctx, sb.ID, call)
+	if err != nil {
+		return stream{}, err
+	}
+	return stream{relay: r, sandboxID: sb.ID, boots: guest.Boots, guest: guest}, nil
+}
+
+// follow makes a call that is safe to repeat, for as long as it takes. It never wakes the sandbox.
+func (s *stream) follow(ctx context.Context, call Call) error {
+	for failures := 0; ; {
+		err := call(ctx, s.guest.Agent)
+		if !errors.Is(err, agent.ErrUnreachable) {
+			return err
+		}
+		if endsSoon(ctx, s.guest, failures) {
+			if err := s.awaitNextGuest(ctx); err != nil {
+				return err
+			}
+			failures = 0
+			continue
+		}
+		sb, findErr := s.relay.find(ctx, s.sandboxID)
+		if findErr != nil {
+			return findErr
+		}
+		if sb.State == sandbox.Running { // a paused guest cannot be blamed for not answering
+			if failures++; failures == maxFailures {
+				return err
+			}
+		}
+	}
+}
+
+func (s *stream) awaitNextGuest(ctx context.Context) error {
+	guest, err := s.relay.manager.Observe(ctx, s.sandboxID)
+	if err != nil {
+		return lostIfGone(err)
+	}
+	if guest.Boots != s.boots {
+		return lostMemory(s.sandboxID)
+	}
+	s.guest = guest
+	return nil
+}
+
+// farewell tells the present guest, if there is one, that the stream is over. It waits only a
+// moment, and the guest copes if it never hears.
+func (s *stream) farewell(call Call) {
+	ctx, cancel := context.WithTimeout(context.Background(), farewellLimit)
+	done := make(chan struct{})
+	go func() {
+		defer cancel()
+		defer close(done)
+		_ = call(ctx, s.guest.Agent)
+	}()
+	select {
+	case <-done:
+	case <-time.After(retryPause):
+	}
+}
