@@ -1,12 +1,13 @@
 package server
 
-import "context"
+import (
+	"context"
 
-type gatewayParts struct{}
+	"torpor/internal/gateway"
+)
 
-func (s *server) openGateway(context.Context) error { return nil }
-
+// routeGateway puts the gateway in front of every other route.
 func (s *server) routeGateway(context.Context) error {
-	s.handler = s.mux
+	s.handler = gateway.New(gateway.Options{Manager: s.manager, Records: s.store, Domain: s.client.Domain, Log: s.log}).Wrap(s.mux)
 	return nil
 }

@@ -1,0 +1,140 @@
+package gateway
+
+import (
+	"context"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"torpor/internal/agent"
+	"torpor/internal/relay"
+	"torpor/internal/sandbox"
+	"torpor/internal/wire/processpb"
+)
+
+// processService is E2B's process service.
+type processService struct{ *Gateway }
+
+func processes(client *agent.Client) processpb.ProcessClient { return client.Process }
+
+func (s processService) List(ctx context.Context, request *processpb.ListRequest) (*processpb.ListResponse, error) {
+	return forward(ctx, s.Gateway, processes, processpb.ProcessClient.List, request)
+}
+
+func (s processService) SendInput(ctx context.Context, request *processpb.SendInputRequest) (*processpb.SendInputResponse, error) {
+	return forward(ctx, s.Gateway, processes, processpb.ProcessClient.SendInput, request)
+}
+
+func (s processService) CloseStdin(ctx context.Context, request *processpb.CloseStdinRequest) (*processpb.CloseStdinResponse, error) {
+	return forward(ctx, s.Gateway, processes, processpb.ProcessClient.CloseStdin, request)
+}
+
+func (s processService) Update(ctx context.Context, request *processpb.UpdateRequest) (*processpb.UpdateResponse, error) {
+	return forward(ctx, s.Gateway, processes, processpb.ProcessClient.Update, request)
+}
+
+func (s processService) SendSignal(ctx context.Context, request *processpb.SendSignalRequest) (*processpb.SendSignalResponse, error) {
+	return forward(ctx, s.Gateway, processes, processpb.ProcessClient.SendSignal, request)
+}
+
+// StreamInput makes a call of each message, so that the sandbox may sleep between them.
+func (s processService) StreamInput(ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest]) (*processpb.StreamInputResponse, error) {
+	var process *processpb.ProcessSelector
+	for stream.Receive() {
+		if start := stream.Msg().GetStart(); start != nil {
+			process = start.GetProcess()
+		}
+		if data := stream.Msg().GetData(); data != nil {
+			if _, err := s.SendInput(ctx, &processpb.SendInputRequest{Process: process, Input: data.GetInput()}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return &processpb.StreamInputResponse{}, stream.Err()
+}
+
+func (s processService) Start(ctx context.Context, request *processpb.StartRequest, stream *connect.ServerStream[processpb.StartResponse]) error {
+	config := request.GetProcess()
+	if config.GetCmd() == "" {
+		return s.rpcError(ctx, sandbox.Errorf(sandbox.Invalid, "process.cmd is empty: name a program to run"))
+	}
+	spec := agent.Command{
+		Args: append([]string{config.GetCmd()}, config.GetArgs()...), Env: config.GetEnvs(), Dir: config.GetCwd(),
+		User: rpcUser(ctx), Tag: request.GetTag(), Stdin: request.Stdin == nil || request.GetStdin(), AwaitOutput: true,
+	}
+	if pty := request.GetPty(); pty != nil {
+		spec.Terminal = &agent.Size{Cols: pty.GetSize().GetCols(), Rows: pty.GetSize().GetRows()}
+	}
+	// The timeout of this call is also the lifetime of the process.
+	if deadline, ok := ctx.Deadline(); ok {
+		spec.Timeout = max(time.Until(deadline), time.Millisecond)
+	}
+	command, err := s.relay.Start(ctx, sandboxID(ctx), spec)
+	if err != nil {
+		return s.rpcError(ctx, err)
+	}
+	return s.rpcError(ctx, streamCommand(ctx, command, stream, func(event *processpb.ProcessEvent) *processpb.StartResponse {
+		return &processpb.StartResponse{Event: event}
+	}))
+}
+
+// Connect goes on from the first byte that no client has had.
+func (s processService) Connect(ctx context.Context, request *processpb.ConnectRequest, stream *connect.ServerStream[processpb.ConnectResponse]) error {
+	command, err := s.relay.Attach(ctx, sandboxID(ctx), request.GetProcess(), agent.Undelivered)
+	if err != nil {
+		return s.rpcError(ctx, err)
+	}
+	return s.rpcError(ctx, streamCommand(ctx, command, stream, func(event *processpb.ProcessEvent) *processpb.ConnectResponse {
+		return &processpb.ConnectResponse{Event: event}
+	}))
+}
+
+func streamCommand[Message any](ctx context.Context, command *relay.Command, stream *connect.ServerStream[Message], wrap func(*processpb.ProcessEvent) *Message) error {
+	defer command.Close()
+	out, err := startStream(ctx, stream,
+		wrap(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Start{Start: &processpb.ProcessEvent_StartEvent{Pid: command.PID}}}),
+		wrap(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Keepalive{Keepalive: &processpb.ProcessEvent_KeepAlive{}}}))
+	if err != nil {
+		return err
+	}
+	defer out.stop()
+	for ctx.Err() == nil {
+		event, err := command.Next(ctx)
+		switch {
+		case err != nil:
+			return err
+		case event.Exit != nil && event.Exit.TimedOut: // an end event would be taken for the command's own failure
+			return context.DeadlineExceeded
+		case event.Exit != nil:
+			return out.send(wrap(endEvent(event.Exit)))
+		}
+		if err := out.send(wrap(dataEvent(event, command.Terminal))); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func dataEvent(event agent.Event, terminal bool) *processpb.ProcessEvent {
+	if event.Missed > 0 { // the wire has no other place to say so
+		event.Stream, event.Data = agent.Stderr, []byte(agent.MissedNotice(event.Missed))
+	}
+	data := &processpb.ProcessEvent_DataEvent{}
+	switch {
+	case terminal:
+		data.Output = &processpb.ProcessEvent_DataEvent_Pty{Pty: event.Data}
+	case event.Stream == agent.Stderr:
+		data.Output = &processpb.ProcessEvent_DataEvent_Stderr{Stderr: event.Data}
+	default:
+		data.Output = &processpb.ProcessEvent_DataEvent_Stdout{Stdout: event.Data}
+	}
+	return &processpb.ProcessEvent{Event: &processpb.ProcessEvent_Data{Data: data}}
+}
+
+func endEvent(exit *agent.Exit) *processpb.ProcessEvent {
+	end := &processpb.ProcessEvent_EndEvent{ExitCode: int32(exit.Code), Exited: exit.Signal == 0, Status: exit.String()} //nolint:gosec // -1 to 255
+	if exit.Code != 0 {
+		end.Error = &end.Status
+	}
+	return &processpb.ProcessEvent{Event: &processpb.ProcessEvent_End{End: end}}
+}

@@ -1,0 +1,78 @@
+package gateway
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"torpor/internal/sandbox"
+)
+
+// address is where a request is going. Its id is empty if that is not a sandbox.
+type address struct {
+	id   string
+	port int
+	// ownOrigin says that the host name gave the address, so that a browser keeps the answer apart
+	// from the dashboard and from other sandboxes. Otherwise headers gave it.
+	ownOrigin bool
+}
+
+// PortURL returns the address of a sandbox's port. It takes its scheme from the server's own URL,
+// and a port number from the domain, if that has one.
+func PortURL(serverURL, domain, sandboxID string, port int) string {
+	scheme := "http"
+	if server, err := url.Parse(serverURL); err == nil && server.Scheme == "https" {
+		scheme = server.Scheme
+	}
+	return fmt.Sprintf("%s://%d-%s.%s", scheme, port, sandboxID, domain)
+}
+
+// hostName strips the port and what else may differ between spellings of one name.
+func hostName(host string) string {
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	return strings.ToLower(strings.TrimSuffix(host, "."))
+}
+
+func route(r *http.Request, domain string) (address, error) {
+	named, err := routeByHost(r.Host, domain)
+	if err != nil || r.Header.Get(idHeader) == "" {
+		return named, err
+	}
+	to := address{id: r.Header.Get(idHeader), port: sandbox.AgentPort}
+	if port := r.Header.Get(portHeader); port != "" {
+		if to.port, err = parsePort(port); err != nil {
+			return address{}, err
+		}
+	}
+	if named.id == "" {
+		return to, nil
+	}
+	// Otherwise one sandbox could answer under the name, and with the cookies, of another.
+	if to.id != named.id {
+		return address{}, sandbox.Errorf(sandbox.Invalid, "the host name and the %s header name different sandboxes", idHeader)
+	}
+	return named, nil
+}
+
+func routeByHost(host, domain string) (address, error) {
+	label, beneath := strings.CutSuffix(hostName(host), "."+domain)
+	digits, id, dashed := strings.Cut(label, "-")
+	if !beneath || !dashed || digits == "" || strings.Trim(digits, "0123456789") != "" || id == "" {
+		return address{}, nil
+	}
+	port, err := parsePort(digits)
+	return address{id: id, port: port, ownOrigin: true}, err
+}
+
+func parsePort(text string) (int, error) {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return 0, sandbox.Errorf(sandbox.Invalid, "a sandbox's port must be a number from 1 to 65535")
+	}
+	return int(port), nil
+}
