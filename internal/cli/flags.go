@@ -72,3 +72,6 @@ func (f pairsFlag) Set(text string) error {
 	(*f.values)[key] = value
 	return nil
 }
+
+// withDefault names a default that the server applies, and that the flag therefore does not hold.
+func withDefault(usage string, value any) string { return fmt.Sprintf("%s (default %v)", usage, value) }

@@ -19,7 +19,10 @@ import (
 const columnGap = 2
 
 // table collects rows to print in aligned columns.
-type table struct{ rows [][]string }
+type table struct {
+	rows   [][]string
+	widths []int
+}
 
 // row adds a line. Cells are made harmless, and an empty one shows as a dash.
 func (t *table) row(cells ...any) {
@@ -32,15 +35,15 @@ func (t *table) row(cells ...any) {
 	t.rows = append(t.rows, texts)
 }
 
+// writeTo prints the rows added since it was last called.
 func (t *table) writeTo(w io.Writer) error {
-	var widths []int
 	for _, row := range t.rows {
 		// A last cell needs no padding, so it does not widen its column.
 		for i := range len(row) - 1 {
-			if i == len(widths) {
-				widths = append(widths, 0)
+			if i == len(t.widths) {
+				t.widths = append(t.widths, 0)
 			}
-			widths[i] = max(widths[i], displayWidth(row[i]))
+			t.widths[i] = max(t.widths[i], displayWidth(row[i]))
 		}
 	}
 	var text strings.Builder
@@ -48,11 +51,12 @@ func (t *table) writeTo(w io.Writer) error {
 		for i, cell := range row {
 			text.WriteString(cell)
 			if i < len(row)-1 {
-				text.WriteString(strings.Repeat(" ", widths[i]-displayWidth(cell)+columnGap))
+				text.WriteString(strings.Repeat(" ", t.widths[i]-displayWidth(cell)+columnGap))
 			}
 		}
 		text.WriteByte('\n')
 	}
+	t.rows = nil
 	_, err := io.WriteString(w, text.String())
 	return err
 }

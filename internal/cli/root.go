@@ -13,11 +13,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"torpor/internal/apiv1"
+	"torpor/internal/version"
 )
 
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	// These two are timeout(1)'s, so that they are unlikely to be a command's own.
+	exitTimedOut = 124
+	exitNotRun   = 125
+
+	// passesOnStatus annotates a command that exits as one in a sandbox did.
+	passesOnStatus = "passes-on-status"
 )
 
 // app is what every command shares.
@@ -57,11 +64,15 @@ func run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 		return int(code)
 	}
 	a.notef("torpor: %v", err)
+	status := exitFailure
 	if _, ok := errors.AsType[usageError](err); ok {
 		a.notef("See `%s --help`.", cmd.CommandPath())
-		return exitUsage
+		status = exitUsage
 	}
-	return exitFailure
+	if cmd.Annotations[passesOnStatus] != "" {
+		return exitNotRun
+	}
+	return status
 }
 
 func newApp(in io.Reader, out, errOut io.Writer) *app {
@@ -82,6 +93,7 @@ the data directory that TORPOR_DATA names, or the default one.`
   torpor exec demo -- 'echo hello > notes.txt'
   torpor hibernate demo
   torpor exec demo -- cat notes.txt`
+	root.Version = version.String()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetIn(a.in)
 	root.SetOut(a.out)
@@ -94,9 +106,13 @@ the data directory that TORPOR_DATA names, or the default one.`
 		title    string
 		commands []*cobra.Command
 	}{
+		{"Sandboxes", []*cobra.Command{a.createCommand(), a.listCommand(), a.inspectCommand(), a.eventsCommand(), a.updateCommand(), a.removeCommand()}},
+		{"Work inside a sandbox", slices.Concat(a.execCommands(), []*cobra.Command{a.copyCommand(), a.urlCommand()})},
+		{"Sleep and wake", a.lifecycleCommands()},
+		{"Snapshots", a.snapshotCommands()},
 		{"Templates and volumes", slices.Concat(a.templateCommands(), a.volumeCommands())},
 		{"Teams and usage", slices.Concat(a.keyCommands(), a.usageCommands())},
-		{"The server", slices.Concat(a.serveCommands(), a.doctorCommands(), a.archiveCommands(), a.benchCommands())},
+		{"The server", slices.Concat(a.serveCommands(), a.serverCommands(), a.doctorCommands(), a.archiveCommands(), a.benchCommands())},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title + ":"})
 		for _, cmd := range section.commands {
@@ -104,6 +120,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 			root.AddCommand(cmd)
 		}
 	}
+	addShellCompletion(root)
 	return root
 }
 

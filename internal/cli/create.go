@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"torpor/internal/apiv1"
+	"torpor/internal/sandbox"
+	"torpor/internal/units"
+)
+
+func (a *app) createCommand() *cobra.Command {
+	var request apiv1.SandboxRequest
+	var volumes []string
+	cmd := &cobra.Command{
+		Use:   "create",
+		Short: "Create a sandbox and print its id",
+		Long: `Create a sandbox and print its id. If a sandbox already has the --name, its id is printed and nothing
+is changed, so the command is safe to repeat. Sizes that you leave out come from the template.`,
+		Example: `  torpor create
+  torpor create --name agent-7 --label run=42 --memory 4GiB --auto-delete 7d
+  torpor create --on-start 'python3 -m http.server 8000 &' --private-ports
+  torpor create --no-internet --allow pypi.org --allow '*.pythonhosted.org'
+  torpor create --snapshot baseline --volume datasets:/data:ro`,
+		Args: wantArgs(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			for _, text := range volumes {
+				mount, err := parseMount(text)
+				if err != nil {
+					return err
+				}
+				request.Volumes = append(request.Volumes, mount)
+			}
+			created, err := apiv1.Decode[apiv1.Sandbox](a.api.CreateSandbox(cmd.Context(), request))
+			if err != nil {
+				return err
+			}
+			return a.printLine(created, created.ID)
+		},
+	}
+	flags, size := cmd.Flags(), sandbox.DefaultResources
+	flags.SortFlags = false
+	flags.StringVar(&request.Template, "template", "", "start from this `TEMPLATE` (default base)")
+	flags.StringVar(&request.Snapshot, "snapshot", "", "start from this `SNAPSHOT`, with its processes")
+	flags.StringVar(&request.Name, "name", "", "a `NAME` to use in place of the id")
+	flags.Var(pairsFlag{&request.Labels}, "label", "a label to find it by; repeatable")
+	flags.VarP(pairsFlag{&request.Env}, "env", "e", "a variable for every command; repeatable")
+	flags.Var(countFlag{&request.Resources.CPUs}, "cpus", withDefault("how many CPUs", size.CPUs))
+	flags.Var(sizeFlag{&request.Resources.MemoryBytes}, "memory", withDefault("how much memory", units.FormatSize(size.MemoryBytes)))
+	flags.Var(sizeFlag{&request.Resources.DiskBytes}, "disk", withDefault("how much it may write", units.FormatSize(size.DiskBytes)))
+	flags.Var(countFlag{&request.Resources.Processes}, "processes", withDefault("how many processes and threads", size.Processes))
+	addPolicyFlags(flags, &request.Policy)
+	flags.StringArrayVar(&volumes, "volume", nil, "mount a volume, as `NAME:PATH`, with :ro to make it read-only; repeatable")
+	addEgressFlags(flags, &request.Egress)
+	flags.BoolVar(&request.PrivatePorts, "private-ports", false, "refuse requests to its ports that lack its traffic token")
+	flags.StringVar(&request.Hooks.OnStart, "on-start", "", "run `CMD` at every boot from disk")
+	flags.StringVar(&request.Hooks.OnPause, "on-pause", "", "run `CMD` before a pause by user or timeout, a hibernation or a delete")
+	flags.StringVar(&request.Hooks.OnResume, "on-resume", "", "run `CMD` after a wake or a fork")
+	flags.Var(durationFlag{&request.Hooks.Timeout}, "hook-timeout", withDefault("how long each hook may run", units.FormatDuration(sandbox.DefaultHookTimeout)))
+	_ = cmd.RegisterFlagCompletionFunc("snapshot", a.completeSnapshots)
+	return cmd
+}
+
+func (a *app) updateCommand() *cobra.Command {
+	var (
+		change    apiv1.SandboxChange
+		labels    map[string]string
+		unlabel   []string
+		egress    apiv1.Egress
+		openAgain bool
+	)
+	cmd := a.sandboxCommand("update", "Change a sandbox's labels, clocks or outbound rules",
+		func(cmd *cobra.Command, ref string) error {
+			change.Labels = map[string]*string{}
+			for _, key := range unlabel {
+				change.Labels[key] = nil
+			}
+			for key, value := range labels {
+				change.Labels[key] = &value
+			}
+			restricted := egress.NoInternet || len(egress.Allow)+len(egress.Deny) > 0
+			switch {
+			case openAgain && restricted:
+				return usagef("--clear-rules cannot go with other outbound rules")
+			case openAgain || restricted:
+				change.Egress = &egress
+			case len(change.Labels) == 0 && change.Policy == (apiv1.Policy{}):
+				return usagef("give a flag that says what to change")
+			}
+			return a.printState(a.api.UpdateSandbox(cmd.Context(), ref, change))
+		})
+	cmd.Long = `Change a sandbox's labels, clocks or outbound rules without waking it. What you leave out stays as it
+is, except that --no-internet, --allow and --deny together replace all of the outbound rules.`
+	cmd.Example = `  torpor update demo --auto-pause 1m --auto-delete 30d
+  torpor update demo --label stage=review --remove-label draft
+  torpor update demo --no-internet`
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Var(pairsFlag{&labels}, "label", "set a label; repeatable")
+	flags.StringArrayVar(&unlabel, "remove-label", nil, "remove the label with this `KEY`; repeatable")
+	addPolicyFlags(flags, &change.Policy)
+	addEgressFlags(flags, &egress)
+	flags.BoolVar(&openAgain, "clear-rules", false, "remove all of its outbound rules")
+	return cmd
+}
+
+func addPolicyFlags(flags *pflag.FlagSet, policy *apiv1.Policy) {
+	usual := sandbox.DefaultPolicy
+	flags.Var(durationFlag{&policy.AutoPause}, "auto-pause", withDefault("pause when idle this long", units.FormatDuration(usual.AutoPause)))
+	flags.Var(durationFlag{&policy.HibernateAfter}, "hibernate-after", withDefault("hibernate when idle this long", units.FormatDuration(usual.HibernateAfter)))
+	flags.Var(durationFlag{&policy.MaxRuntime}, "max-runtime", withDefault("pause after this much running time", units.FormatDuration(usual.MaxRuntime)))
+	flags.Var(durationFlag{&policy.AutoDelete}, "auto-delete", withDefault("delete when unused this long", units.FormatDuration(usual.AutoDelete)))
+	flags.Var(durationFlag{&policy.SnapshotEvery}, "snapshot-every", withDefault("snapshot this often, if anything changed", units.FormatDuration(usual.SnapshotEvery)))
+	flags.Var(countFlag{&policy.SnapshotKeep}, "snapshot-keep", withDefault("how many of those snapshots to keep", usual.SnapshotKeep))
+}
+
+func addEgressFlags(flags *pflag.FlagSet, egress *apiv1.Egress) {
+	flags.BoolVar(&egress.NoInternet, "no-internet", false, "block all outbound traffic but what --allow names")
+	flags.StringSliceVar(&egress.Allow, "allow", nil, "let it reach this `HOST`: an address, range, domain or *.domain; repeatable")
+	flags.StringSliceVar(&egress.Deny, "deny", nil, "block this address or `RANGE`; repeatable")
+}
+
+func parseMount(text string) (apiv1.VolumeMount, error) {
+	place, readOnly := strings.CutSuffix(text, ":ro")
+	if !readOnly {
+		place = strings.TrimSuffix(place, ":rw")
+	}
+	name, path, _ := strings.Cut(place, ":")
+	if name == "" || !strings.HasPrefix(path, "/") || strings.Contains(path, ":") {
+		return apiv1.VolumeMount{}, usagef("--volume %.80q: write it like data:/mnt/data or data:/mnt/data:ro", text)
+	}
+	return apiv1.VolumeMount{Volume: name, Path: path, ReadOnly: readOnly}, nil
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"torpor/internal/apiv1"
+)
+
+func (a *app) lifecycleCommands() []*cobra.Command {
+	pause := a.sandboxCommand("pause", "Freeze a sandbox in memory until it is next used", func(cmd *cobra.Command, ref string) error {
+		return a.printState(a.api.PauseSandbox(cmd.Context(), ref))
+	})
+	resume := a.sandboxCommand("resume", "Wake a sandbox, and renew its max runtime", func(cmd *cobra.Command, ref string) error {
+		return a.printState(a.api.ResumeSandbox(cmd.Context(), ref))
+	})
+	reboot := a.sandboxCommand("reboot", "End every process and boot from the disk, under the newest engine", func(cmd *cobra.Command, ref string) error {
+		return a.printState(a.api.RebootSandbox(cmd.Context(), ref))
+	})
+	bringBack := a.sandboxCommand("recover", "Bring back an expired sandbox", func(cmd *cobra.Command, ref string) error {
+		return a.printState(a.api.RecoverSandbox(cmd.Context(), ref))
+	})
+	return []*cobra.Command{pause, a.hibernateCommand(), resume, reboot, bringBack, a.extendCommand(), a.keepAwakeCommand()}
+}
+
+func (a *app) hibernateCommand() *cobra.Command {
+	var request apiv1.HibernateRequest
+	cmd := a.sandboxCommand("hibernate", "Save a sandbox to disk and free its memory until it is next used", func(cmd *cobra.Command, ref string) error {
+		return a.printState(a.api.HibernateSandbox(cmd.Context(), ref, request))
+	})
+	cmd.Example += "\n  torpor hibernate demo --files-only"
+	cmd.Flags().BoolVar(&request.FilesOnly, "files-only", false, "keep the files and drop the processes; it boots afresh when it wakes")
+	return cmd
+}
+
+func (a *app) extendCommand() *cobra.Command {
+	var request apiv1.ExtendRequest
+	cmd := a.sandboxCommand("extend", "Add to a sandbox's max runtime", func(cmd *cobra.Command, ref string) error {
+		if request.By == "" {
+			return usagef("--by is missing: say how much to add, such as --by 1h")
+		}
+		return a.printState(a.api.ExtendSandbox(cmd.Context(), ref, request))
+	})
+	cmd.Use += " --by D"
+	cmd.Example += " --by 1h"
+	cmd.Flags().Var(durationFlag{&request.By}, "by", "how much running time to add")
+	return cmd
+}
+
+func (a *app) keepAwakeCommand() *cobra.Command {
+	var request apiv1.KeepAwakeRequest
+	cmd := a.sandboxCommand("keep-awake", "Keep a sandbox from sleeping for a time, however idle it is", func(cmd *cobra.Command, ref string) error {
+		if request.For == "" {
+			return usagef("--for is missing: say how long, such as --for 2h")
+		}
+		return a.printState(a.api.KeepSandboxAwake(cmd.Context(), ref, request))
+	})
+	cmd.Use += " --for D"
+	cmd.Example += " --for 2h\n  torpor keep-awake demo --for 0s"
+	cmd.Flags().Var(durationFlag{&request.For}, "for", "how long from now; 0s ends it")
+	return cmd
+}
+
+func (a *app) removeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "rm SANDBOX...",
+		Aliases:           []string{"delete"},
+		Short:             "Delete sandboxes for good",
+		Long:              "Delete sandboxes for good, in whatever state. Their snapshots, events and usage stay.",
+		Example:           "  torpor rm demo\n  torpor rm $(torpor ls -q --label run=42)",
+		Args:              wantArgs("SANDBOX..."),
+		ValidArgsFunction: a.completeSandboxes,
+		RunE: func(cmd *cobra.Command, refs []string) error {
+			return forEach(refs, func(ref string) error { return apiv1.Check(a.api.DeleteSandbox(cmd.Context(), ref)) })
+		},
+	}
+}
+
+// sandboxCommand returns a command whose one argument is a sandbox.
+func (a *app) sandboxCommand(name, short string, run func(cmd *cobra.Command, ref string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:               name + " SANDBOX",
+		Short:             short,
+		Example:           "  torpor " + name + " demo",
+		Args:              wantArgs("SANDBOX"),
+		ValidArgsFunction: completeArgs(a.completeSandboxes),
+		RunE:              func(cmd *cobra.Command, args []string) error { return run(cmd, args[0]) },
+	}
+}
+
+// printState takes the results of a call that changed a sandbox, and says how it now stands.
+func (a *app) printState(response *http.Response, err error) error {
+	changed, err := apiv1.Decode[apiv1.Sandbox](response, err)
+	if err != nil {
+		return err
+	}
+	return a.printLine(changed, changed.ID+" "+stateOf(changed))
+}
+
+// forEach goes on past a failure, and reports each one.
+func forEach(refs []string, act func(ref string) error) error {
+	var failures []error
+	for _, ref := range refs {
+		failures = append(failures, act(ref))
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"torpor/internal/apiv1"
+	"torpor/internal/sandbox"
+	"torpor/internal/units"
+)
+
+const reconnectPause = 200 * time.Millisecond
+
+// session joins this process's streams and signals to one command in a sandbox.
+type session struct {
+	*app
+
+	sandbox     string
+	interactive bool
+	// watching leaves signals to end this process rather than the command.
+	watching bool
+	// hangUp ends the command if this process gives up on it.
+	hangUp    bool
+	reconnect string
+
+	// These come from the stream.
+	id       string
+	terminal bool
+	offset   int64
+
+	restoreTerminal func()
+}
+
+func (s *session) addFlags(cmd *cobra.Command) {
+	s.reconnect = "30s"
+	cmd.Flags().Var(durationFlag{&s.reconnect}, "reconnect", "if the server goes away, wait this long to go on where the output stopped")
+}
+
+// run shows the stream that open returns, and returns an exitCode unless the command succeeded.
+func (s *session) run(ctx context.Context, open func(context.Context) (*http.Response, error)) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	s.restoreTerminal = func() {}
+	// From here on a closed pipe is an error, which can be passed on, and not the end of this process.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 4)
+	defer signal.Stop(signals)
+	started := make(chan struct{})
+	if !s.watching {
+		signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
+		if !signal.Ignored(syscall.SIGHUP) {
+			signal.Notify(signals, syscall.SIGHUP)
+		}
+		go s.forwardSignals(ctx, signals, started, stop)
+	}
+
+	exit, err := s.follow(ctx, open, func() {
+		close(started)
+		s.attachInput(ctx, stop)
+	})
+	s.restoreTerminal()
+	switch {
+	case err == nil:
+		return s.status(exit)
+	case errors.Is(err, syscall.EPIPE):
+		if !s.watching {
+			s.signal(ctx, syscall.SIGPIPE)
+		}
+		return signalStatus(syscall.SIGPIPE)
+	case s.hangUp && s.id != "":
+		s.signal(ctx, syscall.SIGHUP)
+	}
+	if cause := context.Cause(ctx); cause != nil {
+		return cause
+	}
+	return err
+}
+
+// follow reads events until the exit, and attaches again whenever the connection is lost.
+func (s *session) follow(ctx context.Context, open func(context.Context) (*http.Response, error), onStart func()) (apiv1.CommandExit, error) {
+	patience, _ := units.ParseDuration(s.reconnect)
+	var lostAt time.Time
+	for {
+		failure := errors.New("lost the connection to the server")
+		for event, err := range apiv1.Lines[apiv1.CommandEvent](open(ctx)) {
+			if err == nil && event.Error != nil {
+				err = event.Error.Err()
+			}
+			if err != nil {
+				failure = err
+				break
+			}
+			lostAt = time.Time{}
+			if event.Type == apiv1.CommandEventTypeStart {
+				if s.id != "" {
+					continue
+				}
+				s.id, s.terminal = event.ID, event.Terminal
+				onStart()
+			}
+			if err := s.show(event); err != nil {
+				return apiv1.CommandExit{}, err
+			}
+			if s.offset = event.Offset; event.Exit != nil {
+				return *event.Exit, nil
+			}
+		}
+
+		refusal, refused := errors.AsType[*sandbox.Error](failure)
+		if s.id == "" || ctx.Err() != nil || (refused && refusal.Kind != sandbox.Unavailable) {
+			return apiv1.CommandExit{}, failure
+		}
+		if lostAt.IsZero() {
+			lostAt = time.Now()
+		}
+		if patience != units.Never && time.Since(lostAt) >= patience {
+			return apiv1.CommandExit{}, fmt.Errorf("%w\nThe command runs on. To follow it: torpor attach %s %s --offset %d", failure, s.sandbox, s.id, s.offset)
+		}
+		time.Sleep(reconnectPause)
+		open = func(ctx context.Context) (*http.Response, error) {
+			return s.api.AttachCommand(ctx, s.sandbox, s.id, &apiv1.AttachCommandParams{Offset: s.offset})
+		}
+	}
+}
+
+func (s *session) show(event apiv1.CommandEvent) (err error) {
+	switch {
+	case s.json:
+		err = s.printJSON(event, "")
+	case event.Type == apiv1.CommandEventTypeStdout:
+		_, err = s.out.Write(event.Data)
+	case event.Type == apiv1.CommandEventTypeStderr:
+		_, err = s.err.Write(event.Data)
+	case event.Type == apiv1.CommandEventTypeGap:
+		_, err = io.WriteString(s.err, fmt.Sprintf("torpor: %d bytes of output were dropped here because nobody read them in time\r\n", event.Missed))
+	}
+	return err
+}
+
+func (s *session) status(exit apiv1.CommandExit) error {
+	switch {
+	case exit.TimedOut:
+		s.notef("torpor: the command timed out, and was killed with all its children")
+		return exitCode(exitTimedOut)
+	case exit.OutOfMemory:
+		s.notef("torpor: the command ran out of memory: use less, or create the sandbox with more --memory")
+	case exit.Code == 0:
+		return nil
+	}
+	return exitCode(exit.Code)
+}
+
+// forwardSignals passes the first signal on. The second kills the command, and the third, or one
+// that finds no command to go to, ends the session.
+func (s *session) forwardSignals(ctx context.Context, signals <-chan os.Signal, started <-chan struct{}, stop context.CancelCauseFunc) {
+	for count := 1; ; count++ {
+		var received syscall.Signal
+		select {
+		case <-ctx.Done():
+			return
+		case got := <-signals:
+			received, _ = got.(syscall.Signal)
+		}
+		// The command may already run, with the news of it on its way here.
+		select {
+		case <-started:
+		case <-time.After(time.Second):
+			stop(signalStatus(received))
+			return
+		}
+		switch {
+		case count > 2 || (s.terminal && received != syscall.SIGINT):
+			stop(signalStatus(received))
+		case count == 2:
+			go s.signal(ctx, syscall.SIGKILL)
+		default:
+			go s.signal(ctx, received)
+		}
+	}
+}
+
+// signal ignores failures: either the command has ended, or the stream will report the trouble.
+func (s *session) signal(ctx context.Context, number syscall.Signal) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	_ = apiv1.Check(s.api.SignalCommand(ctx, s.sandbox, s.id, apiv1.SignalRequest{Signal: fmt.Sprintf("%d", number)}))
+}
+
+func signalStatus(number syscall.Signal) exitCode { return exitCode(128 + int(number)) }
