@@ -1,6 +1,6 @@
 # The OpenAPI file and what is made from it.
 
-TORPOR_CACHE ?= .cache
+LINTERS += check-api
 
 # Named by its sources' content, so that a fresh checkout or a change of branch reuses it.
 API_GENERATOR := $(abspath $(TORPOR_CACHE))/tools/generate-api-$(shell cat api/generate/*.go api/generate/go.mod | sha256sum | cut -c1-12)

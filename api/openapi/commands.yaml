@@ -111,7 +111,7 @@ components:
     CommandStream:
       description: >-
         One event a line: start, then output, then exit or error. The stream goes on across the sandbox's sleep.
-        An empty line is sent after 15 seconds of silence.
+        An empty line is sent every 15 seconds.
       content:
         application/x-ndjson:
           schema: {$ref: "#/components/schemas/CommandEvent"}

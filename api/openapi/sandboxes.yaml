@@ -186,7 +186,7 @@ paths:
         - $ref: "#/components/parameters/EventsAfter"
       responses:
         "200":
-          description: One event a line. An empty line is sent after 15 seconds of silence.
+          description: One event a line. An empty line is sent every 15 seconds.
           content:
             application/x-ndjson:
               schema: {$ref: "#/components/schemas/Event"}

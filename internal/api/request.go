@@ -19,6 +19,8 @@ const (
 	maxLimit     = 1000
 )
 
+var errCutShort = sandbox.Errorf(sandbox.Invalid, "the request's body was cut short")
+
 // readJSON decodes the request's body into value, which an empty body leaves as it is. If it
 // returns false, it has answered the request.
 func (s *Server) readJSON(w http.ResponseWriter, r *http.Request, value any) bool {
@@ -34,7 +36,7 @@ func decodeBody(body io.Reader, value any) error {
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return sandbox.Errorf(sandbox.TooLarge, "the request's body is larger than %s: send large data as a file or as a command's input", units.FormatSize(maxBodyBytes))
 	} else if err != nil {
-		return sandbox.Errorf(sandbox.Invalid, "the request's body was cut short")
+		return errCutShort
 	}
 	if text = bytes.TrimSpace(text); len(text) == 0 {
 		return nil

@@ -76,34 +76,6 @@ func writeJSON(w http.ResponseWriter, status int, value any) {
 	_ = json.NewEncoder(w).Encode(value) //nolint:errchkjson // The client has gone, and there is nobody to tell.
 }
 
-// lineStream sends one JSON value a line, each at once.
-type lineStream struct {
-	w       http.ResponseWriter
-	started bool
-}
-
-// start sends the headers. Until then the handler can still answer with an error.
-func (l *lineStream) start() error {
-	if !l.started {
-		l.started = true
-		l.w.Header().Set("Content-Type", "application/x-ndjson")
-		l.w.Header().Set("X-Accel-Buffering", "no")
-	}
-	return http.NewResponseController(l.w).Flush()
-}
-
-func (l *lineStream) send(value any) error {
-	if !l.started {
-		if err := l.start(); err != nil {
-			return err
-		}
-	}
-	if err := json.NewEncoder(l.w).Encode(value); err != nil {
-		return err
-	}
-	return http.NewResponseController(l.w).Flush()
-}
-
 // mapAll converts each item, and never returns nil, so that an empty list is [] in JSON.
 func mapAll[From, To any](items []From, convert func(From) To) []To {
 	converted := make([]To, len(items))

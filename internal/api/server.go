@@ -6,10 +6,12 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 
 	"torpor/internal/apiv1"
 	"torpor/internal/auth"
 	"torpor/internal/sandbox"
+	"torpor/internal/version"
 )
 
 // Prefix is where the API is served.
@@ -23,11 +25,10 @@ type Deps struct {
 	UsageDeps
 	ArchiveDeps
 
-	Log     *slog.Logger
-	Keys    *auth.Keys
-	Version string
-	// Domain is what sandbox ports are served beneath.
-	Domain string
+	Log  *slog.Logger
+	Keys *auth.Keys
+	// URL is the server's own, and Domain is what sandbox ports are served beneath.
+	URL, Domain string
 }
 
 // Server implements apiv1.ServerInterface. A handler runs with the caller as its context's actor,
@@ -36,6 +37,8 @@ type Server struct {
 	Deps
 
 	routes *http.ServeMux
+	// labelLocks holds a *sync.Mutex for each team.
+	labelLocks sync.Map
 }
 
 // New returns the handler of every path beneath Prefix.
@@ -63,13 +66,18 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := s.Keys.UntilRevoked(r)
 	defer cancel()
 	r = r.WithContext(sandbox.WithActor(ctx, actor))
-	if r.Method != http.MethodGet && r.Method != http.MethodHead {
-		if err := auth.RequireMember(r.Context()); err != nil {
-			s.fail(w, r, err)
-			return
-		}
+	if r.Method == http.MethodGet || r.Method == http.MethodHead || s.allowMember(w, r) {
+		s.routes.ServeHTTP(w, r)
 	}
-	s.routes.ServeHTTP(w, r)
+}
+
+// allowMember returns false, having answered the request, if the key is read-only.
+func (s *Server) allowMember(w http.ResponseWriter, r *http.Request) bool {
+	err := auth.RequireMember(r.Context())
+	if err != nil {
+		s.fail(w, r, err)
+	}
+	return err == nil
 }
 
 // noRoute answers in JSON what the mux would answer in plain text.
@@ -95,7 +103,7 @@ func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
 func (s *Server) GetServer(w http.ResponseWriter, r *http.Request) {
 	actor := sandbox.ActorOf(r.Context())
 	writeJSON(w, http.StatusOK, apiv1.ServerInfo{
-		Version: s.Version, Domain: s.Domain,
+		Version: version.String(), Domain: s.Domain,
 		Team: actor.Team, KeyID: actor.KeyID, Role: apiv1.Role(actor.Role), Operator: auth.IsOperator(actor),
 	})
 }
