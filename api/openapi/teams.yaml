@@ -38,8 +38,77 @@ paths:
       responses:
         "204": {description: The key no longer works.}
         default: {$ref: "#/components/responses/Failure"}
+  /teams:
+    get:
+      operationId: listTeams
+      tags: [teams]
+      summary: Show the quota and use of the caller's team, or of every team for an operator.
+      responses:
+        "200":
+          description: The teams, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TeamList"}
+        default: {$ref: "#/components/responses/Failure"}
+  /teams/{team}/quota:
+    patch:
+      operationId: updateQuota
+      tags: [teams]
+      summary: Change a team's quota. Needs an operator's key. What already runs is left alone.
+      parameters:
+        - {name: team, in: path, required: true, schema: {type: string}}
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/QuotaChange"}
+      responses:
+        "200":
+          description: The team.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Team"}
+        default: {$ref: "#/components/responses/Failure"}
 components:
   schemas:
+    Team:
+      type: object
+      required: [name, quota, use]
+      properties:
+        name: {type: string}
+        quota: {$ref: "#/components/schemas/Quota"}
+        use: {$ref: "#/components/schemas/TeamUse"}
+    TeamList:
+      type: object
+      required: [teams]
+      properties:
+        teams: {type: array, items: {$ref: "#/components/schemas/Team"}}
+    TeamUse:
+      type: object
+      required: [awake, cpus, memoryBytes, storageBytes]
+      properties:
+        awake: {type: integer, description: Running sandboxes.}
+        cpus: {type: integer, x-go-name: CPUs, description: Of running sandboxes.}
+        memoryBytes: {type: integer, format: int64, description: Of running and paused sandboxes.}
+        storageBytes: {type: integer, format: int64, description: "Of disks, memory images, snapshots and volumes."}
+    Quota:
+      type: object
+      description: Limits on what TeamUse counts. Zero means no limit.
+      required: [awake, cpus, memoryBytes, storageBytes, requestRate]
+      properties:
+        awake: {type: integer}
+        cpus: {type: integer, x-go-name: CPUs}
+        memoryBytes: {type: integer, format: int64}
+        storageBytes: {type: integer, format: int64}
+        requestRate: {type: integer, description: "Requests a second, of those that carry an API key."}
+    QuotaChange:
+      type: object
+      description: As Quota. What is left out stays as it is.
+      properties:
+        awake: {type: integer, x-go-type-skip-optional-pointer: false}
+        cpus: {type: integer, x-go-name: CPUs, x-go-type-skip-optional-pointer: false}
+        memoryBytes: {type: integer, format: int64, x-go-type-skip-optional-pointer: false}
+        storageBytes: {type: integer, format: int64, x-go-type-skip-optional-pointer: false}
+        requestRate: {type: integer, x-go-type-skip-optional-pointer: false}
     Role:
       type: string
       enum: [admin, member, read-only]

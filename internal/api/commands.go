@@ -135,7 +135,11 @@ func (s *Server) start(ctx context.Context, ref string, body apiv1.CommandReques
 		return running{}, err
 	}
 	var started running
-	started.Command, err = s.Relay.Start(ctx, ref, command)
+	if body.Thread != "" {
+		started.Command, started.recorded, err = s.Threads.Start(ctx, ref, body.Thread, command)
+	} else {
+		started.Command, err = s.Relay.Start(ctx, ref, command)
+	}
 	return started, err
 }
 

@@ -29,7 +29,7 @@ func (s *Server) ReadFile(w http.ResponseWriter, r *http.Request, ref string, pa
 		if err != nil {
 			return err
 		}
-		defer func() { _ = content.Close() }()
+		defer content.Close()
 		begun = true
 		w.Header().Set("Content-Type", "application/octet-stream")
 		if content.Size >= 0 {

@@ -73,7 +73,7 @@ func (s *Server) explain(r *http.Request, err error) apiv1.Error {
 func writeJSON(w http.ResponseWriter, status int, value any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value) //nolint:errchkjson // The client has gone, and there is nobody to tell.
+	_ = json.NewEncoder(w).Encode(value) // The client has gone, and there is nobody to tell.
 }
 
 // mapAll converts each item, and never returns nil, so that an empty list is [] in JSON.

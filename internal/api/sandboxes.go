@@ -15,15 +15,19 @@ import (
 	"torpor/internal/gateway"
 	"torpor/internal/lifecycle"
 	"torpor/internal/relay"
+	"torpor/internal/quota"
 	"torpor/internal/sandbox"
+	"torpor/internal/thread"
 )
 
-const trafficTokenHeader = "E2B-Traffic-Access-Token" //nolint:gosec // It is a header's name.
+const trafficTokenHeader = "E2B-Traffic-Access-Token"
 
 // SandboxDeps are the services behind the routes of sandboxes, snapshots, commands and files.
 type SandboxDeps struct {
 	Sandboxes *lifecycle.Manager
 	Relay     *relay.Relay
+	Threads   *thread.Service
+	Quotas    *quota.Guard
 }
 
 // CreateSandbox makes a sandbox, or finds the one that has the name.

@@ -27,7 +27,7 @@ func Open(response *http.Response, err error) (io.ReadCloser, error) {
 	if response.StatusCode/100 == 2 {
 		return response.Body, nil
 	}
-	defer func() { _ = response.Body.Close() }()
+	defer response.Body.Close()
 	var failure Error
 	if json.NewDecoder(io.LimitReader(response.Body, maxErrorBytes)).Decode(&failure) != nil || failure.Message == "" {
 		return nil, fmt.Errorf("%s answered %q: is that a Torpor server?", response.Request.URL.Host, response.Status)
@@ -54,7 +54,7 @@ func Decode[T any](response *http.Response, err error) (T, error) {
 	if err != nil {
 		return value, err
 	}
-	defer func() { _ = body.Close() }()
+	defer body.Close()
 	if err := json.NewDecoder(body).Decode(&value); err != nil {
 		return value, fmt.Errorf("read answer: %w", err)
 	}
@@ -71,7 +71,7 @@ func Lines[T any](response *http.Response, err error) iter.Seq2[T, error] {
 			yield(zero, err)
 			return
 		}
-		defer func() { _ = body.Close() }()
+		defer body.Close()
 		for decoder := json.NewDecoder(body); ; {
 			var value T
 			switch err := decoder.Decode(&value); {

@@ -64,6 +64,20 @@ func (a *app) completeSnapshots(cmd *cobra.Command, _ []string, typed string) ([
 	return choices, cobra.ShellCompDirectiveNoFileComp
 }
 
+func (a *app) completeThreads(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), glanceLimit)
+	defer cancel()
+	list, _ := apiv1.Decode[apiv1.ThreadList](a.api.ListThreads(ctx, args[0]))
+	var choices []cobra.Completion
+	for _, thread := range list.Threads {
+		choices = appendChoice(choices, typed, thread.Name, "", ago(thread.LastUsedAt))
+	}
+	return choices, cobra.ShellCompDirectiveNoFileComp
+}
+
 // appendChoice offers a record once: by its name if that fits what was typed, or else by its id.
 func appendChoice(choices []cobra.Completion, typed, name, id, description string) []cobra.Completion {
 	for _, ref := range []string{name, id} {

@@ -77,7 +77,7 @@ func (d serverDoer) Do(request *http.Request) (*http.Response, error) {
 	}
 	request.Header.Set("Authorization", "Bearer "+server.APIKey)
 
-	response, err := httpClient.Do(request) //nolint:gosec // The user chose the server.
+	response, err := httpClient.Do(request)
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
 		return nil, fmt.Errorf("cannot reach the server at %s (%w): is `torpor serve` running?", server.URL, failure.Err)
 	} else if failure, ok := errors.AsType[*url.Error](err); ok {

@@ -109,7 +109,7 @@ func (c *copier) copy(ctx context.Context, from, to place) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = src.Close() }()
+	defer src.Close()
 	if to.path, err = c.target(ctx, from, to, src.folder); err != nil {
 		return "", err
 	}

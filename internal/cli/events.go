@@ -116,7 +116,7 @@ func eventCells(event apiv1.Event) []any {
 		state = string(event.From) + " -> " + state
 	}
 	detail := strings.TrimSpace(event.Detail + when(event.Error != "", " FAILED: "+event.Error))
-	return []any{event.Time.Local().Format(time.DateTime), event.SandboxID, event.Type, state, event.Cause, took(event.DurationMs), event.Key, detail} //nolint:gosmopolitan // People read this.
+	return []any{event.Time.Local().Format(time.DateTime), event.SandboxID, event.Type, state, event.Cause, took(event.DurationMs), event.Key, detail}
 }
 
 func took(milliseconds float64) string {

@@ -71,6 +71,7 @@ Ctrl-C is passed to the command, and a second one kills it. --json prints the st
 	flags.Var(durationFlag{&request.Timeout}, "timeout", withDefault("kill the command and its children after this long", "never"))
 	flags.StringVar(&request.Thread, "thread", "", "run in the thread of this `NAME`, which keeps its directory, variables and history")
 	s.addFlags(cmd)
+	_ = cmd.RegisterFlagCompletionFunc("thread", a.completeThreads)
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		if strings.HasPrefix(err.Error(), "unknown") {
 			return usagef("%w: if it is the command's, put -- before the command", err)

@@ -7,7 +7,7 @@ import (
 )
 
 func (a *app) keyCommands() []*cobra.Command {
-	return []*cobra.Command{group("key", "Manage API keys", a.keyCreate(), a.keyList(), a.keyRevoke())}
+	return []*cobra.Command{group("key", "Manage API keys", a.keyCreate(), a.keyList(), a.keyRevoke()), a.quotaCommand()}
 }
 
 func (a *app) keyCreate() *cobra.Command {

@@ -107,7 +107,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 		commands []*cobra.Command
 	}{
 		{"Sandboxes", []*cobra.Command{a.createCommand(), a.listCommand(), a.inspectCommand(), a.eventsCommand(), a.updateCommand(), a.removeCommand()}},
-		{"Work inside a sandbox", slices.Concat(a.execCommands(), []*cobra.Command{a.copyCommand(), a.urlCommand()})},
+		{"Work inside a sandbox", slices.Concat(a.execCommands(), []*cobra.Command{a.threadCommand(), a.copyCommand(), a.urlCommand(), a.mcpCommand()})},
 		{"Sleep and wake", a.lifecycleCommands()},
 		{"Snapshots", a.snapshotCommands()},
 		{"Templates and volumes", slices.Concat(a.templateCommands(), a.volumeCommands())},

@@ -36,7 +36,7 @@ func (a *app) terminalSize() *apiv1.TerminalSize {
 	for _, stream := range []any{a.out, a.in} {
 		if fd, ok := terminalFD(stream); ok {
 			if cols, rows, err := term.GetSize(fd); err == nil && cols > 0 && rows > 0 {
-				return &apiv1.TerminalSize{Cols: uint16(cols), Rows: uint16(rows)} //nolint:gosec // The kernel's are 16 bits too.
+				return &apiv1.TerminalSize{Cols: uint16(cols), Rows: uint16(rows)}
 			}
 		}
 	}

@@ -60,7 +60,7 @@ func packFile(archive *tar.Writer, root *os.Root, header *tar.Header) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func walk(dir string, visit visitor) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = root.Close() }()
+	defer root.Close()
 	return walkBeneath(root, ".", visit)
 }
 

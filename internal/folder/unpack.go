@@ -30,7 +30,7 @@ func Unpack(r io.Reader, dir string, skipped func(name string)) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = root.Close() }()
+	defer root.Close()
 
 	for archive := tar.NewReader(r); ; {
 		header, err := archive.Next()
@@ -90,7 +90,7 @@ func WriteFile(path string, mode fs.FileMode, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = root.Close() }()
+	defer root.Close()
 	if mode == 0 {
 		mode = newFileMode
 	}

@@ -50,7 +50,7 @@ func (s *Store) Keys(ctx context.Context) ([]Key, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list keys: %w", err)
 	}
-	defer func() { _ = rows.Close() }()
+	defer rows.Close()
 	var keys []Key
 	for rows.Next() {
 		var key Key

@@ -1,0 +1,58 @@
+// Package mcp offers sandboxes to agents as Model Context Protocol tools. It is a client of
+// Torpor's API, and can do only what its key can.
+package mcp
+
+import (
+	"context"
+	"io"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"torpor/internal/apiv1"
+	"torpor/internal/version"
+)
+
+const instructions = `A sandbox is a Linux machine of your own that keeps its files and running processes for as long as you like.
+Call get_sandbox with a name first; the same name gives the same sandbox in any later conversation.
+It sleeps when idle and wakes by itself, so there is nothing to start, stop or keep alive.
+Take a snapshot before a risky step, and roll back if it goes wrong.`
+
+// tools holds the handlers.
+type tools struct{ api *apiv1.Client }
+
+// Serve speaks the protocol on in and out until in ends.
+func Serve(ctx context.Context, api *apiv1.Client, in io.Reader, out io.Writer) error {
+	server := sdk.NewServer(&sdk.Implementation{Name: "torpor", Version: version.String()}, &sdk.ServerOptions{Instructions: instructions})
+	t := tools{api}
+	reads := &sdk.ToolAnnotations{ReadOnlyHint: true}
+	adds := &sdk.ToolAnnotations{DestructiveHint: new(false)}
+
+	add(server, t.getSandbox, "get_sandbox", &sdk.ToolAnnotations{DestructiveHint: new(false), IdempotentHint: true},
+		"Get the sandbox that has a name, creating it if there is none.")
+	add(server, t.listSandboxes, "list_sandboxes", reads, "List the newest 100 sandboxes.")
+	add(server, t.run, "run", nil,
+		"Run a shell line in a sandbox and return its exit code and the end of its output. "+
+			"Start a server or long job with `nohup CMD > log 2>&1 &`: it runs on afterwards.")
+	add(server, t.readFile, "read_file", reads, "Read a file in a sandbox, a part at a time if it is long.")
+	add(server, t.writeFile, "write_file", &sdk.ToolAnnotations{IdempotentHint: true}, "Write a whole file in a sandbox, making its folders.")
+	add(server, t.snapshot, "snapshot", adds, "Save a sandbox's files and running processes, to roll back to later.")
+	add(server, t.listSnapshots, "list_snapshots", reads, "List a sandbox's newest 100 snapshots.")
+	add(server, t.rollback, "rollback", adds,
+		"Return a sandbox's files and processes to a snapshot. The state that this replaces is kept as another snapshot.")
+	add(server, t.getURL, "get_url", reads, "Get the lasting URL of a server that listens on a port in a sandbox.")
+
+	return server.Run(ctx, &sdk.IOTransport{Reader: io.NopCloser(in), Writer: nopCloser{out}})
+}
+
+// add registers a tool. Its error reaches the agent as the tool's result, so that it can act on it.
+func add[In, Out any](server *sdk.Server, handle func(context.Context, In) (Out, error), name string, hints *sdk.ToolAnnotations, description string) {
+	sdk.AddTool(server, &sdk.Tool{Name: name, Description: description, Annotations: hints},
+		func(ctx context.Context, _ *sdk.CallToolRequest, input In) (*sdk.CallToolResult, Out, error) {
+			output, err := handle(ctx, input)
+			return nil, output, err
+		})
+}
+
+type nopCloser struct{ io.Writer }
+
+func (nopCloser) Close() error { return nil }

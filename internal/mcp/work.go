@@ -1,0 +1,119 @@
+package mcp
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"unicode/utf8"
+
+	"torpor/internal/apiv1"
+	"torpor/internal/tail"
+)
+
+// Whatever a tool returns takes room in the agent's context, and a call must not hang its turn.
+const (
+	maxOutputBytes = 32 << 10
+	maxReadBytes   = 64 << 10
+	defaultTimeout = "10m"
+)
+
+type runInput struct {
+	InSandbox
+	Command string            `json:"command" jsonschema:"a bash line"`
+	Thread  string            `json:"thread,omitempty" jsonschema:"any name; commands of one thread keep their directory and variables, and run in order"`
+	Cwd     string            `json:"cwd,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	User    string            `json:"user,omitempty"`
+	Timeout string            `json:"timeout,omitempty" jsonschema:"such as 30s, 2h or never; the default is 10m"`
+}
+
+type runOutput struct {
+	ExitCode    int    `json:"exitCode"`
+	Stdout      string `json:"stdout"`
+	Stderr      string `json:"stderr"`
+	Truncated   bool   `json:"truncated,omitempty" jsonschema:"the beginning of the output is missing"`
+	TimedOut    bool   `json:"timedOut,omitempty"`
+	OutOfMemory bool   `json:"outOfMemory,omitempty"`
+}
+
+func (t tools) run(ctx context.Context, input runInput) (runOutput, error) {
+	result, err := apiv1.Decode[apiv1.ExecResult](t.api.Exec(ctx, input.Sandbox, apiv1.CommandRequest{
+		Line: input.Command, Thread: input.Thread, Cwd: input.Cwd, Env: input.Env, User: input.User,
+		Timeout: cmp.Or(input.Timeout, defaultTimeout), HangUp: true,
+	}))
+	stdout, stderr := tail.New(maxOutputBytes), tail.New(maxOutputBytes)
+	stdout.Add([]byte(result.Stdout))
+	stderr.Add([]byte(result.Stderr))
+	return runOutput{
+		ExitCode: result.Exit.Code, Stdout: stdout.String(), Stderr: stderr.String(),
+		Truncated: result.Truncated || stdout.Cut() || stderr.Cut(), TimedOut: result.Exit.TimedOut, OutOfMemory: result.Exit.OutOfMemory,
+	}, err
+}
+
+type readInput struct {
+	InSandbox
+	Path   string `json:"path" jsonschema:"a relative path is taken from the home folder"`
+	Offset int64  `json:"offset,omitempty" jsonschema:"the nextOffset of the part before"`
+}
+
+type readOutput struct {
+	Content    string `json:"content"`
+	Base64     bool   `json:"base64,omitempty" jsonschema:"the content is not text, and is given in base64"`
+	NextOffset int64  `json:"nextOffset,omitempty" jsonschema:"absent once the whole file has been read"`
+}
+
+func (t tools) readFile(ctx context.Context, input readInput) (output readOutput, err error) {
+	if input.Offset < 0 {
+		return output, errors.New("offset cannot be negative")
+	}
+	body, err := apiv1.Open(t.api.ReadFile(ctx, input.Sandbox, &apiv1.ReadFileParams{Path: input.Path}))
+	if err != nil {
+		return output, err
+	}
+	defer body.Close()
+	if _, err := io.CopyN(io.Discard, body, input.Offset); err != nil {
+		return output, fmt.Errorf("the file ends before offset %d: %w", input.Offset, err)
+	}
+	data, err := io.ReadAll(io.LimitReader(body, maxReadBytes+1))
+	if err != nil {
+		return output, err
+	}
+	if end := maxReadBytes; len(data) > end {
+		for end > maxReadBytes-utf8.UTFMax && !utf8.RuneStart(data[end]) {
+			end--
+		}
+		data, output.NextOffset = data[:end], input.Offset+int64(end)
+	}
+	if output.Content = string(data); !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+		output.Content, output.Base64 = base64.StdEncoding.EncodeToString(data), true
+	}
+	return output, nil
+}
+
+type writeInput struct {
+	InSandbox
+	Path    string `json:"path" jsonschema:"a relative path is taken from the home folder"`
+	Content string `json:"content"`
+	Base64  bool   `json:"base64,omitempty" jsonschema:"the content is given in base64"`
+}
+
+type writeOutput struct {
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+}
+
+func (t tools) writeFile(ctx context.Context, input writeInput) (output writeOutput, err error) {
+	data := []byte(input.Content)
+	if input.Base64 {
+		if data, err = base64.StdEncoding.DecodeString(input.Content); err != nil {
+			return output, fmt.Errorf("content: %w", err)
+		}
+	}
+	file, err := apiv1.Decode[apiv1.GuestFile](
+		t.api.WriteFileWithBody(ctx, input.Sandbox, &apiv1.WriteFileParams{Path: input.Path}, "application/octet-stream", bytes.NewReader(data)))
+	return writeOutput{Path: file.Path, Size: file.Size}, err
+}

@@ -1,0 +1,172 @@
+package thread
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"torpor/internal/agent"
+	"torpor/internal/relay"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/tail"
+)
+
+const (
+	maxThreads = 256
+	// A history keeps every command, but only so much of each.
+	maxCommandBytes = 8 << 10
+	maxOutputBytes  = 32 << 10
+	keptOutputs     = 200
+	maxCwdBytes     = 4096
+)
+
+// Start waits for the thread's earlier commands and then starts this one, making the thread if it
+// is new. The command is recorded whether or not the caller follows it; recorded closes after that.
+func (s *Service) Start(ctx context.Context, ref, name string, command agent.Command) (started *relay.Command, recorded <-chan struct{}, err error) {
+	sb, err := s.sandboxes.Get(ctx, ref)
+	if err = cmp.Or(err, sandbox.ValidateName(name)); err != nil {
+		return nil, nil, err
+	}
+	release, err := s.turns.take(ctx, key{sb.ID, name}, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	thread, entry, err := s.begin(ctx, sb, name, command)
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+
+	// With its entry stored, the command no longer depends on the caller.
+	background, cancel := context.WithCancel(sandbox.WithActor(s.life, sandbox.ActorOf(ctx)))
+	command.ID, command.User = entry.CommandID, thread.User
+	started, err = s.relay.Start(background, sb.ID, wrap(command, statePath(thread.ID)))
+	if err != nil {
+		defer cancel()
+		defer release()
+		// After any other failure it may be running, and the next command finds out.
+		if kind := sandbox.KindOf(err); kind != sandbox.Internal {
+			err = errors.Join(err, s.store.DropThreadEntry(background, thread.ID, entry.Seq))
+		}
+		return nil, nil, err
+	}
+	done := make(chan struct{})
+	s.recorders.Go(func() {
+		defer close(done)
+		defer cancel()
+		defer release()
+		if err := s.record(background, thread, entry); err != nil && s.life.Err() == nil {
+			s.log.Warn("record thread", "sandbox", sb.ID, "thread", name, "error", err)
+		}
+	})
+	return started, done, nil
+}
+
+// begin stores the entry of the thread's next command. The caller has the turn.
+func (s *Service) begin(ctx context.Context, sb sandbox.Sandbox, name string, command agent.Command) (store.Thread, store.ThreadEntry, error) {
+	thread, err := s.findOrMake(ctx, sb, name, command.User)
+	if err == nil {
+		err = s.settle(ctx, thread)
+	}
+	if err != nil {
+		return store.Thread{}, store.ThreadEntry{}, err
+	}
+	line := lineOf(command)
+	if len(line) > maxCommandBytes {
+		line = line[:maxCommandBytes] + "..."
+	}
+	entry := store.ThreadEntry{
+		Seq: thread.LastSeq + 1, CommandID: agent.NewCommandID(), Command: storable(line),
+		KeyID: sandbox.ActorOf(ctx).KeyID, StartedAt: time.Now(),
+	}
+	if err := s.store.BeginThreadEntry(ctx, thread, entry); err != nil {
+		// The likely cause is that the sandbox was deleted while this command waited.
+		_, gone := s.sandboxes.Get(ctx, sb.ID)
+		return thread, entry, cmp.Or(gone, err)
+	}
+	return thread, entry, nil
+}
+
+func (s *Service) findOrMake(ctx context.Context, sb sandbox.Sandbox, name, user string) (store.Thread, error) {
+	threads, err := s.store.Threads(ctx, sb.ID, "")
+	if err != nil {
+		return store.Thread{}, err
+	}
+	index := slices.IndexFunc(threads, func(thread store.Thread) bool { return thread.Name == name })
+	if index < 0 {
+		if len(threads) >= maxThreads {
+			return store.Thread{}, sandbox.Errorf(sandbox.Exhausted, "sandbox %s has %d threads: remove one with `torpor thread rm`", sb.ID, maxThreads)
+		}
+		return store.Thread{ID: sandbox.NewID("thread"), SandboxID: sb.ID, Name: name, User: user, CreatedAt: time.Now()}, nil
+	}
+	// Its state is shell code, which one user must not run for another.
+	if owner := cmp.Or(threads[index].User, sb.Image.User); user != "" && user != owner {
+		return store.Thread{}, sandbox.Errorf(sandbox.Conflict, "thread %s runs as %s: use sudo, or another thread", name, cmp.Or(owner, "the sandbox's own user"))
+	}
+	return threads[index], nil
+}
+
+// settle waits for a last command that nobody saw end, as when the server was restarted under it.
+func (s *Service) settle(ctx context.Context, thread store.Thread) error {
+	last, err := s.store.ThreadEntries(ctx, thread.ID, thread.LastSeq+1, 1)
+	if err != nil || len(last) == 0 || !last[0].EndedAt.IsZero() {
+		return err
+	}
+	return s.record(ctx, thread, last[0])
+}
+
+// record follows a command to its end, as a reader of its own, and completes its entry.
+func (s *Service) record(ctx context.Context, thread store.Thread, entry store.ThreadEntry) error {
+	output := tail.New(maxOutputBytes)
+	exit, missed, err := s.follow(ctx, thread.SandboxID, entry.CommandID, output)
+	switch {
+	case err == nil:
+		entry.ExitCode = new(exit.ShellCode())
+		thread.Cwd = cmp.Or(s.readCwd(ctx, thread), thread.Cwd)
+	case !errors.Is(err, relay.ErrLost) && sandbox.KindOf(err) != sandbox.NotFound:
+		return err
+	}
+	entry.EndedAt, entry.Output, entry.Truncated = time.Now(), storable(output.String()), missed || output.Cut()
+	return s.store.EndThreadEntry(ctx, thread, entry, keptOutputs)
+}
+
+func (s *Service) follow(ctx context.Context, sandboxID, commandID string, output *tail.Buffer) (exit *agent.Exit, missed bool, err error) {
+	command, err := s.relay.Attach(ctx, sandboxID, agent.ByID(commandID), 0)
+	if err != nil {
+		return nil, false, err
+	}
+	defer command.Close()
+	for {
+		event, err := command.Next(ctx)
+		if err != nil || event.Exit != nil {
+			return event.Exit, missed, err
+		}
+		missed = missed || event.Missed > 0
+		output.Add(event.Data)
+	}
+}
+
+// readCwd returns "" if it cannot tell. The directory is only for show: the guest has its own copy.
+func (s *Service) readCwd(ctx context.Context, thread store.Thread) string {
+	var cwd []byte
+	_ = s.relay.Do(ctx, thread.SandboxID, func(ctx context.Context, guest *agent.Client) error {
+		content, err := guest.Download(ctx, agent.File{Path: statePath(thread.ID) + ".cwd"})
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		cwd, err = io.ReadAll(io.LimitReader(content, maxCwdBytes))
+		return err
+	})
+	return storable(string(cwd))
+}
+
+// storable returns what every database takes as text.
+func storable(text string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+}
