@@ -28,6 +28,491 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/ServerInfo"}
         default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/exec:
+    post:
+      operationId: exec
+      tags: [commands]
+      summary: Run a command to its end and return its output as text.
+      description: The command may not ask for background, stdin or a terminal. If
+        the caller leaves, it runs on.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/CommandRequest"}
+      responses:
+        "200":
+          description: The command ended, well or not.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ExecResult"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/commands:
+    parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+    post:
+      operationId: startCommand
+      tags: [commands]
+      summary: Start a command or a terminal, and stream its output.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/CommandRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/CommandStream"}
+        default: {$ref: "#/components/responses/Failure"}
+    get:
+      operationId: listCommands
+      tags: [commands]
+      summary: List the commands that are running. It wakes the sandbox, and is refused
+        to read-only keys.
+      responses:
+        "200":
+          description: The commands.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/CommandList"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/commands/{command}/output:
+    get:
+      operationId: attachCommand
+      tags: [commands]
+      summary: Stream the output of a command that is running or has ended. Refused
+        to read-only keys.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/CommandRef"
+        - {name: offset, in: query, description: "The offset of the last event seen,
+            to go on from there. The default is the beginning.", schema: {type: integer,
+            format: int64}}
+      responses:
+        "200": {$ref: "#/components/responses/CommandStream"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/commands/{command}/input:
+    post:
+      operationId: sendInput
+      tags: [commands]
+      summary: Write to a command's standard input or terminal. Wait for the answer
+        before sending more.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/CommandRef"
+        - {name: close, in: query, description: Close standard input afterwards.,
+          schema: {type: boolean}}
+      requestBody:
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+      responses:
+        "204": {description: It was written.}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/commands/{command}/resize:
+    post:
+      operationId: resizeTerminal
+      tags: [commands]
+      summary: Change the size of a command's terminal.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/CommandRef"
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/TerminalSize"}
+      responses:
+        "204": {description: It was resized.}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/commands/{command}/signal:
+    post:
+      operationId: signalCommand
+      tags: [commands]
+      summary: Send a signal to a command and all that descends from it.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/CommandRef"
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/SignalRequest"}
+      responses:
+        "204": {description: It was sent.}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/files:
+    parameters:
+      - $ref: "#/components/parameters/SandboxRef"
+      - $ref: "#/components/parameters/GuestPath"
+      - $ref: "#/components/parameters/GuestUser"
+    get:
+      operationId: readFile
+      tags: [files]
+      summary: Download a file. Like every route of files, it wakes the sandbox and
+        is refused to read-only keys.
+      responses:
+        "200":
+          description: The content.
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        default: {$ref: "#/components/responses/Failure"}
+    put:
+      operationId: writeFile
+      tags: [files]
+      summary: Upload a file and make its parents. An upload that is cut short leaves
+        the old file.
+      parameters:
+        - {name: mode, in: query, description: "Permissions in octal. By default a
+            file keeps its own, and a new one gets 644.", schema: {type: string}}
+      requestBody:
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+      responses:
+        "200": {$ref: "#/components/responses/OneFile"}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: removeFile
+      tags: [files]
+      summary: Remove a file, or a folder and all that it holds.
+      responses:
+        "204": {description: Nothing is at the path.}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/files/info:
+    get:
+      operationId: statFile
+      tags: [files]
+      summary: Describe a file or folder.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/GuestPath"
+        - $ref: "#/components/parameters/GuestUser"
+      responses:
+        "200": {$ref: "#/components/responses/OneFile"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/files/list:
+    get:
+      operationId: listFiles
+      tags: [files]
+      summary: List what a folder holds.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/GuestPath"
+        - $ref: "#/components/parameters/GuestUser"
+      responses:
+        "200":
+          description: The entries, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/GuestFileList"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/files/tar:
+    parameters:
+      - $ref: "#/components/parameters/SandboxRef"
+      - $ref: "#/components/parameters/GuestPath"
+      - $ref: "#/components/parameters/GuestUser"
+    get:
+      operationId: readFolder
+      tags: [files]
+      summary: Download what a folder holds as a tar stream. The sandbox needs tar.
+      description: The sandbox writes the stream, so unpack it with care. A failure
+        midway cuts the connection.
+      responses:
+        "200":
+          description: The archive.
+          content:
+            application/x-tar:
+              schema: {type: string, format: binary}
+        default: {$ref: "#/components/responses/Failure"}
+    put:
+      operationId: writeFolder
+      tags: [files]
+      summary: Unpack a tar stream into a folder, which is made if it is missing.
+        The sandbox needs tar.
+      requestBody:
+        content:
+          application/x-tar:
+            schema: {type: string, format: binary}
+      responses:
+        "204": {description: It was unpacked.}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes:
+    get:
+      operationId: listSandboxes
+      tags: [sandboxes]
+      summary: List sandboxes, newest first. None is woken.
+      parameters:
+        - {name: state, in: query, description: Any of these states., schema: {type: array,
+            items: {type: string}}}
+        - {name: label, in: query, description: "All of these labels, each as KEY=VALUE.",
+          schema: {type: array, items: {type: string}}}
+        - {name: template, in: query, description: A template's id or name., schema: {
+            type: string}}
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SandboxList"}
+        default: {$ref: "#/components/responses/Failure"}
+    post:
+      operationId: createSandbox
+      tags: [sandboxes]
+      summary: Create a sandbox (201), or return the one that already has the name
+        (200).
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/SandboxRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        "201": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}:
+    parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+    get:
+      operationId: getSandbox
+      tags: [sandboxes]
+      summary: Describe a sandbox without waking it.
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+    patch:
+      operationId: updateSandbox
+      tags: [sandboxes]
+      summary: Change labels, clocks or outbound rules without waking the sandbox.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/SandboxChange"}
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: deleteSandbox
+      tags: [sandboxes]
+      summary: Delete a sandbox for good. Its snapshots, events and usage stay.
+      responses:
+        "204": {description: It is gone.}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/pause:
+    post:
+      operationId: pauseSandbox
+      tags: [sandboxes]
+      summary: Freeze a sandbox in memory.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/hibernate:
+    post:
+      operationId: hibernateSandbox
+      tags: [sandboxes]
+      summary: Save a sandbox to disk and free its memory.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/HibernateRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/resume:
+    post:
+      operationId: resumeSandbox
+      tags: [sandboxes]
+      summary: Wake a sandbox, and renew its max runtime.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/reboot:
+    post:
+      operationId: rebootSandbox
+      tags: [sandboxes]
+      summary: End every process and boot from the disk, under the newest engine.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/recover:
+    post:
+      operationId: recoverSandbox
+      tags: [sandboxes]
+      summary: Bring back an expired sandbox.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/extend:
+    post:
+      operationId: extendSandbox
+      tags: [sandboxes]
+      summary: Add to a sandbox's max runtime.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ExtendRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/keep-awake:
+    post:
+      operationId: keepSandboxAwake
+      tags: [sandboxes]
+      summary: Wake a sandbox and keep it from idle sleep for a time.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/KeepAwakeRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/secrets:
+    get:
+      operationId: getSandboxSecrets
+      tags: [sandboxes]
+      summary: Return a sandbox's tokens and variables, which no other route shows.
+        Refused to read-only keys.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "200":
+          description: The secrets.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SandboxSecrets"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/ports/{port}:
+    get:
+      operationId: getPort
+      tags: [sandboxes]
+      summary: Return the URL of a port without waking the sandbox.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - {name: port, in: path, required: true, schema: {type: integer}}
+      responses:
+        "200":
+          description: How to reach the port.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Port"}
+        default: {$ref: "#/components/responses/Failure"}
+  /events:
+    get:
+      operationId: listEvents
+      tags: [events]
+      summary: List the newest events, or those that follow `after`, oldest first.
+      parameters:
+        - $ref: "#/components/parameters/EventsSandbox"
+        - $ref: "#/components/parameters/EventsAfter"
+        - {name: since, in: query, description: Only events from this time on., schema: {
+            type: string, format: date-time}}
+        - $ref: "#/components/parameters/Limit"
+      responses:
+        "200":
+          description: The events.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/EventList"}
+        default: {$ref: "#/components/responses/Failure"}
+  /events/stream:
+    get:
+      operationId: followEvents
+      tags: [events]
+      summary: Stream events as they happen, beginning with any that follow `after`.
+      parameters:
+        - $ref: "#/components/parameters/EventsSandbox"
+        - $ref: "#/components/parameters/EventsAfter"
+      responses:
+        "200":
+          description: One event a line. An empty line is sent every 15 seconds.
+          content:
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/Event"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/snapshots:
+    post:
+      operationId: createSnapshot
+      tags: [snapshots]
+      summary: Save a sandbox's files and memory while it runs on.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/SnapshotRequest"}
+      responses:
+        "201": {$ref: "#/components/responses/OneSnapshot"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/fork:
+    post:
+      operationId: forkSandbox
+      tags: [snapshots]
+      summary: Copy a sandbox, with its running processes.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ForkRequest"}
+      responses:
+        "201":
+          description: At least one copy was made.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ForkResult"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/rollback:
+    post:
+      operationId: rollbackSandbox
+      tags: [snapshots]
+      summary: Return a sandbox to a snapshot, after keeping its present state as
+        another.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RollbackRequest"}
+      responses:
+        "200":
+          description: The sandbox, and the snapshot that undoes the rollback.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/RollbackResult"}
+        default: {$ref: "#/components/responses/Failure"}
+  /snapshots:
+    get:
+      operationId: listSnapshots
+      tags: [snapshots]
+      summary: List snapshots, newest first.
+      parameters:
+        - {name: sandbox, in: query, description: Only those of this sandbox. A deleted
+            sandbox has only its id., schema: {type: string}}
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/SnapshotList"}
+        default: {$ref: "#/components/responses/Failure"}
+  /snapshots/{snapshot}:
+    parameters:
+      - {name: snapshot, in: path, required: true, description: A snapshot's id or
+          name., schema: {type: string}}
+    get:
+      operationId: getSnapshot
+      tags: [snapshots]
+      summary: Describe a snapshot.
+      responses:
+        "200": {$ref: "#/components/responses/OneSnapshot"}
+        default: {$ref: "#/components/responses/Failure"}
+    delete:
+      operationId: deleteSnapshot
+      tags: [snapshots]
+      summary: Delete a snapshot. Sandboxes made from it are not affected.
+      responses:
+        "204": {description: It is gone.}
+        default: {$ref: "#/components/responses/Failure"}
   /keys:
     get:
       operationId: listKeys
@@ -68,6 +553,82 @@ paths:
             type: string}}
       responses:
         "204": {description: The key no longer works.}
+        default: {$ref: "#/components/responses/Failure"}
+  /teams:
+    get:
+      operationId: listTeams
+      tags: [teams]
+      summary: Show the quota and use of the caller's team, or of every team for an
+        operator.
+      responses:
+        "200":
+          description: The teams, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TeamList"}
+        default: {$ref: "#/components/responses/Failure"}
+  /teams/{team}/quota:
+    patch:
+      operationId: updateQuota
+      tags: [teams]
+      summary: Change a team's quota. Needs an operator's key. What already runs is
+        left alone.
+      parameters:
+        - {name: team, in: path, required: true, schema: {type: string}}
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/QuotaChange"}
+      responses:
+        "200":
+          description: The team.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Team"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/threads:
+    get:
+      operationId: listThreads
+      tags: [threads]
+      summary: List a sandbox's threads without waking it. A command that names a
+        thread makes it.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "200":
+          description: The threads, by name.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ThreadList"}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/threads/{thread}:
+    delete:
+      operationId: deleteThread
+      tags: [threads]
+      summary: Forget a thread's directory, variables and history.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/ThreadName"
+      responses:
+        "204": {description: It is gone.}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/threads/{thread}/log:
+    get:
+      operationId: getThreadLog
+      tags: [threads]
+      summary: Return the end of a thread's history without waking the sandbox. Refused
+        to read-only keys.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/ThreadName"
+        - {name: before, in: query, description: Only entries with a lower seq., schema: {
+            type: integer, format: int64}}
+        - $ref: "#/components/parameters/Limit"
+      responses:
+        "200":
+          description: The entries, oldest first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ThreadLog"}
         default: {$ref: "#/components/responses/Failure"}
   /usage:
     get:
@@ -240,6 +801,36 @@ components:
       in: query
       description: The nextCursor of the page before.
       schema: {type: string}
+    CommandRef:
+      name: command
+      in: path
+      required: true
+      description: A command's id or pid.
+      schema: {type: string}
+    GuestPath:
+      name: path
+      in: query
+      required: true
+      description: A relative path is taken from the user's home.
+      schema: {type: string}
+    GuestUser:
+      name: user
+      in: query
+      description: Whose home that is, and who owns what is written. The default is
+        the sandbox's user.
+      schema: {type: string}
+    EventsSandbox:
+      name: sandbox
+      in: query
+      description: A sandbox's id or name. A deleted sandbox has only its id.
+      schema: {type: string}
+    EventsAfter:
+      name: after
+      in: query
+      description: The seq of the last event seen, or 0 to start from the first of
+        all.
+      schema: {type: integer, format: int64, x-go-type-skip-optional-pointer: false}
+    ThreadName: {name: thread, in: path, required: true, schema: {type: string}}
     VolumeRef: {name: volume, in: path, required: true, description: The volume's
         id or name., schema: {type: string}}
   responses:
@@ -248,6 +839,28 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Error"}
+    CommandStream:
+      description: >-
+        One event a line: start, then output, then exit or error. The stream goes
+        on across the sandbox's sleep. An empty line is sent every 15 seconds.
+      content:
+        application/x-ndjson:
+          schema: {$ref: "#/components/schemas/CommandEvent"}
+    OneFile:
+      description: The file.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/GuestFile"}
+    OneSandbox:
+      description: The sandbox as it now is.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Sandbox"}
+    OneSnapshot:
+      description: The snapshot.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Snapshot"}
   schemas:
     Error:
       type: object
@@ -280,6 +893,395 @@ components:
         role: {$ref: "#/components/schemas/Role"}
         operator: {type: boolean, description: Whether the key may manage every team's
             keys and quotas.}
+    CommandRequest:
+      type: object
+      description: Give line or args. A terminal with neither gets a login shell.
+      properties:
+        line: {type: string, description: A shell line.}
+        args: {type: array, items: {type: string}, description: "A program and its
+            arguments, run with no shell."}
+        user: {type: string}
+        cwd: {type: string}
+        env: {$ref: "#/components/schemas/Strings"}
+        timeout: {$ref: "#/components/schemas/Duration"}
+        thread: {type: string, description: "Run in this thread, which is made if
+            it is new, once its earlier commands have ended."}
+        stdin: {type: boolean, description: Keep standard input open for sendInput.
+            Otherwise it is empty.}
+        terminal:
+          allOf: [{$ref: "#/components/schemas/TerminalSize"}]
+          x-go-type: "*TerminalSize"
+        background: {type: boolean, description: End the stream after the start event.}
+        hangUp: {type: boolean, description: Send SIGHUP if the caller leaves first.
+            Otherwise the command runs on.}
+    TerminalSize:
+      type: object
+      required: [cols, rows]
+      properties:
+        cols: {type: integer, x-go-type: uint16}
+        rows: {type: integer, x-go-type: uint16}
+    SignalRequest:
+      type: object
+      properties:
+        signal: {type: string, description: "A name such as INT or SIGKILL, or a number.
+            The default is TERM."}
+    CommandEvent:
+      type: object
+      required: [type, offset]
+      properties:
+        type:
+          type: string
+          description: A terminal's output is stdout. A gap stands for output that
+            was dropped because nobody read it in time.
+          enum: [start, stdout, stderr, gap, exit, error]
+        offset: {type: integer, format: int64, description: "How many bytes of output,
+            of both streams, lie before the next event."}
+        id: {type: string, description: "In start. Unlike a pid, it is never used
+            again."}
+        pid: {type: integer, x-go-name: PID, description: In start.}
+        terminal: {type: boolean, description: In start.}
+        data: {type: string, format: byte, description: In stdout and stderr.}
+        missed: {type: integer, format: int64, description: "In gap, in bytes."}
+        exit:
+          allOf: [{$ref: "#/components/schemas/CommandExit"}]
+          x-go-type: "*CommandExit"
+        error:
+          allOf: [{$ref: "#/components/schemas/Error"}]
+          x-go-type: "*Error"
+    CommandExit:
+      type: object
+      required: [code]
+      properties:
+        code: {type: integer, description: "As a shell gives it: 128 plus the signal,
+            if one ended the command."}
+        signal: {type: string}
+        timedOut: {type: boolean}
+        outOfMemory: {type: boolean}
+    ExecResult:
+      type: object
+      required: [exit, stdout, stderr]
+      properties:
+        exit: {$ref: "#/components/schemas/CommandExit"}
+        stdout: {type: string, description: The last 1 MiB. Bytes that are not UTF-8
+            are replaced.}
+        stderr: {type: string, description: Likewise.}
+        truncated: {type: boolean, description: Some output is missing.}
+    Command:
+      type: object
+      required: [pid, args]
+      properties:
+        pid: {type: integer, x-go-name: PID}
+        args: {type: array, items: {type: string}}
+        cwd: {type: string}
+        tag: {type: string}
+    CommandList:
+      type: object
+      required: [commands]
+      properties:
+        commands: {type: array, items: {$ref: "#/components/schemas/Command"}}
+    GuestFile:
+      type: object
+      required: [name, path, type, size, mode, owner, group]
+      properties:
+        name: {type: string}
+        path: {type: string}
+        type: {type: string, enum: [file, folder, other], description: A link has
+            the type of its target.}
+        size: {type: integer, format: int64}
+        mode: {type: string, description: Permissions in octal.}
+        owner: {type: string}
+        group: {type: string}
+        modifiedAt: {type: string, format: date-time}
+        linkTarget: {type: string}
+    GuestFileList:
+      type: object
+      required: [files]
+      properties:
+        files: {type: array, items: {$ref: "#/components/schemas/GuestFile"}}
+    State:
+      type: string
+      description: Only events have deleted.
+      enum: [running, paused, hibernated, expired, deleted]
+    Sandbox:
+      type: object
+      required: [id, team, state, cause, labels, resources, policy, egress, privatePorts,
+        volumes, hooks, hasMemory, boots, createdAt, stateSince, lastUsedAt]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        team: {type: string}
+        state: {$ref: "#/components/schemas/State"}
+        cause: {type: string, description: What brought it into this state. See Event.}
+        hold: {type: string, description: "pause or max-runtime, when it sleeps for
+            a reason other than idleness, pressure or shutdown."}
+        problem: {type: string, description: "Why the last transition failed, until
+            one succeeds."}
+        labels: {$ref: "#/components/schemas/Strings"}
+        template: {type: string}
+        templateId: {type: string}
+        parent: {type: string, description: The snapshot or sandbox that it was copied
+            from.}
+        resources: {$ref: "#/components/schemas/Resources"}
+        policy: {$ref: "#/components/schemas/Policy"}
+        egress: {$ref: "#/components/schemas/Egress"}
+        privatePorts: {type: boolean}
+        volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
+        hooks: {$ref: "#/components/schemas/Hooks"}
+        hasMemory: {type: boolean, description: False if its next wake will boot it
+            from its disk.}
+        boots: {type: integer, description: Counts starts from disk and rollbacks.}
+        engine: {type: string, description: The digest of the gVisor build that it
+            runs or was saved under.}
+        agent: {type: string, description: The digest of its guest agent.}
+        runtimeLeft: {$ref: "#/components/schemas/Duration"}
+        createdAt: {type: string, format: date-time}
+        stateSince: {type: string, format: date-time}
+        lastUsedAt: {type: string, format: date-time}
+        keepAwakeUntil: {type: string, format: date-time}
+        timeoutAt: {type: string, format: date-time, description: The deadline that
+            an E2B client set.}
+        deleteAt: {type: string, format: date-time, description: When auto-delete
+            or retention will remove it.}
+        archivedAt: {type: string, format: date-time, description: When it was last
+            copied to the archive.}
+        memoryLostAt: {type: string, format: date-time, description: When a fault
+            last cost it its processes.}
+    SandboxList:
+      type: object
+      required: [sandboxes]
+      properties:
+        sandboxes: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}
+        nextCursor: {type: string, description: Absent on the last page.}
+    SandboxRequest:
+      type: object
+      properties:
+        name: {type: string, description: "Unique in the team, which makes the request
+            safe to repeat."}
+        template: {type: string, description: The default is base.}
+        snapshot: {type: string, description: "A snapshot to start from, in place
+            of a template."}
+        labels: {$ref: "#/components/schemas/Strings"}
+        env: {$ref: "#/components/schemas/Strings"}
+        resources: {$ref: "#/components/schemas/Resources"}
+        policy: {$ref: "#/components/schemas/Policy"}
+        egress: {$ref: "#/components/schemas/Egress"}
+        privatePorts: {type: boolean, description: Requests to its ports must carry
+            the traffic token.}
+        volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
+        hooks: {$ref: "#/components/schemas/Hooks"}
+    SandboxChange:
+      type: object
+      properties:
+        labels:
+          type: object
+          description: Labels to set. A null removes one.
+          additionalProperties: {type: string, nullable: true}
+          x-go-type: map[string]*string
+        policy: {$ref: "#/components/schemas/Policy"}
+        egress:
+          description: Replaces all of the outbound rules.
+          allOf: [{$ref: "#/components/schemas/Egress"}]
+          x-go-type: "*Egress"
+    Resources:
+      type: object
+      description: Fixed for a sandbox's life. What a request leaves out comes from
+        the template.
+      properties:
+        cpus: {type: integer, x-go-name: CPUs}
+        memoryBytes: {type: integer, format: int64}
+        diskBytes: {type: integer, format: int64}
+        processes: {type: integer}
+    Policy:
+      type: object
+      description: A sandbox's clocks. What a request leaves out keeps its default
+        or its value.
+      properties:
+        autoPause: {$ref: "#/components/schemas/Duration"}
+        hibernateAfter: {$ref: "#/components/schemas/Duration"}
+        maxRuntime: {$ref: "#/components/schemas/Duration"}
+        autoDelete: {$ref: "#/components/schemas/Duration"}
+        snapshotEvery: {$ref: "#/components/schemas/Duration"}
+        snapshotKeep: {type: integer, description: How many periodic snapshots to
+            keep.}
+    Egress:
+      type: object
+      description: Outbound rules. Allow beats the other two, and nothing lifts the
+        server's own guards.
+      properties:
+        noInternet: {type: boolean}
+        allow: {type: array, items: {type: string}, description: "Addresses, ranges,
+            domains and *.domain."}
+        deny: {type: array, items: {type: string}, description: Addresses and ranges.}
+    VolumeMount:
+      type: object
+      required: [volume, path]
+      properties:
+        volume: {type: string, description: A volume's name or id.}
+        path: {type: string}
+        readOnly: {type: boolean}
+    Hooks:
+      type: object
+      description: Shell lines that run in the sandbox around transitions, each for
+        at most the timeout.
+      properties:
+        onStart: {type: string}
+        onPause: {type: string}
+        onResume: {type: string}
+        timeout: {$ref: "#/components/schemas/Duration"}
+    HibernateRequest:
+      type: object
+      properties:
+        filesOnly: {type: boolean, description: Keep the files and drop the processes.}
+    ExtendRequest:
+      type: object
+      required: [by]
+      properties:
+        by: {$ref: "#/components/schemas/Duration"}
+    KeepAwakeRequest:
+      type: object
+      description: The time counts from now and replaces any earlier one, so 0s ends
+        it.
+      required: [for]
+      properties:
+        for: {$ref: "#/components/schemas/Duration"}
+    SandboxSecrets:
+      type: object
+      required: [accessToken, trafficToken, env]
+      properties:
+        accessToken: {type: string, description: For E2B's data plane.}
+        trafficToken: {type: string, description: For private ports.}
+        env: {$ref: "#/components/schemas/Strings"}
+    Port:
+      type: object
+      required: [url, private]
+      properties:
+        url: {type: string}
+        private: {type: boolean}
+        headers:
+          description: What a request to a private port must carry. Left out for read-only
+            keys.
+          allOf: [{$ref: "#/components/schemas/Strings"}]
+    Event:
+      type: object
+      required: [seq, time, sandboxId, team, type, durationMs]
+      properties:
+        seq: {type: integer, format: int64, description: Orders all events.}
+        time: {type: string, format: date-time}
+        sandboxId: {type: string}
+        team: {type: string}
+        type:
+          type: string
+          description: >-
+            create, pause, wake, hibernate, expire, recover, delete, delete-soon,
+            memory-lost, adopt, update, snapshot, rollback, fork, hook or archive.
+        from: {$ref: "#/components/schemas/State"}
+        to: {$ref: "#/components/schemas/State"}
+        cause: {type: string, description: "idle, user, timeout, pressure, shutdown,
+            request, crash or retention."}
+        durationMs: {type: number, format: double, description: How long the change
+            took.}
+        error: {type: string, description: Absent if it succeeded.}
+        detail: {type: string}
+        key: {type: string, description: "The id of the API key that acted, if one
+            did."}
+    EventList:
+      type: object
+      required: [events]
+      properties:
+        events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+    Snapshot:
+      type: object
+      required: [id, team, sandboxId, reason, hasMemory, resources, createdAt]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        team: {type: string}
+        sandboxId: {type: string, description: "Its source, which may since have been
+            deleted."}
+        reason: {type: string, description: "user, periodic or rollback."}
+        hasMemory: {type: boolean, description: False if it holds files only.}
+        memoryBytes: {type: integer, format: int64, description: The size of its memory
+            image.}
+        template: {type: string}
+        resources: {$ref: "#/components/schemas/Resources"}
+        engine: {type: string}
+        createdAt: {type: string, format: date-time}
+        archivedAt: {type: string, format: date-time}
+    SnapshotList:
+      type: object
+      required: [snapshots]
+      properties:
+        snapshots: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}
+        nextCursor: {type: string, description: Absent on the last page.}
+    SnapshotRequest:
+      type: object
+      properties:
+        name: {type: string}
+        filesOnly: {type: boolean, description: Leave out memory and processes.}
+    ForkRequest:
+      type: object
+      properties:
+        count: {type: integer, description: "From 1, the default, to 100."}
+    ForkResult:
+      type: object
+      required: [sandboxes, errors]
+      properties:
+        sandboxes: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}
+        errors: {type: array, items: {$ref: "#/components/schemas/Error"}, description: One
+            for each copy that failed.}
+    RollbackRequest:
+      type: object
+      required: [snapshot]
+      properties:
+        snapshot: {type: string, description: A snapshot's id or name.}
+    RollbackResult:
+      type: object
+      required: [sandbox, kept]
+      properties:
+        sandbox: {$ref: "#/components/schemas/Sandbox"}
+        kept: {$ref: "#/components/schemas/Snapshot"}
+    Team:
+      type: object
+      required: [name, quota, use]
+      properties:
+        name: {type: string}
+        quota: {$ref: "#/components/schemas/Quota"}
+        use: {$ref: "#/components/schemas/TeamUse"}
+    TeamList:
+      type: object
+      required: [teams]
+      properties:
+        teams: {type: array, items: {$ref: "#/components/schemas/Team"}}
+    TeamUse:
+      type: object
+      required: [awake, cpus, memoryBytes, storageBytes]
+      properties:
+        awake: {type: integer, description: Running sandboxes.}
+        cpus: {type: integer, x-go-name: CPUs, description: Of running sandboxes.}
+        memoryBytes: {type: integer, format: int64, description: Of running and paused
+            sandboxes.}
+        storageBytes: {type: integer, format: int64, description: "Of disks, memory
+            images, snapshots and volumes."}
+    Quota:
+      type: object
+      description: Limits on what TeamUse counts. Zero means no limit.
+      required: [awake, cpus, memoryBytes, storageBytes, requestRate]
+      properties:
+        awake: {type: integer}
+        cpus: {type: integer, x-go-name: CPUs}
+        memoryBytes: {type: integer, format: int64}
+        storageBytes: {type: integer, format: int64}
+        requestRate: {type: integer, description: "Requests a second, of those that
+            carry an API key."}
+    QuotaChange:
+      type: object
+      description: As Quota. What is left out stays as it is.
+      properties:
+        awake: {type: integer, x-go-type-skip-optional-pointer: false}
+        cpus: {type: integer, x-go-name: CPUs, x-go-type-skip-optional-pointer: false}
+        memoryBytes: {type: integer, format: int64, x-go-type-skip-optional-pointer: false}
+        storageBytes: {type: integer, format: int64, x-go-type-skip-optional-pointer: false}
+        requestRate: {type: integer, x-go-type-skip-optional-pointer: false}
     Role:
       type: string
       enum: [admin, member, read-only]
@@ -307,6 +1309,48 @@ components:
       required: [keys]
       properties:
         keys: {type: array, items: {$ref: "#/components/schemas/Key"}}
+    Thread:
+      type: object
+      required: [name, commands, pending, createdAt, lastUsedAt]
+      properties:
+        name: {type: string}
+        user: {type: string, description: Absent for the sandbox's own.}
+        cwd: {type: string, description: Where its last command left it.}
+        commands: {type: integer, format: int64, description: How many are in its
+            history.}
+        pending: {type: integer, description: The command that runs and those that
+            wait.}
+        createdAt: {type: string, format: date-time}
+        lastUsedAt: {type: string, format: date-time}
+    ThreadList:
+      type: object
+      required: [threads]
+      properties:
+        threads: {type: array, items: {$ref: "#/components/schemas/Thread"}}
+    ThreadEntry:
+      type: object
+      required: [seq, commandId, command, key, startedAt, output]
+      properties:
+        seq: {type: integer, format: int64, description: Counts from 1.}
+        commandId: {type: string}
+        command: {type: string, description: The first 8 KiB.}
+        key: {type: string, description: The id of the API key that ran it.}
+        startedAt: {type: string, format: date-time}
+        endedAt: {type: string, format: date-time, description: Absent until it is
+            seen to end.}
+        exitCode:
+          type: integer
+          description: Absent until it ends, and if it was lost with the sandbox's
+            memory.
+          x-go-type-skip-optional-pointer: false
+        output: {type: string, description: The last 32 KiB of both streams. Only
+            the newest 200 entries keep it.}
+        truncated: {type: boolean, description: Some output is missing.}
+    ThreadLog:
+      type: object
+      required: [entries]
+      properties:
+        entries: {type: array, items: {$ref: "#/components/schemas/ThreadEntry"}}
     UsageReport:
       type: object
       required: [by, since, until, groups, rows, total, cost]

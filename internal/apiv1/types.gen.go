@@ -9,6 +9,57 @@ import (
 	"torpor/internal/cost"
 )
 
+// Defines values for CommandEventType.
+const (
+	CommandEventTypeError  CommandEventType = "error"
+	CommandEventTypeExit   CommandEventType = "exit"
+	CommandEventTypeGap    CommandEventType = "gap"
+	CommandEventTypeStart  CommandEventType = "start"
+	CommandEventTypeStderr CommandEventType = "stderr"
+	CommandEventTypeStdout CommandEventType = "stdout"
+)
+
+// Valid indicates whether the value is a known member of the CommandEventType enum.
+func (e CommandEventType) Valid() bool {
+	switch e {
+	case CommandEventTypeError:
+		return true
+	case CommandEventTypeExit:
+		return true
+	case CommandEventTypeGap:
+		return true
+	case CommandEventTypeStart:
+		return true
+	case CommandEventTypeStderr:
+		return true
+	case CommandEventTypeStdout:
+		return true
+	default:
+		return false
+	}
+}
+
+// Defines values for GuestFileType.
+const (
+	GuestFileTypeFile   GuestFileType = "file"
+	GuestFileTypeFolder GuestFileType = "folder"
+	GuestFileTypeOther  GuestFileType = "other"
+)
+
+// Valid indicates whether the value is a known member of the GuestFileType enum.
+func (e GuestFileType) Valid() bool {
+	switch e {
+	case GuestFileTypeFile:
+		return true
+	case GuestFileTypeFolder:
+		return true
+	case GuestFileTypeOther:
+		return true
+	default:
+		return false
+	}
+}
+
 // Defines values for Role.
 const (
 	RoleAdmin    Role = "admin"
@@ -30,6 +81,114 @@ func (e Role) Valid() bool {
 	}
 }
 
+// Defines values for State.
+const (
+	StateDeleted    State = "deleted"
+	StateExpired    State = "expired"
+	StateHibernated State = "hibernated"
+	StatePaused     State = "paused"
+	StateRunning    State = "running"
+)
+
+// Valid indicates whether the value is a known member of the State enum.
+func (e State) Valid() bool {
+	switch e {
+	case StateDeleted:
+		return true
+	case StateExpired:
+		return true
+	case StateHibernated:
+		return true
+	case StatePaused:
+		return true
+	case StateRunning:
+		return true
+	default:
+		return false
+	}
+}
+
+// Command defines model for Command.
+type Command struct {
+	Args []string `json:"args"`
+	Cwd  string   `json:"cwd,omitempty,omitzero"`
+	PID  int      `json:"pid"`
+	Tag  string   `json:"tag,omitempty,omitzero"`
+}
+
+// CommandEvent defines model for CommandEvent.
+type CommandEvent struct {
+	// Data In stdout and stderr.
+	Data  []byte       `json:"data,omitempty,omitzero"`
+	Error *Error       `json:"error,omitempty,omitzero"`
+	Exit  *CommandExit `json:"exit,omitempty,omitzero"`
+
+	// ID In start. Unlike a pid, it is never used again.
+	ID string `json:"id,omitempty,omitzero"`
+
+	// Missed In gap, in bytes.
+	Missed int64 `json:"missed,omitempty,omitzero"`
+
+	// Offset How many bytes of output, of both streams, lie before the next event.
+	Offset int64 `json:"offset"`
+
+	// PID In start.
+	PID int `json:"pid,omitempty,omitzero"`
+
+	// Terminal In start.
+	Terminal bool `json:"terminal,omitempty,omitzero"`
+
+	// Type A terminal's output is stdout. A gap stands for output that was dropped because nobody read it in time.
+	Type CommandEventType `json:"type"`
+}
+
+// CommandEventType A terminal's output is stdout. A gap stands for output that was dropped because nobody read it in time.
+type CommandEventType string
+
+// CommandExit defines model for CommandExit.
+type CommandExit struct {
+	// Code As a shell gives it: 128 plus the signal, if one ended the command.
+	Code        int    `json:"code"`
+	OutOfMemory bool   `json:"outOfMemory,omitempty,omitzero"`
+	Signal      string `json:"signal,omitempty,omitzero"`
+	TimedOut    bool   `json:"timedOut,omitempty,omitzero"`
+}
+
+// CommandList defines model for CommandList.
+type CommandList struct {
+	Commands []Command `json:"commands"`
+}
+
+// CommandRequest Give line or args. A terminal with neither gets a login shell.
+type CommandRequest struct {
+	// Args A program and its arguments, run with no shell.
+	Args []string `json:"args,omitempty,omitzero"`
+
+	// Background End the stream after the start event.
+	Background bool    `json:"background,omitempty,omitzero"`
+	Cwd        string  `json:"cwd,omitempty,omitzero"`
+	Env        Strings `json:"env,omitempty,omitzero"`
+
+	// HangUp Send SIGHUP if the caller leaves first. Otherwise the command runs on.
+	HangUp bool `json:"hangUp,omitempty,omitzero"`
+
+	// Line A shell line.
+	Line string `json:"line,omitempty,omitzero"`
+
+	// Stdin Keep standard input open for sendInput. Otherwise it is empty.
+	Stdin    bool          `json:"stdin,omitempty,omitzero"`
+	Terminal *TerminalSize `json:"terminal,omitempty,omitzero"`
+
+	// Thread Run in this thread, which is made if it is new, once its earlier commands have ended.
+	Thread string `json:"thread,omitempty,omitzero"`
+
+	// Timeout A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	Timeout Duration `json:"timeout,omitempty,omitzero"`
+	User    string   `json:"user,omitempty,omitzero"`
+}
+
 // CostComparison Prices in US dollars under each of the server's rate cards.
 type CostComparison = cost.Comparison
 
@@ -38,6 +197,16 @@ type CostComparison = cost.Comparison
 // Example: 10m
 type Duration = string
 
+// Egress Outbound rules. Allow beats the other two, and nothing lifts the server's own guards.
+type Egress struct {
+	// Allow Addresses, ranges, domains and *.domain.
+	Allow []string `json:"allow,omitempty,omitzero"`
+
+	// Deny Addresses and ranges.
+	Deny       []string `json:"deny,omitempty,omitzero"`
+	NoInternet bool     `json:"noInternet,omitempty,omitzero"`
+}
+
 // Error defines model for Error.
 type Error struct {
 	// Code One of invalid (400), unauthenticated (401), forbidden (403), not_found (404), conflict (409), asleep (409), expired (410), too_large (413), exhausted (429), internal (500), damaged (500), unavailable (503) and no_space (507).
@@ -45,6 +214,128 @@ type Error struct {
 
 	// Message The cause and, where there is one, the cure.
 	Message string `json:"message"`
+}
+
+// Event defines model for Event.
+type Event struct {
+	// Cause idle, user, timeout, pressure, shutdown, request, crash or retention.
+	Cause  string `json:"cause,omitempty,omitzero"`
+	Detail string `json:"detail,omitempty,omitzero"`
+
+	// DurationMs How long the change took.
+	DurationMs float64 `json:"durationMs"`
+
+	// Error Absent if it succeeded.
+	Error string `json:"error,omitempty,omitzero"`
+
+	// From Only events have deleted.
+	From State `json:"from,omitempty,omitzero"`
+
+	// Key The id of the API key that acted, if one did.
+	Key       string `json:"key,omitempty,omitzero"`
+	SandboxID string `json:"sandboxId"`
+
+	// Seq Orders all events.
+	Seq  int64     `json:"seq"`
+	Team string    `json:"team"`
+	Time time.Time `json:"time"`
+
+	// To Only events have deleted.
+	To State `json:"to,omitempty,omitzero"`
+
+	// Type create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook or archive.
+	Type string `json:"type"`
+}
+
+// EventList defines model for EventList.
+type EventList struct {
+	Events []Event `json:"events"`
+}
+
+// ExecResult defines model for ExecResult.
+type ExecResult struct {
+	Exit CommandExit `json:"exit"`
+
+	// Stderr Likewise.
+	Stderr string `json:"stderr"`
+
+	// Stdout The last 1 MiB. Bytes that are not UTF-8 are replaced.
+	Stdout string `json:"stdout"`
+
+	// Truncated Some output is missing.
+	Truncated bool `json:"truncated,omitempty,omitzero"`
+}
+
+// ExtendRequest defines model for ExtendRequest.
+type ExtendRequest struct {
+	// By A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	By Duration `json:"by"`
+}
+
+// ForkRequest defines model for ForkRequest.
+type ForkRequest struct {
+	// Count From 1, the default, to 100.
+	Count int `json:"count,omitempty,omitzero"`
+}
+
+// ForkResult defines model for ForkResult.
+type ForkResult struct {
+	// Errors One for each copy that failed.
+	Errors    []Error   `json:"errors"`
+	Sandboxes []Sandbox `json:"sandboxes"`
+}
+
+// GuestFile defines model for GuestFile.
+type GuestFile struct {
+	Group      string `json:"group"`
+	LinkTarget string `json:"linkTarget,omitempty,omitzero"`
+
+	// Mode Permissions in octal.
+	Mode       string    `json:"mode"`
+	ModifiedAt time.Time `json:"modifiedAt,omitempty,omitzero"`
+	Name       string    `json:"name"`
+	Owner      string    `json:"owner"`
+	Path       string    `json:"path"`
+	Size       int64     `json:"size"`
+
+	// Type A link has the type of its target.
+	Type GuestFileType `json:"type"`
+}
+
+// GuestFileType A link has the type of its target.
+type GuestFileType string
+
+// GuestFileList defines model for GuestFileList.
+type GuestFileList struct {
+	Files []GuestFile `json:"files"`
+}
+
+// HibernateRequest defines model for HibernateRequest.
+type HibernateRequest struct {
+	// FilesOnly Keep the files and drop the processes.
+	FilesOnly bool `json:"filesOnly,omitempty,omitzero"`
+}
+
+// Hooks Shell lines that run in the sandbox around transitions, each for at most the timeout.
+type Hooks struct {
+	OnPause  string `json:"onPause,omitempty,omitzero"`
+	OnResume string `json:"onResume,omitempty,omitzero"`
+	OnStart  string `json:"onStart,omitempty,omitzero"`
+
+	// Timeout A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	Timeout Duration `json:"timeout,omitempty,omitzero"`
+}
+
+// KeepAwakeRequest The time counts from now and replaces any earlier one, so 0s ends it.
+type KeepAwakeRequest struct {
+	// For A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	For Duration `json:"for"`
 }
 
 // Key defines model for Key.
@@ -80,8 +371,217 @@ type KeyRequest struct {
 	Team string `json:"team,omitempty,omitzero"`
 }
 
+// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
+type Policy struct {
+	// AutoDelete A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	AutoDelete Duration `json:"autoDelete,omitempty,omitzero"`
+
+	// AutoPause A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	AutoPause Duration `json:"autoPause,omitempty,omitzero"`
+
+	// HibernateAfter A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	HibernateAfter Duration `json:"hibernateAfter,omitempty,omitzero"`
+
+	// MaxRuntime A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	MaxRuntime Duration `json:"maxRuntime,omitempty,omitzero"`
+
+	// SnapshotEvery A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	SnapshotEvery Duration `json:"snapshotEvery,omitempty,omitzero"`
+
+	// SnapshotKeep How many periodic snapshots to keep.
+	SnapshotKeep int `json:"snapshotKeep,omitempty,omitzero"`
+}
+
+// Port defines model for Port.
+type Port struct {
+	// Headers What a request to a private port must carry. Left out for read-only keys.
+	Headers Strings `json:"headers,omitempty,omitzero"`
+	Private bool    `json:"private"`
+	URL     string  `json:"url"`
+}
+
+// Quota Limits on what TeamUse counts. Zero means no limit.
+type Quota struct {
+	Awake       int   `json:"awake"`
+	CPUs        int   `json:"cpus"`
+	MemoryBytes int64 `json:"memoryBytes"`
+
+	// RequestRate Requests a second, of those that carry an API key.
+	RequestRate  int   `json:"requestRate"`
+	StorageBytes int64 `json:"storageBytes"`
+}
+
+// QuotaChange As Quota. What is left out stays as it is.
+type QuotaChange struct {
+	Awake        *int   `json:"awake,omitempty"`
+	CPUs         *int   `json:"cpus,omitempty"`
+	MemoryBytes  *int64 `json:"memoryBytes,omitempty"`
+	RequestRate  *int   `json:"requestRate,omitempty"`
+	StorageBytes *int64 `json:"storageBytes,omitempty"`
+}
+
+// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+type Resources struct {
+	CPUs        int   `json:"cpus,omitempty,omitzero"`
+	DiskBytes   int64 `json:"diskBytes,omitempty,omitzero"`
+	MemoryBytes int64 `json:"memoryBytes,omitempty,omitzero"`
+	Processes   int   `json:"processes,omitempty,omitzero"`
+}
+
 // Role defines model for Role.
 type Role string
+
+// RollbackRequest defines model for RollbackRequest.
+type RollbackRequest struct {
+	// Snapshot A snapshot's id or name.
+	Snapshot string `json:"snapshot"`
+}
+
+// RollbackResult defines model for RollbackResult.
+type RollbackResult struct {
+	Kept    Snapshot `json:"kept"`
+	Sandbox Sandbox  `json:"sandbox"`
+}
+
+// Sandbox defines model for Sandbox.
+type Sandbox struct {
+	// Agent The digest of its guest agent.
+	Agent string `json:"agent,omitempty,omitzero"`
+
+	// ArchivedAt When it was last copied to the archive.
+	ArchivedAt time.Time `json:"archivedAt,omitempty,omitzero"`
+
+	// Boots Counts starts from disk and rollbacks.
+	Boots int `json:"boots"`
+
+	// Cause What brought it into this state. See Event.
+	Cause     string    `json:"cause"`
+	CreatedAt time.Time `json:"createdAt"`
+
+	// DeleteAt When auto-delete or retention will remove it.
+	DeleteAt time.Time `json:"deleteAt,omitempty,omitzero"`
+
+	// Egress Outbound rules. Allow beats the other two, and nothing lifts the server's own guards.
+	Egress Egress `json:"egress"`
+
+	// Engine The digest of the gVisor build that it runs or was saved under.
+	Engine string `json:"engine,omitempty,omitzero"`
+
+	// HasMemory False if its next wake will boot it from its disk.
+	HasMemory bool `json:"hasMemory"`
+
+	// Hold pause or max-runtime, when it sleeps for a reason other than idleness, pressure or shutdown.
+	Hold string `json:"hold,omitempty,omitzero"`
+
+	// Hooks Shell lines that run in the sandbox around transitions, each for at most the timeout.
+	Hooks          Hooks     `json:"hooks"`
+	ID             string    `json:"id"`
+	KeepAwakeUntil time.Time `json:"keepAwakeUntil,omitempty,omitzero"`
+	Labels         Strings   `json:"labels"`
+	LastUsedAt     time.Time `json:"lastUsedAt"`
+
+	// MemoryLostAt When a fault last cost it its processes.
+	MemoryLostAt time.Time `json:"memoryLostAt,omitempty,omitzero"`
+	Name         string    `json:"name,omitempty,omitzero"`
+
+	// Parent The snapshot or sandbox that it was copied from.
+	Parent string `json:"parent,omitempty,omitzero"`
+
+	// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
+	Policy       Policy `json:"policy"`
+	PrivatePorts bool   `json:"privatePorts"`
+
+	// Problem Why the last transition failed, until one succeeds.
+	Problem string `json:"problem,omitempty,omitzero"`
+
+	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	Resources Resources `json:"resources"`
+
+	// RuntimeLeft A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	RuntimeLeft Duration `json:"runtimeLeft,omitempty,omitzero"`
+
+	// State Only events have deleted.
+	State      State     `json:"state"`
+	StateSince time.Time `json:"stateSince"`
+	Team       string    `json:"team"`
+	Template   string    `json:"template,omitempty,omitzero"`
+	TemplateID string    `json:"templateId,omitempty,omitzero"`
+
+	// TimeoutAt The deadline that an E2B client set.
+	TimeoutAt time.Time     `json:"timeoutAt,omitempty,omitzero"`
+	Volumes   []VolumeMount `json:"volumes"`
+}
+
+// SandboxChange defines model for SandboxChange.
+type SandboxChange struct {
+	// Egress Replaces all of the outbound rules.
+	Egress *Egress `json:"egress,omitempty,omitzero"`
+
+	// Labels Labels to set. A null removes one.
+	Labels map[string]*string `json:"labels,omitempty,omitzero"`
+
+	// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
+	Policy Policy `json:"policy,omitempty,omitzero"`
+}
+
+// SandboxList defines model for SandboxList.
+type SandboxList struct {
+	// NextCursor Absent on the last page.
+	NextCursor string    `json:"nextCursor,omitempty,omitzero"`
+	Sandboxes  []Sandbox `json:"sandboxes"`
+}
+
+// SandboxRequest defines model for SandboxRequest.
+type SandboxRequest struct {
+	// Egress Outbound rules. Allow beats the other two, and nothing lifts the server's own guards.
+	Egress Egress  `json:"egress,omitempty,omitzero"`
+	Env    Strings `json:"env,omitempty,omitzero"`
+
+	// Hooks Shell lines that run in the sandbox around transitions, each for at most the timeout.
+	Hooks  Hooks   `json:"hooks,omitempty,omitzero"`
+	Labels Strings `json:"labels,omitempty,omitzero"`
+
+	// Name Unique in the team, which makes the request safe to repeat.
+	Name string `json:"name,omitempty,omitzero"`
+
+	// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
+	Policy Policy `json:"policy,omitempty,omitzero"`
+
+	// PrivatePorts Requests to its ports must carry the traffic token.
+	PrivatePorts bool `json:"privatePorts,omitempty,omitzero"`
+
+	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	Resources Resources `json:"resources,omitempty,omitzero"`
+
+	// Snapshot A snapshot to start from, in place of a template.
+	Snapshot string `json:"snapshot,omitempty,omitzero"`
+
+	// Template The default is base.
+	Template string        `json:"template,omitempty,omitzero"`
+	Volumes  []VolumeMount `json:"volumes,omitempty,omitzero"`
+}
+
+// SandboxSecrets defines model for SandboxSecrets.
+type SandboxSecrets struct {
+	// AccessToken For E2B's data plane.
+	AccessToken string  `json:"accessToken"`
+	Env         Strings `json:"env"`
+
+	// TrafficToken For private ports.
+	TrafficToken string `json:"trafficToken"`
+}
 
 // ServerInfo defines model for ServerInfo.
 type ServerInfo struct {
@@ -95,6 +595,55 @@ type ServerInfo struct {
 	Team     string `json:"team"`
 	Version  string `json:"version"`
 }
+
+// SignalRequest defines model for SignalRequest.
+type SignalRequest struct {
+	// Signal A name such as INT or SIGKILL, or a number. The default is TERM.
+	Signal string `json:"signal,omitempty,omitzero"`
+}
+
+// Snapshot defines model for Snapshot.
+type Snapshot struct {
+	ArchivedAt time.Time `json:"archivedAt,omitempty,omitzero"`
+	CreatedAt  time.Time `json:"createdAt"`
+	Engine     string    `json:"engine,omitempty,omitzero"`
+
+	// HasMemory False if it holds files only.
+	HasMemory bool   `json:"hasMemory"`
+	ID        string `json:"id"`
+
+	// MemoryBytes The size of its memory image.
+	MemoryBytes int64  `json:"memoryBytes,omitempty,omitzero"`
+	Name        string `json:"name,omitempty,omitzero"`
+
+	// Reason user, periodic or rollback.
+	Reason string `json:"reason"`
+
+	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	Resources Resources `json:"resources"`
+
+	// SandboxID Its source, which may since have been deleted.
+	SandboxID string `json:"sandboxId"`
+	Team      string `json:"team"`
+	Template  string `json:"template,omitempty,omitzero"`
+}
+
+// SnapshotList defines model for SnapshotList.
+type SnapshotList struct {
+	// NextCursor Absent on the last page.
+	NextCursor string     `json:"nextCursor,omitempty,omitzero"`
+	Snapshots  []Snapshot `json:"snapshots"`
+}
+
+// SnapshotRequest defines model for SnapshotRequest.
+type SnapshotRequest struct {
+	// FilesOnly Leave out memory and processes.
+	FilesOnly bool   `json:"filesOnly,omitempty,omitzero"`
+	Name      string `json:"name,omitempty,omitzero"`
+}
+
+// State Only events have deleted.
+type State string
 
 // StateTotal defines model for StateTotal.
 type StateTotal struct {
@@ -114,6 +663,95 @@ type StateTotalList struct {
 
 // Strings defines model for Strings.
 type Strings = map[string]string
+
+// Team defines model for Team.
+type Team struct {
+	Name string `json:"name"`
+
+	// Quota Limits on what TeamUse counts. Zero means no limit.
+	Quota Quota   `json:"quota"`
+	Use   TeamUse `json:"use"`
+}
+
+// TeamList defines model for TeamList.
+type TeamList struct {
+	Teams []Team `json:"teams"`
+}
+
+// TeamUse defines model for TeamUse.
+type TeamUse struct {
+	// Awake Running sandboxes.
+	Awake int `json:"awake"`
+
+	// CPUs Of running sandboxes.
+	CPUs int `json:"cpus"`
+
+	// MemoryBytes Of running and paused sandboxes.
+	MemoryBytes int64 `json:"memoryBytes"`
+
+	// StorageBytes Of disks, memory images, snapshots and volumes.
+	StorageBytes int64 `json:"storageBytes"`
+}
+
+// TerminalSize defines model for TerminalSize.
+type TerminalSize struct {
+	Cols uint16 `json:"cols"`
+	Rows uint16 `json:"rows"`
+}
+
+// Thread defines model for Thread.
+type Thread struct {
+	// Commands How many are in its history.
+	Commands  int64     `json:"commands"`
+	CreatedAt time.Time `json:"createdAt"`
+
+	// Cwd Where its last command left it.
+	Cwd        string    `json:"cwd,omitempty,omitzero"`
+	LastUsedAt time.Time `json:"lastUsedAt"`
+	Name       string    `json:"name"`
+
+	// Pending The command that runs and those that wait.
+	Pending int `json:"pending"`
+
+	// User Absent for the sandbox's own.
+	User string `json:"user,omitempty,omitzero"`
+}
+
+// ThreadEntry defines model for ThreadEntry.
+type ThreadEntry struct {
+	// Command The first 8 KiB.
+	Command   string `json:"command"`
+	CommandID string `json:"commandId"`
+
+	// EndedAt Absent until it is seen to end.
+	EndedAt time.Time `json:"endedAt,omitempty,omitzero"`
+
+	// ExitCode Absent until it ends, and if it was lost with the sandbox's memory.
+	ExitCode *int `json:"exitCode,omitempty"`
+
+	// Key The id of the API key that ran it.
+	Key string `json:"key"`
+
+	// Output The last 32 KiB of both streams. Only the newest 200 entries keep it.
+	Output string `json:"output"`
+
+	// Seq Counts from 1.
+	Seq       int64     `json:"seq"`
+	StartedAt time.Time `json:"startedAt"`
+
+	// Truncated Some output is missing.
+	Truncated bool `json:"truncated,omitempty,omitzero"`
+}
+
+// ThreadList defines model for ThreadList.
+type ThreadList struct {
+	Threads []Thread `json:"threads"`
+}
+
+// ThreadLog defines model for ThreadLog.
+type ThreadLog struct {
+	Entries []ThreadEntry `json:"entries"`
+}
 
 // Timeline defines model for Timeline.
 type Timeline struct {
@@ -241,6 +879,15 @@ type VolumeList struct {
 	Volumes []Volume `json:"volumes"`
 }
 
+// VolumeMount defines model for VolumeMount.
+type VolumeMount struct {
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"readOnly,omitempty,omitzero"`
+
+	// Volume A volume's name or id.
+	Volume string `json:"volume"`
+}
+
 // VolumeRequest defines model for VolumeRequest.
 type VolumeRequest struct {
 	Name string `json:"name"`
@@ -290,8 +937,23 @@ type WebhookRequest struct {
 	URL    string   `json:"url"`
 }
 
+// CommandRef defines model for CommandRef.
+type CommandRef = string
+
 // Cursor defines model for Cursor.
 type Cursor = string
+
+// EventsAfter defines model for EventsAfter.
+type EventsAfter = int64
+
+// EventsSandbox defines model for EventsSandbox.
+type EventsSandbox = string
+
+// GuestPath defines model for GuestPath.
+type GuestPath = string
+
+// GuestUser defines model for GuestUser.
+type GuestUser = string
 
 // Limit defines model for Limit.
 type Limit = int
@@ -299,11 +961,47 @@ type Limit = int
 // SandboxRef defines model for SandboxRef.
 type SandboxRef = string
 
+// ThreadName defines model for ThreadName.
+type ThreadName = string
+
 // VolumeRef defines model for VolumeRef.
 type VolumeRef = string
 
 // Failure defines model for Failure.
 type Failure = Error
+
+// OneFile defines model for OneFile.
+type OneFile = GuestFile
+
+// OneSandbox defines model for OneSandbox.
+type OneSandbox = Sandbox
+
+// OneSnapshot defines model for OneSnapshot.
+type OneSnapshot = Snapshot
+
+// ListEventsParams defines parameters for ListEvents.
+type ListEventsParams struct {
+	// Sandbox A sandbox's id or name. A deleted sandbox has only its id.
+	Sandbox EventsSandbox `form:"sandbox,omitempty" json:"sandbox,omitempty,omitzero"`
+
+	// After The seq of the last event seen, or 0 to start from the first of all.
+	After *EventsAfter `form:"after,omitempty" json:"after,omitempty"`
+
+	// Since Only events from this time on.
+	Since time.Time `form:"since,omitempty" json:"since,omitempty,omitzero"`
+
+	// Limit The most items to return, up to 1000. The default is 100.
+	Limit Limit `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+}
+
+// FollowEventsParams defines parameters for FollowEvents.
+type FollowEventsParams struct {
+	// Sandbox A sandbox's id or name. A deleted sandbox has only its id.
+	Sandbox EventsSandbox `form:"sandbox,omitempty" json:"sandbox,omitempty,omitzero"`
+
+	// After The seq of the last event seen, or 0 to start from the first of all.
+	After *EventsAfter `form:"after,omitempty" json:"after,omitempty"`
+}
 
 // ListKeysParams defines parameters for ListKeys.
 type ListKeysParams struct {
@@ -311,10 +1009,127 @@ type ListKeysParams struct {
 	Team string `form:"team,omitempty" json:"team,omitempty,omitzero"`
 }
 
+// ListSandboxesParams defines parameters for ListSandboxes.
+type ListSandboxesParams struct {
+	// State Any of these states.
+	State []string `form:"state,omitempty" json:"state,omitempty,omitzero"`
+
+	// Label All of these labels, each as KEY=VALUE.
+	Label []string `form:"label,omitempty" json:"label,omitempty,omitzero"`
+
+	// Template A template's id or name.
+	Template string `form:"template,omitempty" json:"template,omitempty,omitzero"`
+
+	// Limit The most items to return, up to 1000. The default is 100.
+	Limit Limit `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+
+	// Cursor The nextCursor of the page before.
+	Cursor Cursor `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`
+}
+
+// SendInputParams defines parameters for SendInput.
+type SendInputParams struct {
+	// Close Close standard input afterwards.
+	Close bool `form:"close,omitempty" json:"close,omitempty,omitzero"`
+}
+
+// AttachCommandParams defines parameters for AttachCommand.
+type AttachCommandParams struct {
+	// Offset The offset of the last event seen, to go on from there. The default is the beginning.
+	Offset int64 `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
+}
+
+// RemoveFileParams defines parameters for RemoveFile.
+type RemoveFileParams struct {
+	// Path A relative path is taken from the user's home.
+	Path GuestPath `form:"path" json:"path"`
+
+	// User Whose home that is, and who owns what is written. The default is the sandbox's user.
+	User GuestUser `form:"user,omitempty" json:"user,omitempty,omitzero"`
+}
+
+// ReadFileParams defines parameters for ReadFile.
+type ReadFileParams struct {
+	// Path A relative path is taken from the user's home.
+	Path GuestPath `form:"path" json:"path"`
+
+	// User Whose home that is, and who owns what is written. The default is the sandbox's user.
+	User GuestUser `form:"user,omitempty" json:"user,omitempty,omitzero"`
+}
+
+// WriteFileParams defines parameters for WriteFile.
+type WriteFileParams struct {
+	// Mode Permissions in octal. By default a file keeps its own, and a new one gets 644.
+	Mode string `form:"mode,omitempty" json:"mode,omitempty,omitzero"`
+
+	// Path A relative path is taken from the user's home.
+	Path GuestPath `form:"path" json:"path"`
+
+	// User Whose home that is, and who owns what is written. The default is the sandbox's user.
+	User GuestUser `form:"user,omitempty" json:"user,omitempty,omitzero"`
+}
+
+// StatFileParams defines parameters for StatFile.
+type StatFileParams struct {
+	// Path A relative path is taken from the user's home.
+	Path GuestPath `form:"path" json:"path"`
+
+	// User Whose home that is, and who owns what is written. The default is the sandbox's user.
+	User GuestUser `form:"user,omitempty" json:"user,omitempty,omitzero"`
+}
+
+// ListFilesParams defines parameters for ListFiles.
+type ListFilesParams struct {
+	// Path A relative path is taken from the user's home.
+	Path GuestPath `form:"path" json:"path"`
+
+	// User Whose home that is, and who owns what is written. The default is the sandbox's user.
+	User GuestUser `form:"user,omitempty" json:"user,omitempty,omitzero"`
+}
+
+// ReadFolderParams defines parameters for ReadFolder.
+type ReadFolderParams struct {
+	// Path A relative path is taken from the user's home.
+	Path GuestPath `form:"path" json:"path"`
+
+	// User Whose home that is, and who owns what is written. The default is the sandbox's user.
+	User GuestUser `form:"user,omitempty" json:"user,omitempty,omitzero"`
+}
+
+// WriteFolderParams defines parameters for WriteFolder.
+type WriteFolderParams struct {
+	// Path A relative path is taken from the user's home.
+	Path GuestPath `form:"path" json:"path"`
+
+	// User Whose home that is, and who owns what is written. The default is the sandbox's user.
+	User GuestUser `form:"user,omitempty" json:"user,omitempty,omitzero"`
+}
+
+// GetThreadLogParams defines parameters for GetThreadLog.
+type GetThreadLogParams struct {
+	// Before Only entries with a lower seq.
+	Before int64 `form:"before,omitempty" json:"before,omitempty,omitzero"`
+
+	// Limit The most items to return, up to 1000. The default is 100.
+	Limit Limit `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+}
+
 // GetTimelineParams defines parameters for GetTimeline.
 type GetTimelineParams struct {
 	// Since The default is its creation.
 	Since time.Time `form:"since,omitempty" json:"since,omitempty,omitzero"`
+}
+
+// ListSnapshotsParams defines parameters for ListSnapshots.
+type ListSnapshotsParams struct {
+	// Sandbox Only those of this sandbox. A deleted sandbox has only its id.
+	Sandbox string `form:"sandbox,omitempty" json:"sandbox,omitempty,omitzero"`
+
+	// Limit The most items to return, up to 1000. The default is 100.
+	Limit Limit `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+
+	// Cursor The nextCursor of the page before.
+	Cursor Cursor `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`
 }
 
 // GetUsageParams defines parameters for GetUsage.
@@ -349,6 +1164,45 @@ type DeleteVolumeParams struct {
 
 // CreateKeyJSONRequestBody defines body for CreateKey for application/json ContentType.
 type CreateKeyJSONRequestBody = KeyRequest
+
+// CreateSandboxJSONRequestBody defines body for CreateSandbox for application/json ContentType.
+type CreateSandboxJSONRequestBody = SandboxRequest
+
+// UpdateSandboxJSONRequestBody defines body for UpdateSandbox for application/json ContentType.
+type UpdateSandboxJSONRequestBody = SandboxChange
+
+// StartCommandJSONRequestBody defines body for StartCommand for application/json ContentType.
+type StartCommandJSONRequestBody = CommandRequest
+
+// ResizeTerminalJSONRequestBody defines body for ResizeTerminal for application/json ContentType.
+type ResizeTerminalJSONRequestBody = TerminalSize
+
+// SignalCommandJSONRequestBody defines body for SignalCommand for application/json ContentType.
+type SignalCommandJSONRequestBody = SignalRequest
+
+// ExecJSONRequestBody defines body for Exec for application/json ContentType.
+type ExecJSONRequestBody = CommandRequest
+
+// ExtendSandboxJSONRequestBody defines body for ExtendSandbox for application/json ContentType.
+type ExtendSandboxJSONRequestBody = ExtendRequest
+
+// ForkSandboxJSONRequestBody defines body for ForkSandbox for application/json ContentType.
+type ForkSandboxJSONRequestBody = ForkRequest
+
+// HibernateSandboxJSONRequestBody defines body for HibernateSandbox for application/json ContentType.
+type HibernateSandboxJSONRequestBody = HibernateRequest
+
+// KeepSandboxAwakeJSONRequestBody defines body for KeepSandboxAwake for application/json ContentType.
+type KeepSandboxAwakeJSONRequestBody = KeepAwakeRequest
+
+// RollbackSandboxJSONRequestBody defines body for RollbackSandbox for application/json ContentType.
+type RollbackSandboxJSONRequestBody = RollbackRequest
+
+// CreateSnapshotJSONRequestBody defines body for CreateSnapshot for application/json ContentType.
+type CreateSnapshotJSONRequestBody = SnapshotRequest
+
+// UpdateQuotaJSONRequestBody defines body for UpdateQuota for application/json ContentType.
+type UpdateQuotaJSONRequestBody = QuotaChange
 
 // CreateVolumeJSONRequestBody defines body for CreateVolume for application/json ContentType.
 type CreateVolumeJSONRequestBody = VolumeRequest
