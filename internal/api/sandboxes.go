@@ -14,8 +14,8 @@ import (
 	"torpor/internal/auth"
 	"torpor/internal/gateway"
 	"torpor/internal/lifecycle"
-	"torpor/internal/relay"
 	"torpor/internal/quota"
+	"torpor/internal/relay"
 	"torpor/internal/sandbox"
 	"torpor/internal/thread"
 )

@@ -161,7 +161,9 @@ func (c *copier) target(ctx context.Context, from, to place, isFolder bool) (str
 	return strings.TrimSuffix(to.path, "/") + "/" + name, nil
 }
 
-func meansContents(name string) bool { return name == "." || name == ".." || name == "/" || name == "~" }
+func meansContents(name string) bool {
+	return name == "." || name == ".." || name == "/" || name == "~"
+}
 
 func (c *copier) look(ctx context.Context, at place) (exists, isFolder bool, err error) {
 	if at.sandbox == "" {

@@ -11,7 +11,9 @@ import (
 	"torpor/internal/version"
 )
 
-func (a *app) serverCommands() []*cobra.Command { return []*cobra.Command{a.envCommand(), a.versionCommand()} }
+func (a *app) serverCommands() []*cobra.Command {
+	return []*cobra.Command{a.envCommand(), a.versionCommand()}
+}
 
 func (a *app) envCommand() *cobra.Command {
 	return &cobra.Command{
