@@ -7,10 +7,4 @@ import (
 	"torpor/internal/cli"
 )
 
-// version is set by the Makefile.
-var version = "dev"
-
-func main() {
-	cli.Version = version
-	os.Exit(cli.Main())
-}
+func main() { os.Exit(cli.Main()) }

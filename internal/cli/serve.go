@@ -10,6 +10,7 @@ import (
 
 	"torpor/internal/server"
 	"torpor/internal/units"
+	"torpor/internal/version"
 )
 
 func (a *app) serveCommands() []*cobra.Command {
@@ -37,7 +38,7 @@ next start adopts them.`,
 			if err != nil {
 				return err
 			}
-			config.Data, config.PauseOnTimeout, config.Version, config.Output = string(data), onTimeout == "pause", Version, a.err
+			config.Data, config.PauseOnTimeout, config.Version, config.Output = string(data), onTimeout == "pause", version.String(), a.err
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
 			return server.Run(ctx, config)
@@ -68,6 +69,3 @@ func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
 	}
 	return signal.NotifyContext(ctx, stoppers...)
 }
-
-// Version is set by the main package.
-var Version = "dev"

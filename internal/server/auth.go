@@ -6,6 +6,10 @@ import (
 	"torpor/internal/api"
 	"torpor/internal/auth"
 	"torpor/internal/datadir"
+	"torpor/internal/quota"
+	"torpor/internal/relay"
+	"torpor/internal/sandbox"
+	"torpor/internal/thread"
 )
 
 func (s *server) openAuth(ctx context.Context) (err error) {
@@ -19,8 +23,35 @@ func (s *server) openAuth(ctx context.Context) (err error) {
 	return s.data.WriteClient(s.client)
 }
 
+// openAPI comes before sandboxes start, so that quotas cover the first wake.
+func (s *server) openAPI(context.Context) error {
+	commands := relay.New(s.manager)
+	s.api.SandboxDeps = api.SandboxDeps{
+		Sandboxes: s.manager,
+		Relay:     commands,
+		Threads:   thread.New(s.store, s.manager, commands, s.log),
+		Quotas:    &quota.Guard{Store: s.store, Limits: s.keys.Quota, StoredBytes: s.storedBytes},
+	}
+	s.onClose(func() error { s.api.Threads.Close(); return nil })
+	s.manager.Admit = s.api.Quotas.Admit
+	return nil
+}
+
+// storedBytes returns the size of a team's sandboxes, snapshots and volumes.
+func (s *server) storedBytes(ctx context.Context, team string) (int64, error) {
+	stored, err := s.api.Meter.StoredBytes(ctx, team)
+	if err != nil {
+		return 0, err
+	}
+	volumes, err := s.api.Volumes.List(sandbox.WithActor(ctx, sandbox.Actor{Team: team}))
+	for _, volume := range volumes {
+		stored += volume.StoredBytes
+	}
+	return stored, err
+}
+
 func (s *server) routeAPI(context.Context) error {
-	s.api.Log, s.api.Keys, s.api.Version, s.api.Domain = s.log, s.keys, s.config.Version, s.client.Domain
+	s.api.Log, s.api.Keys, s.api.URL, s.api.Domain = s.log, s.keys, s.client.URL, s.client.Domain
 	s.mux.Handle(api.Prefix+"/", api.New(s.api))
 	return nil
 }
