@@ -51,3 +51,6 @@ func webhookView(hook store.Webhook) apiv1.Webhook {
 		Delivered: hook.Delivered, Dropped: hook.Dropped, Failures: hook.Failures, LastError: hook.LastError, RetryAt: hook.RetryAt.UTC(),
 	}
 }
+
+// DescribeEvent returns an event as the API shows it, which is also how webhooks send it.
+func DescribeEvent(event sandbox.Event) any { return eventView(event) }

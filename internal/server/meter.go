@@ -1,9 +1,64 @@
 package server
 
-import "context"
+import (
+	"context"
+	"net/http"
+	"sync"
 
-type meterParts struct{}
+	"torpor/internal/api"
+	"torpor/internal/lifecycle"
+	"torpor/internal/meter"
+	"torpor/internal/network"
+	"torpor/internal/web"
+	"torpor/internal/webhook"
+)
 
-func (s *server) openMeter(context.Context) error { return nil }
+// openMeter comes before sandboxes start, so that it is still there for their last samples.
+func (s *server) openMeter(ctx context.Context) error {
+	m, err := meter.Open(ctx, meter.Options{
+		Store: s.store, Log: s.log, RatesFile: s.data.Join("rates.toml"), DiskBytes: s.host.Disks.Allocated,
+		Samples: func() (samples []meter.Sample) {
+			for _, sample := range s.manager.Samples() {
+				samples = append(samples, meter.Sample(sample))
+			}
+			return samples
+		},
+	})
+	if err != nil {
+		return err
+	}
+	s.manager.OnFinalSample = func(sample lifecycle.Sample) { m.Final(meter.Sample(sample)) }
+	s.api.Meter, s.e2b.Meter = m, m
 
-func (s *server) routeDashboard(context.Context) error { return nil }
+	outlasting := context.WithoutCancel(ctx)
+	life, stop := context.WithCancel(outlasting)
+	var running sync.WaitGroup
+	running.Go(func() { m.Run(life) })
+	s.onClose(func() error {
+		stop()
+		running.Wait()
+		return m.Flush(outlasting)
+	})
+	return s.openWebhooks(ctx)
+}
+
+func (s *server) openWebhooks(ctx context.Context) error {
+	reach, err := network.NewReach(s.config.AllowPrivate)
+	if err != nil {
+		return err
+	}
+	s.api.Webhooks, err = webhook.Open(ctx, webhook.Options{Store: s.store, Log: s.log, Reachable: reach.Allows, Describe: api.DescribeEvent})
+	if err != nil {
+		return err
+	}
+	s.onClose(func() error { s.api.Webhooks.Close(); return nil })
+	return nil
+}
+
+// routeDashboard adds what operators look at: the dashboard and Prometheus's route.
+func (s *server) routeDashboard(context.Context) error {
+	s.mux.HandleFunc("GET "+web.Prefix, web.Serve)
+	s.mux.Handle("GET /{$}", http.RedirectHandler(web.Prefix, http.StatusFound))
+	s.mux.HandleFunc("GET /metrics", api.New(s.api).ServeMetrics)
+	return nil
+}

@@ -47,7 +47,6 @@ type server struct {
 
 	templateParts
 	archiveParts
-	meterParts
 }
 
 // Run serves until ctx ends, and then hibernates every sandbox.
