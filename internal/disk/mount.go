@@ -229,4 +229,4 @@ func (m *Mount) Written() (int64, error) {
 }
 
 // Space returns the room within the image. Writes count at once, before they are flushed.
-func (m *Mount) Space() (Space, error) { return spaceOf(m.imageDir()) }
+func (m *Mount) Space() (Space, error) { return SpaceOf(m.imageDir()) }

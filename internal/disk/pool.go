@@ -60,7 +60,7 @@ func openPool(ctx context.Context, file, dir string) (*pool, error) {
 
 // wantedSize is well above the host's, so that the host's own free space is the only limit.
 func (p *pool) wantedSize() (int64, error) {
-	host, err := spaceOf(filepath.Dir(p.file))
+	host, err := SpaceOf(filepath.Dir(p.file))
 	return min(max(2*host.Total, minPoolSize), maxPoolSize) >> 30 << 30, err
 }
 
@@ -108,7 +108,7 @@ func (p *pool) grow() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	wanted, wantedErr := p.wantedSize()
-	current, currentErr := spaceOf(p.dir)
+	current, currentErr := SpaceOf(p.dir)
 	if err := errors.Join(wantedErr, currentErr); err != nil || p.closed || current.Total >= wanted/4*3 {
 		return err
 	}

@@ -14,7 +14,8 @@ type Space struct {
 	Total int64
 }
 
-func spaceOf(dir string) (Space, error) {
+// SpaceOf measures the file system that holds dir.
+func SpaceOf(dir string) (Space, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(dir, &stat); err != nil {
 		return Space{}, fmt.Errorf("measure %s: %w", dir, err)
@@ -25,8 +26,8 @@ func spaceOf(dir string) (Space, error) {
 // Space returns the room left for images: the lesser of their own file system's and that of the
 // data directory, which holds the pool and the memory images.
 func (s *Store) Space() (Space, error) {
-	images, imagesErr := spaceOf(s.dir)
-	host, hostErr := spaceOf(filepath.Dir(s.dir))
+	images, imagesErr := SpaceOf(s.dir)
+	host, hostErr := SpaceOf(filepath.Dir(s.dir))
 	if err := errors.Join(imagesErr, hostErr); err != nil {
 		return Space{}, err
 	}

@@ -196,7 +196,7 @@ func TestPoolGrows(t *testing.T) {
 	check(t, os.WriteFile(small.Join("disks.xfs"), nil, 0o600))
 	check(t, os.Truncate(small.Join("disks.xfs"), 8<<30))
 	run(t, "mkfs.xfs", "-q", "-s", "size=4096", small.Join("disks.xfs"))
-	if space, err := spaceOf(open(t, small).dir); err != nil || space.Total < minPoolSize-1<<30 {
+	if space, err := SpaceOf(open(t, small).dir); err != nil || space.Total < minPoolSize-1<<30 {
 		t.Errorf("the pool holds %d bytes (%v)", space.Total, err)
 	}
 }
