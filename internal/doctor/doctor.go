@@ -24,17 +24,9 @@ type Finding struct {
 	Detail string `json:"detail"`
 }
 
-// Host names the directories that the server would use.
-type Host struct {
-	// Data need not exist yet.
-	Data string
-	// Libexec holds the engine and the guest agent.
-	Libexec string
-}
-
 type check struct {
 	name string
-	run  func(Host) (Status, string)
+	run  func(data string) (Status, string)
 	// needsRoot marks a check whose result means nothing without privileges.
 	needsRoot bool
 	// advisory marks a check that Preflight leaves out: it only warns, or the server's own start
@@ -56,11 +48,11 @@ var checks = []check{
 	{name: "templates", run: checkTemplateTools, advisory: true},
 }
 
-// Examine runs every check.
-func Examine(host Host) []Finding { return examine(host, true) }
+// Examine runs every check for a data directory, which need not exist yet.
+func Examine(data string) []Finding { return examine(data, true) }
 
-func examine(host Host, withAdvice bool) []Finding {
-	privileges, _ := checkPrivileges(host)
+func examine(data string, withAdvice bool) []Finding {
+	privileges, _ := checkPrivileges(data)
 	var findings []Finding
 	for _, check := range checks {
 		finding := Finding{Check: check.name}
@@ -70,7 +62,7 @@ func examine(host Host, withAdvice bool) []Finding {
 		case check.needsRoot && privileges != OK:
 			finding.Status, finding.Detail = Warning, "cannot be checked without privileges"
 		default:
-			finding.Status, finding.Detail = check.run(host)
+			finding.Status, finding.Detail = check.run(data)
 		}
 		findings = append(findings, finding)
 	}
@@ -78,9 +70,9 @@ func examine(host Host, withAdvice bool) []Finding {
 }
 
 // Preflight returns every reason why the server cannot start on this host, one a line.
-func Preflight(host Host) error {
+func Preflight(data string) error {
 	var failures error
-	for _, finding := range examine(host, false) {
+	for _, finding := range examine(data, false) {
 		if finding.Status == Failed {
 			failures = errors.Join(failures, errors.New(finding.Detail))
 		}

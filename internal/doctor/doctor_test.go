@@ -15,8 +15,8 @@ import (
 const preflightVariable = "DOCTOR_TEST_PREFLIGHT"
 
 func TestMain(m *testing.M) {
-	if libexec := os.Getenv(preflightVariable); libexec != "" {
-		if err := Preflight(Host{Data: libexec, Libexec: libexec}); err != nil {
+	if data := os.Getenv(preflightVariable); data != "" {
+		if err := Preflight(data); err != nil {
 			os.Stdout.WriteString(err.Error())
 		}
 		return
@@ -24,18 +24,20 @@ func TestMain(m *testing.M) {
 	isolate.Main(m)
 }
 
-func healthyHost(t *testing.T) Host {
+// healthyHost provides an engine, and returns a data directory that is not yet made.
+func healthyHost(t *testing.T) string {
 	t.Helper()
-	host := Host{Data: filepath.Join(t.TempDir(), "not", "made"), Libexec: t.TempDir()}
-	if err := os.MkdirAll(filepath.Join(host.Libexec, "engine/gvisor-bin"), 0o755); err != nil {
+	libexec := t.TempDir()
+	t.Setenv("TORPOR_LIBEXEC", libexec)
+	if err := os.MkdirAll(filepath.Join(libexec, "engine/gvisor-bin"), 0o755); err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"engine/runsc", "engine/gvisor-bin/gvisor_sentry", "torpor-guest"} {
-		if err := os.WriteFile(filepath.Join(host.Libexec, name), nil, 0o755); err != nil {
+		if err := os.WriteFile(filepath.Join(libexec, name), nil, 0o755); err != nil {
 			t.Fatal(err)
 		}
 	}
-	return host
+	return filepath.Join(t.TempDir(), "not", "made")
 }
 
 func mount(t *testing.T, source, dir, kind string, flags uintptr, options string) string {
@@ -48,35 +50,35 @@ func mount(t *testing.T, source, dir, kind string, flags uintptr, options string
 }
 
 func TestAHealthyHostPassesAndIsLeftAlone(t *testing.T) {
-	host := healthyHost(t)
-	for _, finding := range Examine(host) {
+	data := healthyHost(t)
+	for _, finding := range Examine(data) {
 		if finding.Status == Failed {
 			t.Errorf("%+v", finding)
 		}
 	}
-	if left, err := os.ReadDir(filepath.Dir(filepath.Dir(host.Data))); err != nil || len(left) > 0 {
+	if left, err := os.ReadDir(filepath.Dir(filepath.Dir(data))); err != nil || len(left) > 0 {
 		t.Errorf("left behind: %v, %v", left, err)
 	}
 }
 
 func TestFaultsNameTheirCure(t *testing.T) {
-	for cure, spoil := range map[string]func(*testing.T, *Host){
-		"make build":         func(t *testing.T, h *Host) { h.Libexec = t.TempDir() },
-		"is not a directory": func(_ *testing.T, h *Host) { h.Data = filepath.Join(h.Libexec, "torpor-guest", "data") },
-		"remount it":         func(t *testing.T, h *Host) { h.Data = mount(t, "tmpfs", t.TempDir(), "tmpfs", unix.MS_NOEXEC, "") },
-		"that is writable":   func(t *testing.T, h *Host) { h.Data = mount(t, "tmpfs", t.TempDir(), "tmpfs", unix.MS_RDONLY, "") },
-		"a volume": func(t *testing.T, h *Host) {
-			h.Data = mount(t, "overlay", t.TempDir(), "overlay", 0, "lowerdir="+t.TempDir()+":"+t.TempDir())
+	for cure, spoil := range map[string]func(*testing.T, *string){
+		"make build":         func(t *testing.T, _ *string) { t.Setenv("TORPOR_LIBEXEC", t.TempDir()) },
+		"is not a directory": func(_ *testing.T, data *string) { *data = "/etc/passwd/data" },
+		"remount it":         func(t *testing.T, data *string) { *data = mount(t, "tmpfs", t.TempDir(), "tmpfs", unix.MS_NOEXEC, "") },
+		"that is writable":   func(t *testing.T, data *string) { *data = mount(t, "tmpfs", t.TempDir(), "tmpfs", unix.MS_RDONLY, "") },
+		"a volume": func(t *testing.T, data *string) {
+			*data = mount(t, "overlay", t.TempDir(), "overlay", 0, "lowerdir="+t.TempDir()+":"+t.TempDir())
 		},
-		"modprobe loop":   func(t *testing.T, _ *Host) { mount(t, "tmpfs", "/dev", "tmpfs", 0, "") },
-		"install the e2f": func(t *testing.T, _ *Host) { mount(t, "tmpfs", "/sbin", "tmpfs", 0, ""); t.Setenv("PATH", "") },
-		"make cgroups":    func(t *testing.T, _ *Host) { mount(t, "tmpfs", "/sys/fs/cgroup", "tmpfs", unix.MS_RDONLY, "") },
-		"sysctl user.max": func(t *testing.T, _ *Host) { mount(t, "tmpfs", "/proc/sys/user", "tmpfs", 0, "") },
+		"modprobe loop":   func(t *testing.T, _ *string) { mount(t, "tmpfs", "/dev", "tmpfs", 0, "") },
+		"install the e2f": func(t *testing.T, _ *string) { mount(t, "tmpfs", "/sbin", "tmpfs", 0, ""); t.Setenv("PATH", "") },
+		"make cgroups":    func(t *testing.T, _ *string) { mount(t, "tmpfs", "/sys/fs/cgroup", "tmpfs", unix.MS_RDONLY, "") },
+		"sysctl user.max": func(t *testing.T, _ *string) { mount(t, "tmpfs", "/proc/sys/user", "tmpfs", 0, "") },
 	} {
 		t.Run(cure, func(t *testing.T) {
-			host := healthyHost(t)
-			spoil(t, &host)
-			if err := Preflight(host); err == nil || !strings.Contains(err.Error(), cure) {
+			data := healthyHost(t)
+			spoil(t, &data)
+			if err := Preflight(data); err == nil || !strings.Contains(err.Error(), cure) {
 				t.Errorf("Preflight() = %v", err)
 			}
 		})
@@ -90,7 +92,8 @@ func TestMissingPrivileges(t *testing.T) {
 		"lacks CAP_NET_ADMIN": {"setpriv", "--bounding-set=-net_admin", "--inh-caps=-net_admin"},
 	} {
 		cmd := exec.Command(wrapper[0], append(wrapper[1:], os.Args[0])...)
-		cmd.Env = []string{preflightVariable + "=" + healthyHost(t).Libexec}
+		data := healthyHost(t)
+		cmd.Env = append(os.Environ(), preflightVariable+"="+data)
 		output, err := cmd.CombinedOutput()
 		if got := string(output); err != nil || !strings.Contains(got, want) || strings.Contains(got, "\n") {
 			t.Errorf("under %v: %q, %v; want one line with %q", wrapper, got, err, want)

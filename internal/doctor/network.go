@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func checkNetwork(Host) (Status, string) {
+func checkNetwork(string) (Status, string) {
 	result := make(chan error)
 	go func() {
 		// The thread is never unlocked, so no other goroutine runs in its namespace.

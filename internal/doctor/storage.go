@@ -27,35 +27,34 @@ var unfitFileSystems = map[int64]string{
 }
 
 // nearestExisting returns the data directory, or the directory in which it would be made.
-func (h Host) nearestExisting() string {
-	path := h.Data
+func nearestExisting(path string) string {
 	for unix.Access(path, unix.F_OK) != nil && path != filepath.Dir(path) {
 		path = filepath.Dir(path)
 	}
 	return path
 }
 
-func checkDataDirectory(host Host) (Status, string) {
+func checkDataDirectory(data string) (Status, string) {
 	const cure = "pass a --data on ext4, XFS or Btrfs"
-	dir := host.nearestExisting()
+	dir := nearestExisting(data)
 	var stat unix.Statfs_t
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() || unix.Statfs(dir, &stat) != nil {
 		return failf("%s is not a directory: pass another --data", dir)
 	}
 	switch {
 	case unfitFileSystems[stat.Type] != "":
-		return failf("%s is on %s, which cannot hold sandboxes: %s (in a container, a volume)", host.Data, unfitFileSystems[stat.Type], cure)
+		return failf("%s is on %s, which cannot hold sandboxes: %s (in a container, a volume)", data, unfitFileSystems[stat.Type], cure)
 	case stat.Flags&unix.ST_RDONLY != 0:
-		return failf("%s is on a read-only file system: %s that is writable", host.Data, cure)
+		return failf("%s is on a read-only file system: %s that is writable", data, cure)
 	case stat.Flags&unix.ST_NOEXEC != 0:
-		return failf("%s is mounted noexec, and the engine runs from it: remount it with exec, or pass another --data", host.Data)
+		return failf("%s is mounted noexec, and the engine runs from it: remount it with exec, or pass another --data", data)
 	case stat.Type == unix.TMPFS_MAGIC:
-		return warnf("%s is in memory, so a reboot loses every sandbox: %s", host.Data, cure)
+		return warnf("%s is in memory, so a reboot loses every sandbox: %s", data, cure)
 	}
-	return okf("%s", host.Data)
+	return okf("%s", data)
 }
 
-func checkDisks(host Host) (Status, string) {
+func checkDisks(data string) (Status, string) {
 	control, err := os.Open("/dev/loop-control")
 	if err != nil {
 		return failf("loop devices are not available (%v): run `modprobe loop`", err)
@@ -64,7 +63,7 @@ func checkDisks(host Host) (Status, string) {
 
 	modules, tools := []string{"ext4", "overlay"}, []string{"mke2fs", "e2fsck"}
 	detail := "images are copied by reflink"
-	if !disk.CanReflink(host.nearestExisting()) {
+	if !disk.CanReflink(nearestExisting(data)) {
 		modules, tools = append(modules, "xfs"), append(tools, "mkfs.xfs")
 		detail += ", within a pool file"
 	}
@@ -85,8 +84,8 @@ func checkDisks(host Host) (Status, string) {
 	return okf("%s", detail)
 }
 
-func checkSpace(host Host) (Status, string) {
-	space, err := disk.SpaceOf(host.nearestExisting())
+func checkSpace(data string) (Status, string) {
+	space, err := disk.SpaceOf(nearestExisting(data))
 	switch {
 	case err != nil:
 		return warnf("%v", err)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/internal/cgroup"
+	"torpor/internal/gvisor"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
 )
@@ -28,7 +29,7 @@ var neededCapabilities = []struct {
 	{"MKNOD", unix.CAP_MKNOD},
 }
 
-func checkPrivileges(Host) (Status, string) {
+func checkPrivileges(string) (Status, string) {
 	if os.Geteuid() != 0 {
 		return failf("the server must run as root, to mount disks and make namespaces: use sudo")
 	}
@@ -57,7 +58,7 @@ func setting(path string) string {
 	return strings.Join(strings.Fields(string(text)), " ")
 }
 
-func checkKernel(Host) (Status, string) { return judgeKernel(setting("/proc/sys/kernel/osrelease")) }
+func checkKernel(string) (Status, string) { return judgeKernel(setting("/proc/sys/kernel/osrelease")) }
 
 func judgeKernel(release string) (Status, string) {
 	var major, minor int
@@ -70,17 +71,21 @@ func judgeKernel(release string) (Status, string) {
 	return okf("Linux %s on %s", release, runtime.GOARCH)
 }
 
-func checkEngine(host Host) (Status, string) {
-	for _, name := range []string{"engine/runsc", "engine/gvisor-bin/gvisor_sentry", "torpor-guest"} {
-		if path := filepath.Join(host.Libexec, name); unix.Access(path, unix.R_OK) != nil {
-			return failf("%s is missing: run `make build` or install the whole tarball, or name its libexec/torpor in TORPOR_LIBEXEC", path)
+func checkEngine(string) (Status, string) {
+	libexec, err := gvisor.Libexec()
+	if err != nil {
+		return failf("%v", err)
+	}
+	for _, name := range []string{"engine/gvisor-bin/gvisor_sentry", "torpor-guest"} {
+		if path := filepath.Join(libexec, name); unix.Access(path, unix.R_OK) != nil {
+			return failf("%s is missing: run `make build`, or install the whole tarball", path)
 		}
 	}
-	return okf("gVisor and the guest agent are in %s", host.Libexec)
+	return okf("gVisor and the guest agent are in %s", libexec)
 }
 
 // checkIsolation looks at the settings with which hardened hosts stop gVisor.
-func checkIsolation(Host) (Status, string) {
+func checkIsolation(string) (Status, string) {
 	switch {
 	case !strings.Contains(setting("/proc/self/status"), "Seccomp:"):
 		return failf("gVisor needs seccomp: boot a kernel that has CONFIG_SECCOMP_FILTER")
@@ -92,7 +97,7 @@ func checkIsolation(Host) (Status, string) {
 	return okf("seccomp, ptrace and user namespaces are available")
 }
 
-func checkCgroups(Host) (Status, string) {
+func checkCgroups(string) (Status, string) {
 	version, err := cgroup.Check()
 	if err != nil {
 		return failf("%v", err)
@@ -100,7 +105,7 @@ func checkCgroups(Host) (Status, string) {
 	return okf("v%d", version)
 }
 
-func checkMemory(Host) (Status, string) {
+func checkMemory(string) (Status, string) {
 	total, available, err := cgroup.HostMemory()
 	if err != nil {
 		return warnf("cannot measure it: %v", err)
@@ -111,7 +116,7 @@ func checkMemory(Host) (Status, string) {
 	return okf("%s available of %s, and %d CPUs", roughly(available), roughly(total), runtime.NumCPU())
 }
 
-func checkTemplateTools(Host) (Status, string) {
+func checkTemplateTools(string) (Status, string) {
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
 		return warnf("the first start builds the base template with mmdebstrap: install it, or pass --template-cache")
 	}
