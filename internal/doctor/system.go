@@ -123,4 +123,4 @@ func checkTemplateTools(string) (Status, string) {
 	return okf("mmdebstrap is installed")
 }
 
-func roughly(bytes int64) string { return fmt.Sprintf("%.1fGiB", float64(bytes)/units.GiB) }
+func roughly(bytes int64) string { return fmt.Sprintf("%.1fGiB", float64(bytes)/float64(units.GiB)) }
