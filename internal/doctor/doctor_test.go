@@ -87,7 +87,7 @@ func TestFaultsNameTheirCure(t *testing.T) {
 
 func TestMissingPrivileges(t *testing.T) {
 	for want, wrapper := range map[string][]string{
-		"use sudo":            {"unshare", "--map-user=1000"},
+		"with sudo":           {"unshare", "--map-user=1000"},
 		"a user namespace":    {"unshare", "--map-root-user"},
 		"lacks CAP_NET_ADMIN": {"setpriv", "--bounding-set=-net_admin", "--inh-caps=-net_admin"},
 	} {

@@ -31,7 +31,7 @@ var neededCapabilities = []struct {
 
 func checkPrivileges(string) (Status, string) {
 	if os.Geteuid() != 0 {
-		return failf("the server must run as root, to mount disks and make namespaces: use sudo")
+		return failf("torpor serve must run as root, since it makes mounts, cgroups and network links: run it with sudo")
 	}
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {

@@ -7,12 +7,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"slices"
 
 	"torpor/internal/api"
 	"torpor/internal/auth"
 	"torpor/internal/datadir"
+	"torpor/internal/doctor"
 	"torpor/internal/e2b"
 	"torpor/internal/lifecycle"
 	"torpor/internal/machine"
@@ -54,8 +54,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := config.validate(); err != nil {
 		return err
 	}
-	if os.Geteuid() != 0 {
-		return errors.New("torpor serve must run as root, since it makes mounts, cgroups and network links: run it with sudo")
+	if err := doctor.Preflight(config.Data); err != nil {
+		return err
 	}
 	s := &server{config: config, log: slog.New(slog.NewTextHandler(config.Output, nil)), mux: http.NewServeMux(), failed: make(chan error, 1)}
 	defer func() {
