@@ -1,0 +1,186 @@
+// Package archive keeps a copy of every sandbox and snapshot in object storage, with all that a
+// new machine needs to bring them back. docs/storage.md describes what it stores.
+//
+// Three locks exist for each id, and are taken in this order: the id itself, held for a whole copy
+// or eviction; its manifest's key; and its run marker's key. Lifecycle calls in from a sandbox's
+// owner, so only the first may be held while calling the Host.
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"torpor/internal/archive/bucket"
+	"torpor/internal/archive/chunk"
+	"torpor/internal/datadir"
+	"torpor/internal/disk"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/units"
+)
+
+// The defaults of Config.
+const (
+	DefaultEvery        = 5 * time.Minute
+	DefaultCollectEvery = time.Hour
+	// The default of EvictBelow is a tenth of the disk, but no more than this.
+	maxDefaultEvictBelow = 20 * units.GiB
+
+	minInterval    = time.Second
+	connectTimeout = 20 * time.Second
+)
+
+const (
+	runFolder     = "ran"
+	recordsFolder = "records"
+)
+
+var manifestKinds = []store.ArchiveKind{store.ArchivedSnapshot, store.ArchivedSandbox}
+
+var folders = append([]string{
+	string(store.ArchivedSandbox), string(store.ArchivedSnapshot), runFolder, recordsFolder, chunk.Folder,
+}, treeFolders...)
+
+// Config is what an operator chooses.
+type Config struct {
+	// URL is empty when there is no archive.
+	URL string
+	// Every is how often the files of an awake sandbox are copied. It may be units.Never.
+	Every time.Duration
+	// CollectEvery is how often unused objects are deleted, and the age that they must have. It may
+	// be units.Never.
+	CollectEvery time.Duration
+	// EvictBelow is the free space under which archived files leave this host. Zero is the default.
+	EvictBelow int64
+}
+
+// Validate sends no request.
+func (c Config) Validate() error {
+	if c.URL == "" {
+		return nil
+	}
+	for flag, value := range map[string]time.Duration{"--archive-every": c.Every, "--archive-collect-every": c.CollectEvery} {
+		if value != units.Never && value < minInterval {
+			return sandbox.Errorf(sandbox.Invalid, "%s must be at least %v, or never", flag, minInterval)
+		}
+	}
+	_, err := bucket.Open(c.URL)
+	return err
+}
+
+// Options are what an Archive works with.
+type Options struct {
+	Config
+	Data  datadir.Dir
+	Store *store.Store
+	Disks *disk.Store
+	// Reserve is the free space that a download must leave.
+	Reserve int64
+	Log     *slog.Logger
+}
+
+// Host is the lifecycle, which alone changes records and touches the files of sandboxes.
+type Host interface {
+	// Capture calls open while the sandbox cannot change. diskPath is a copy of its disk, which is
+	// removed when open returns. For a sandbox with a guest, version names the state of its files,
+	// and diskPath is empty if that equals known.
+	Capture(ctx context.Context, id, known string, open func(sb sandbox.Sandbox, diskPath, version string) error) error
+	// SetArchived records the time and revision of the archive's copy of a sandbox or snapshot.
+	SetArchived(ctx context.Context, id string, copied sandbox.Archive) error
+	// Evict removes the saved files of a sandbox or snapshot, if they are still those given.
+	Evict(ctx context.Context, id string, saved sandbox.Saved, revision int64) (evicted bool, err error)
+}
+
+// Archive is safe for concurrent use.
+type Archive struct {
+	Options
+	bucket  bucket.Bucket
+	chunks  *chunk.Store
+	binding store.ArchiveBinding
+	host    Host
+	locks   locks
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	failures map[string]failure   // by job
+	wokeAt   map[string]time.Time // by sandbox
+	written  map[string]string    // the digest of each records document, as last stored
+}
+
+// Open claims the archive and adds to this host whatever only the archive knows. It must come
+// before anything else reads the records.
+func Open(ctx context.Context, options Options) (*Archive, error) {
+	a := &Archive{Options: options, failures: map[string]failure{}, wokeAt: map[string]time.Time{}, written: map[string]string{}}
+	var err error
+	if a.bucket, err = bucket.Open(a.URL); err != nil {
+		return nil, err
+	}
+	if a.chunks, err = chunk.NewStore(a.bucket); err != nil {
+		return nil, err
+	}
+	if a.binding, err = a.Store.ArchiveBinding(ctx); err != nil {
+		return nil, fmt.Errorf("read archive binding: %w", err)
+	}
+	local, err := a.Store.ArchiveStates(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("read records: %w", err)
+	}
+	if err := errors.Join(os.RemoveAll(a.workDir()), a.finishEvictions(local)); err != nil {
+		return nil, err
+	}
+
+	// An outage of the archive must not keep a server from the sandboxes that it has.
+	mayGoOn := a.binding.Recovered && len(local) > 0
+	err = a.connect(ctx, local)
+	if err != nil && mayGoOn && sandbox.KindOf(err) == sandbox.Internal && ctx.Err() == nil {
+		a.Log.Warn("the archive cannot be reached; starting all the same", "error", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("archive %s: %w", a.URL, err)
+	}
+	return a, nil
+}
+
+func (a *Archive) connect(ctx context.Context, local []store.ArchiveState) error {
+	limited, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if err := a.claim(limited, local); err != nil {
+		return err
+	}
+	if err := a.chunks.LoadDamaged(limited); err != nil {
+		return err
+	}
+	return a.recover(ctx, local)
+}
+
+// report adds an event to a sandbox's history. Snapshots have none.
+func (a *Archive) report(ctx context.Context, r record, event sandbox.Event) {
+	if r.Sandbox == nil {
+		return
+	}
+	// Its state may have changed during a long copy.
+	sb, found, err := a.Store.Sandbox(ctx, "", r.Sandbox.ID)
+	if found {
+		err = a.Store.Apply(ctx, store.Commit{Events: []sandbox.Event{eventOf(sb, event)}})
+	}
+	if err != nil && ctx.Err() == nil {
+		a.Log.Error("cannot store an event", "sandbox", r.Sandbox.ID, "error", err)
+	}
+}
+
+func eventOf(sb sandbox.Sandbox, event sandbox.Event) sandbox.Event {
+	event.Time, event.SandboxID, event.Team, event.From, event.To = time.Now().UTC(), sb.ID, sb.Team, sb.State, sb.State
+	if event.Type == "" {
+		event.Type = sandbox.EventArchive
+	}
+	if event.Cause == "" {
+		event.Cause = sb.Cause
+	}
+	return event
+}

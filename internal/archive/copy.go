@@ -1,0 +1,216 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"torpor/internal/archive/chunk"
+	"torpor/internal/fault"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/units"
+)
+
+// source is one instant of a sandbox or snapshot. Its files stay readable whatever becomes of it.
+type source struct {
+	record
+	at    time.Time
+	files string // the value for ArchiveEntry.Files
+	// disk is nil when the archive already has these files.
+	disk   *os.File
+	memory map[string]*os.File
+}
+
+func (s *source) close() {
+	for _, file := range s.memory {
+		file.Close()
+	}
+	s.disk.Close()
+}
+
+// copy brings the archive up to date with one sandbox or snapshot. The caller holds its id's lock.
+func (a *Archive) copy(ctx context.Context, id string) error {
+	state, found, err := a.Store.ArchiveState(ctx, id)
+	if !found {
+		return err
+	}
+	r, err := parseRecord(state)
+	if err != nil {
+		return err
+	}
+	err = a.copyState(ctx, state, r)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	if _, found, lookErr := a.Store.ArchiveState(ctx, id); !found && lookErr == nil {
+		return nil // it was deleted meanwhile
+	}
+	if !a.isFailing(id) {
+		a.report(ctx, r, sandbox.Event{Error: err.Error(), Detail: "not copied; this will be tried again"})
+	}
+	return err
+}
+
+func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r record) error {
+	f, entry := r.facts(), state.ArchiveEntry
+	sameFiles := !f.live && (entry.Files == f.files() || f.archive.Evicted)
+	if sameFiles && entry.Digest == digestOf(r.portable()) {
+		entry.Seen = state.Record
+		return a.Store.PutArchiveEntry(ctx, entry)
+	}
+
+	started := time.Now().UTC()
+	previous, err := a.getManifest(ctx, manifestKey(f.kind, f.id))
+	if unusable := errors.Is(err, fs.ErrNotExist) || sandbox.KindOf(err) == sandbox.Damaged; unusable && !f.archive.Evicted {
+		previous, sameFiles, entry.Files = &manifest{}, false, ""
+	} else if err != nil {
+		return damagedIfMissing(manifestKey(f.kind, f.id), err)
+	}
+
+	// From here on the manifest may change without this server living to see it, and from here on
+	// a wake must tell the archive.
+	intent := store.ArchiveEntry{ID: f.id, Kind: f.kind, Memory: true}
+	if err := a.Store.PutArchiveEntry(ctx, intent); err != nil {
+		return err
+	}
+	from := &source{record: r, at: previous.At, files: f.files()}
+	defer from.close()
+	if !sameFiles {
+		if err := a.capture(ctx, from, entry.Files); err != nil {
+			return err
+		}
+	}
+
+	upload := a.chunks.BeginUpload(previous.files()...)
+	defer upload.Close()
+	next, err := a.upload(ctx, upload, from, previous)
+	if err != nil {
+		return err
+	}
+	if err := a.commit(ctx, next, from.files); err != nil {
+		return err
+	}
+	if from.disk != nil {
+		detail := "files"
+		if len(next.Memory) > 0 {
+			detail = "files and memory"
+		}
+		a.report(ctx, r, sandbox.Event{Duration: time.Since(started), Detail: "copied " + detail + "; sent " + units.FormatSize(upload.Sent())})
+	}
+	return nil
+}
+
+// capture opens the files that from's record has now, unless they are the known ones.
+func (a *Archive) capture(ctx context.Context, from *source, known string) error {
+	if err := fault.Point("archive.capture"); err != nil {
+		return err
+	}
+	if snap := from.Snapshot; snap != nil {
+		// Its files never change. If it is deleted while they are opened, commit notices.
+		return a.open(from, a.Disks.Path(snap.Saved.Disk))
+	}
+	return a.host.Capture(ctx, from.Sandbox.ID, known, func(sb sandbox.Sandbox, diskPath, version string) error {
+		from.Sandbox = &sb
+		if from.files = version; !sb.State.Live() {
+			from.files = from.facts().files()
+		}
+		return a.open(from, diskPath)
+	})
+}
+
+func (a *Archive) open(from *source, diskPath string) (err error) {
+	if from.at = time.Now().UTC(); diskPath == "" {
+		return nil
+	}
+	if from.disk, err = os.Open(diskPath); err != nil {
+		return err
+	}
+	name := from.facts().saved.Memory
+	if name == "" {
+		return nil
+	}
+	entries, err := os.ReadDir(a.Data.Memory(name))
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && len(entries) == 0) {
+		// Its next wake will report the loss. Its files must not go unarchived for that.
+		from.record = from.portable()
+		from.dropMemory()
+		return nil
+	}
+	from.memory = map[string]*os.File{}
+	for _, entry := range entries {
+		if from.memory[entry.Name()], err = os.Open(filepath.Join(a.Data.Memory(name), entry.Name())); err != nil {
+			break
+		}
+	}
+	return err
+}
+
+func (a *Archive) upload(ctx context.Context, upload *chunk.Upload, from *source, previous *manifest) (*manifest, error) {
+	next := &manifest{header: header{format}, record: from.portable(), At: from.at, Disk: previous.Disk}
+	if from.disk == nil {
+		if from.facts().saved.Memory != "" {
+			next.Memory = previous.Memory
+		}
+		if len(next.Memory) == 0 {
+			next.dropMemory()
+		}
+		return next, nil
+	}
+	err := a.putTrees(ctx, upload, from.facts().trees())
+	if err != nil {
+		return nil, err
+	}
+	if next.Disk, err = upload.PutFile(ctx, from.disk); err != nil {
+		return nil, err
+	}
+	next.Memory = map[string]chunk.File{}
+	for name, file := range from.memory {
+		if next.Memory[name], err = upload.PutFile(ctx, file); err != nil {
+			return nil, err
+		}
+	}
+	return next, nil
+}
+
+// commit stores the manifest, which is what makes a copy count, and then says so here.
+func (a *Archive) commit(ctx context.Context, m *manifest, files string) error {
+	f := m.facts()
+	// A new machine is no use without the keys of those who own the sandbox.
+	if err := a.copyKeys(ctx); err != nil {
+		return err
+	}
+	if err := fault.Point("archive.manifest"); err != nil {
+		return err
+	}
+	if err := a.putManifest(ctx, m); err != nil {
+		return err
+	}
+	if err := fault.Point("archive.record"); err != nil {
+		return err
+	}
+	if err := a.host.SetArchived(ctx, f.id, sandbox.Archive{At: m.At, Revision: f.revision}); err != nil {
+		return err
+	}
+	return a.Store.PutArchiveEntry(ctx, store.ArchiveEntry{
+		ID: f.id, Kind: f.kind, Digest: digestOf(m.record), Files: files, Memory: len(m.Memory) > 0,
+	})
+}
+
+// putManifest and forget exclude each other, so a slow copy cannot bring back what was deleted.
+func (a *Archive) putManifest(ctx context.Context, m *manifest) error {
+	f := m.facts()
+	key := manifestKey(f.kind, f.id)
+	unlock, err := a.locks.lock(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, found, err := a.Store.ArchiveState(ctx, f.id); !found {
+		return errors.Join(err, sandbox.Errorf(sandbox.NotFound, "%s was deleted", f.id))
+	}
+	return a.put(ctx, key, m)
+}

@@ -1,0 +1,109 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"torpor/internal/archive/chunk"
+	"torpor/internal/durable"
+	"torpor/internal/sandbox"
+	"torpor/internal/units"
+)
+
+// Fetch puts the evicted files of a sandbox or snapshot back on this host. If only the memory
+// image is damaged, it fetches the rest and returns the damage as lostMemory.
+func (a *Archive) Fetch(ctx context.Context, id string, saved sandbox.Saved) (lostMemory, err error) {
+	lostMemory, err = a.fetch(ctx, id, saved)
+	if err == nil {
+		return lostMemory, nil
+	}
+	err = errors.Join(err, a.removeFiles(saved))
+	if sandbox.KindOf(err) == sandbox.Internal {
+		err = sandbox.Errorf(sandbox.Unavailable, "the files of %s are in the archive, and could not be fetched: %v; try again", id, err)
+	}
+	return nil, err
+}
+
+func (a *Archive) fetch(ctx context.Context, id string, saved sandbox.Saved) (lostMemory, err error) {
+	state, found, err := a.Store.ArchiveState(ctx, id)
+	if !found {
+		return nil, errors.Join(err, sandbox.Errorf(sandbox.NotFound, "%s was deleted", id))
+	}
+	key := manifestKey(state.Kind, id)
+	m, err := a.getManifest(ctx, key)
+	if err != nil {
+		return nil, damagedIfMissing(key, err)
+	}
+	f := m.facts()
+	if f.saved.Disk != saved.Disk || (saved.Memory != "" && f.saved.Memory != "" && f.saved.Memory != saved.Memory) {
+		return nil, errors.Join(a.checkOwner(ctx), damaged(key, errors.New("it holds other files than this server stored")))
+	}
+	if err := errors.Join(a.removeFiles(saved), a.checkRoom(m.files()...)); err != nil {
+		return nil, err
+	}
+	if err := a.fetchTrees(ctx, layerKeys(f.image.Layers)); err != nil {
+		return nil, err
+	}
+	err = a.Disks.Import(ctx, saved.Disk, func(image *os.File) error { return a.chunks.GetFile(ctx, m.Disk, image) })
+	if err != nil || saved.Memory == "" {
+		return nil, err
+	}
+	if err = a.fetchMemory(ctx, m); sandbox.KindOf(err) == sandbox.Damaged {
+		return err, nil
+	}
+	return nil, err
+}
+
+func (a *Archive) fetchMemory(ctx context.Context, m *manifest) error {
+	f := m.facts()
+	if f.saved.Memory == "" {
+		return sandbox.Errorf(sandbox.Damaged, "the memory image was already missing when %s was archived", f.id)
+	}
+	if err := a.fetchTrees(ctx, f.trees()); err != nil {
+		return err
+	}
+	return a.placeDir(a.Data.Memory(f.saved.Memory), func(partial string) error {
+		if err := os.Mkdir(partial, 0o700); err != nil {
+			return err
+		}
+		for name, stored := range m.Memory {
+			file, err := os.OpenFile(filepath.Join(partial, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+			if err != nil {
+				return err
+			}
+			if err := errors.Join(a.chunks.GetFile(ctx, stored, file), file.Sync(), file.Close()); err != nil {
+				return err
+			}
+		}
+		return durable.Sync(partial)
+	})
+}
+
+// checkRoom refuses a download that could fill the host, which would damage mounted disks.
+func (a *Archive) checkRoom(files ...chunk.File) error {
+	var needed int64
+	for _, file := range files {
+		needed += file.Allocated()
+	}
+	space, err := a.Disks.Space()
+	if err != nil {
+		return fmt.Errorf("measure free space: %w", err)
+	}
+	if space.Free-needed < a.Reserve {
+		return sandbox.Errorf(sandbox.NoSpace, "fetching from the archive takes %s, and the server can spare %s: free some disk space and try again",
+			units.FormatSize(needed), units.FormatSize(max(0, space.Free-a.Reserve)))
+	}
+	return nil
+}
+
+// removeFiles is only for files whose record says that they are evicted.
+func (a *Archive) removeFiles(saved sandbox.Saved) error {
+	err := a.Disks.Remove(saved.Disk)
+	if saved.Memory != "" {
+		err = errors.Join(err, os.RemoveAll(a.Data.Memory(saved.Memory)))
+	}
+	return err
+}

@@ -1,0 +1,217 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"torpor/internal/archive/bucket"
+	"torpor/internal/fault"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+const (
+	// expiredGrace gives the owner of an expired sandbox time to notice it, however long the
+	// archive lay unused.
+	expiredGrace = 24 * time.Hour
+	parallelGets = 16
+)
+
+// found is a record that only the archive has.
+type found struct {
+	record
+	at time.Time
+	// spentTo is the last revision that the sandbox is known to have run on from, or -1.
+	spentTo int64
+}
+
+// recover adds the records that this host has never known, as evicted, and fetches their trees. It
+// can be interrupted at any point and run again.
+func (a *Archive) recover(ctx context.Context, local []store.ArchiveState) error {
+	if !a.binding.Recovered {
+		if err := errors.Join(a.importTables(ctx, keysKey), a.importTables(ctx, templatesKey)); err != nil {
+			return err
+		}
+	}
+	trees, err := a.templateTrees(ctx)
+	if err != nil {
+		return err
+	}
+	strangers, err := a.findStrangers(ctx, local)
+	if err != nil {
+		return err
+	}
+	for _, stranger := range strangers {
+		trees = append(trees, stranger.facts().trees()...)
+	}
+	slices.Sort(trees)
+	for _, key := range slices.Compact(trees) {
+		// One damaged layer must not keep back the sandboxes that have others.
+		if err := a.fetchTree(ctx, key); sandbox.KindOf(err) == sandbox.Damaged {
+			a.Log.Error("cannot recover a part of the archive", "error", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	for _, stranger := range strangers {
+		if err := fault.Point("recover.record"); err != nil {
+			return err
+		}
+		if err := a.adopt(ctx, stranger); err != nil {
+			return fmt.Errorf("recover %s: %w", stranger.facts().id, err)
+		}
+	}
+	if len(strangers) > 0 {
+		a.Log.Info("recovered sandboxes and snapshots from the archive", "count", len(strangers))
+	}
+	return a.Store.MarkArchiveRecovered(ctx)
+}
+
+// findStrangers returns them newest first, which is who keeps a name that two have.
+func (a *Archive) findStrangers(ctx context.Context, local []store.ArchiveState) ([]found, error) {
+	deleted, err := a.Store.DeletedArchiveEntries(ctx)
+	if err != nil {
+		return nil, err
+	}
+	known := map[string]bool{}
+	for _, state := range local {
+		known[state.ID] = true
+	}
+	for _, id := range deleted {
+		known[id] = true
+	}
+	var (
+		mu        sync.Mutex
+		strangers []found
+	)
+	for _, kind := range manifestKinds {
+		err := a.eachObject(ctx, string(kind), func(ctx context.Context, object bucket.Object) error {
+			if known[path.Base(object.Key)] {
+				return nil
+			}
+			stranger, err := a.readStranger(ctx, object.Key)
+			if sandbox.KindOf(err) == sandbox.Damaged {
+				a.Log.Error("cannot recover a part of the archive", "error", err)
+				return nil
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			strangers = append(strangers, stranger)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(strangers, func(x, y found) int { return y.at.Compare(x.at) })
+	return strangers, nil
+}
+
+// eachObject lists a folder, and works on several of its objects at once.
+func (a *Archive) eachObject(ctx context.Context, folder string, work func(context.Context, bucket.Object) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelGets)
+	listErr := a.bucket.List(ctx, folder, func(object bucket.Object) error {
+		group.Go(func() error { return work(ctx, object) })
+		return nil
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return listErr
+}
+
+func (a *Archive) readStranger(ctx context.Context, key string) (found, error) {
+	m, err := a.getManifest(ctx, key)
+	if err != nil {
+		return found{}, err
+	}
+	stranger := found{record: m.portable(), at: m.At, spentTo: -1}
+	if m.Sandbox == nil {
+		return stranger, nil
+	}
+	var marker runMarker
+	switch err := a.get(ctx, runKey(m.Sandbox.ID), &marker); {
+	case err == nil:
+		stranger.spentTo = min(marker.Revision, math.MaxInt64-1)
+	case sandbox.KindOf(err) == sandbox.Damaged:
+		stranger.spentTo = m.Sandbox.Revision // in doubt, nothing is replayed
+	case !errors.Is(err, fs.ErrNotExist):
+		return found{}, err
+	}
+	return stranger, nil
+}
+
+func (a *Archive) adopt(ctx context.Context, stranger found) error {
+	var commit store.Commit
+	if snap := stranger.Snapshot; snap != nil {
+		snap.Archive = sandbox.Archive{At: stranger.at, Evicted: true}
+		if _, taken, err := a.Store.Snapshot(ctx, snap.Team, snap.Name); err != nil {
+			return err
+		} else if taken {
+			snap.Name = ""
+		}
+		commit.Snapshot = snap
+	} else {
+		sb := stranger.Sandbox
+		if _, taken, err := a.Store.Sandbox(ctx, sb.Team, sb.Name); err != nil {
+			return err
+		} else if taken {
+			sb.Name = ""
+		}
+		commit = store.Commit{Sandbox: sb, Labels: true, Events: revive(sb, stranger, time.Now().UTC())}
+	}
+	f := stranger.facts()
+	return a.Store.ApplyRecovered(ctx, commit, store.ArchiveEntry{
+		ID: f.id, Kind: f.kind, Digest: digestOf(stranger.portable()), Files: f.files(), Memory: f.saved.Memory != "",
+	})
+}
+
+// revive turns an archived record into that of an evicted sleeper, and says what was lost.
+func revive(sb *sandbox.Sandbox, from found, now time.Time) []sandbox.Event {
+	copied := "its copy of " + from.at.UTC().Format(time.RFC3339)
+	var loss string
+	switch {
+	case sb.State.Live() || from.spentTo >= sb.Revision:
+		loss = "it had run since " + copied + ", so it boots from the files of that time; later work is lost"
+	case len(sb.Mounts) > 0 && sb.Saved.Memory != "":
+		loss = "its processes may hold files of volumes, which are not archived"
+	}
+	if loss != "" {
+		sb.Saved, sb.MemoryLostAt, sb.Interrupted = sandbox.Saved{Disk: sb.Saved.Disk}, now, false
+	}
+	if sb.State.Live() {
+		sb.Enter(sandbox.Hibernated, sandbox.CauseCrash, from.at)
+	}
+	// The next memory image must not be taken for one that is spent.
+	sb.Revision = max(sb.Revision, from.spentTo+1)
+	sb.Archive = sandbox.Archive{At: from.at, Revision: sb.Revision, Evicted: true}
+
+	// Time spent without a server does not count toward deletion.
+	if sb.State != sandbox.Expired {
+		lastUsed := sb.LastUsedAt
+		sb.MarkUsed(now)
+		sb.LastUsedAt = lastUsed
+	} else if least := now.Add(expiredGrace); !sb.DeleteAt.IsZero() && sb.DeleteAt.Before(least) {
+		sb.DeleteAt, sb.DeleteAnnounced = least, false
+	}
+
+	detail := "recovered from " + copied
+	if len(sb.Mounts) > 0 {
+		sb.Mounts, detail = nil, detail+", without its volumes"
+	}
+	events := []sandbox.Event{eventOf(*sb, sandbox.Event{Cause: sandbox.CauseCrash, Detail: detail})}
+	if loss != "" {
+		events = append(events, eventOf(*sb, sandbox.Event{Type: sandbox.EventMemoryLost, Cause: sandbox.CauseCrash, Detail: loss}))
+	}
+	return events
+}

@@ -1,0 +1,197 @@
+package archive
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/units"
+)
+
+const (
+	// pollEvery is how late a change may be noticed when no event announces it.
+	pollEvery = 2 * time.Second
+	// settleTime gathers a burst of events into one look at the records.
+	settleTime     = 250 * time.Millisecond
+	maxRetryDelay  = time.Minute
+	parallelCopies = 4
+)
+
+// The jobs that are not named by the id of what they copy.
+const (
+	jobScan      = "scan records"
+	jobNotices   = "send notices"
+	jobTemplates = "copy templates"
+	jobEvict     = "evict"
+	jobCollect   = "collect"
+)
+
+type failure struct {
+	err     error
+	delay   time.Duration
+	retryAt time.Time
+}
+
+// Start begins copying, evicting and collecting in the background.
+func (a *Archive) Start(host Host) {
+	ctx, cancel := context.WithCancel(sandbox.AsSystem(context.Background()))
+	a.host, a.stop = host, cancel
+	a.running.Go(func() { a.copyChanges(ctx) })
+	a.repeat(ctx, jobNotices, pollEvery, a.sendNotices)
+	a.repeat(ctx, jobTemplates, pollEvery, a.copyTemplates)
+	a.repeat(ctx, jobEvict, pollEvery, a.makeRoom)
+	if a.CollectEvery != units.Never {
+		a.repeat(ctx, jobCollect, a.CollectEvery, a.collect)
+	}
+}
+
+// Stop ends the background work. Sync may still be called.
+func (a *Archive) Stop() {
+	if a.stop != nil {
+		a.stop()
+	}
+	a.running.Wait()
+}
+
+func (a *Archive) repeat(ctx context.Context, job string, every time.Duration, work func(context.Context) error) {
+	a.running.Go(func() {
+		for sleep(ctx, every) {
+			if a.mayTry(job) {
+				a.note(ctx, job, work(ctx))
+			}
+		}
+	})
+}
+
+func sleep(ctx context.Context, d time.Duration) (alive bool) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func (a *Archive) copyChanges(ctx context.Context) {
+	var copies errgroup.Group
+	copies.SetLimit(parallelCopies)
+	defer func() { _ = copies.Wait() }()
+	for sleep(ctx, settleTime) {
+		news := a.Store.NewEvents()
+		states, err := a.Store.ChangedArchiveStates(ctx)
+		a.note(ctx, jobScan, err)
+		// During an outage, those that fail must not always be the same few at the front.
+		rand.Shuffle(len(states), func(i, j int) { states[i], states[j] = states[j], states[i] })
+		for _, state := range states {
+			if !a.isDue(state) || !a.mayTry(state.ID) {
+				continue
+			}
+			if unlock, _ := a.locks.try(state.ID); unlock != nil {
+				copies.Go(func() error {
+					defer unlock()
+					a.note(ctx, state.ID, a.copy(ctx, state.ID))
+					return nil
+				})
+			}
+		}
+		select {
+		case <-news:
+		case <-time.After(pollEvery):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// isDue holds back only the sandboxes that are awake.
+func (a *Archive) isDue(state store.ArchiveState) bool {
+	r, err := parseRecord(state)
+	if err != nil || !r.facts().live {
+		return state.Seen != state.Record
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	sb := r.Sandbox
+	return a.Every != units.Never && min(time.Since(sb.CreatedAt), time.Since(sb.Archive.At), time.Since(a.wokeAt[sb.ID])) >= a.Every
+}
+
+func (a *Archive) copyInTurn(ctx context.Context, id string) error {
+	unlock, err := a.locks.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	err = a.copy(ctx, id)
+	a.note(ctx, id, err)
+	if err != nil {
+		return fmt.Errorf("copy %s: %w", id, err)
+	}
+	return nil
+}
+
+// Sync returns once the archive has everything as it was at the call, awake sandboxes included.
+func (a *Archive) Sync(ctx context.Context) error {
+	ctx = sandbox.AsSystem(ctx)
+	err := a.checkOwner(ctx)
+	if err == nil {
+		err = a.sendNotices(ctx)
+	}
+	if err == nil {
+		err = a.copyAll(ctx)
+	}
+	if err != nil && sandbox.KindOf(err) == sandbox.Internal {
+		return sandbox.Errorf(sandbox.Unavailable, "the archive is not up to date: %v", err)
+	}
+	return err
+}
+
+func (a *Archive) copyAll(ctx context.Context) error {
+	states, err := a.Store.ChangedArchiveStates(ctx)
+	if err != nil {
+		return err
+	}
+	var copies errgroup.Group // one failure does not stop the others
+	copies.SetLimit(parallelCopies)
+	for _, state := range states {
+		copies.Go(func() error { return a.copyInTurn(ctx, state.ID) })
+	}
+	copies.Go(func() error { return a.copyTemplates(ctx) })
+	return copies.Wait()
+}
+
+// note records how a job ended. Each failure in a row doubles the wait for the next try.
+func (a *Archive) note(ctx context.Context, job string, err error) {
+	if ctx.Err() != nil {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	last, wasFailing := a.failures[job]
+	if err == nil {
+		delete(a.failures, job)
+		if wasFailing {
+			a.Log.Info("an archive job succeeded after failing", "job", job)
+		}
+		return
+	}
+	if !wasFailing {
+		a.Log.Error("an archive job failed, and will be tried again", "job", job, "error", err)
+	}
+	delay := min(max(2*last.delay, time.Second), maxRetryDelay)
+	a.failures[job] = failure{err: err, delay: delay, retryAt: time.Now().Add(delay)}
+}
+
+func (a *Archive) mayTry(job string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return time.Now().After(a.failures[job].retryAt)
+}
+
+func (a *Archive) isFailing(job string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.failures[job].err != nil
+}

@@ -1,0 +1,169 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+)
+
+// ArchiveBinding ties a data directory to one archive. It is zero if there never was one.
+type ArchiveBinding struct {
+	ArchiveID, ServerID string
+	// Recovered is set once all that the archive held has been read.
+	Recovered bool
+}
+
+// ArchiveKind is the table of an archived record, and the folder of its manifest.
+type ArchiveKind string
+
+// The kinds of archived record.
+const (
+	ArchivedSandbox  ArchiveKind = "sandboxes"
+	ArchivedSnapshot ArchiveKind = "snapshots"
+)
+
+// ArchiveEntry says what the archive holds of a sandbox or snapshot.
+type ArchiveEntry struct {
+	ID   string
+	Kind ArchiveKind
+	// Seen is the record's text when it was last found to need no copy.
+	Seen string
+	// Digest identifies the record in the manifest, and Files the files. Each is empty when unknown.
+	Digest, Files string
+	// Memory is false only if the manifest surely has no memory image.
+	Memory bool
+}
+
+// ArchiveState is an entry, which may be blank, beside the record as it is now.
+type ArchiveState struct {
+	ArchiveEntry
+	Record string
+}
+
+// ArchiveBinding returns the binding.
+func (s *Store) ArchiveBinding(ctx context.Context) (ArchiveBinding, error) {
+	var b ArchiveBinding
+	err := s.read.QueryRowContext(ctx, `SELECT archive_id, server_id, recovered FROM archive_binding`).Scan(&b.ArchiveID, &b.ServerID, &b.Recovered)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = nil
+	}
+	return b, err
+}
+
+// BindArchive replaces the binding, and forgets what any earlier archive held.
+func (s *Store) BindArchive(ctx context.Context, b ArchiveBinding) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		for _, table := range []string{"archive_binding", "archive_entries", "archive_unsent_runs"} {
+			if _, err := tx.ExecContext(ctx, `DELETE FROM `+table); err != nil {
+				return err
+			}
+		}
+		_, err := tx.ExecContext(ctx, `INSERT INTO archive_binding (archive_id, server_id, recovered) VALUES ($1, $2, $3)`, b.ArchiveID, b.ServerID, b.Recovered)
+		return err
+	})
+}
+
+// MarkArchiveRecovered sets ArchiveBinding.Recovered.
+func (s *Store) MarkArchiveRecovered(ctx context.Context) error {
+	_, err := s.write.ExecContext(ctx, `UPDATE archive_binding SET recovered = TRUE`)
+	return err
+}
+
+const archivable = `(SELECT id, 'sandboxes' AS kind, placed, record FROM sandboxes WHERE NOT hidden
+	UNION ALL SELECT id, 'snapshots', FALSE, record FROM snapshots) r`
+
+func (s *Store) archiveStates(ctx context.Context, where string, args ...any) ([]ArchiveState, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows) (a ArchiveState, err error) {
+		err = rows.Scan(&a.ID, &a.Kind, &a.Record, &a.Seen, &a.Digest, &a.Files, &a.Memory)
+		return a, err
+	}, `SELECT r.id, r.kind, r.record, COALESCE(e.seen, ''), COALESCE(e.digest, ''), COALESCE(e.files, ''), COALESCE(e.memory, FALSE)
+		FROM `+archivable+` LEFT JOIN archive_entries e ON e.id = r.id `+where, args...)
+}
+
+// ArchiveStates returns every sandbox and snapshot but Torpor's own sandboxes.
+func (s *Store) ArchiveStates(ctx context.Context) ([]ArchiveState, error) {
+	return s.archiveStates(ctx, ``)
+}
+
+// ChangedArchiveStates returns those that have a guest, or whose record is not as last seen.
+func (s *Store) ChangedArchiveStates(ctx context.Context) ([]ArchiveState, error) {
+	return s.archiveStates(ctx, `WHERE r.placed OR e.seen IS NULL OR e.seen <> r.record`)
+}
+
+// ArchiveState returns one, if its record exists.
+func (s *Store) ArchiveState(ctx context.Context, id string) (ArchiveState, bool, error) {
+	states, err := s.archiveStates(ctx, `WHERE r.id = $1`, id)
+	if len(states) == 0 {
+		return ArchiveState{}, false, err
+	}
+	return states[0], true, nil
+}
+
+// PutArchiveEntry adds or replaces an entry.
+func (s *Store) PutArchiveEntry(ctx context.Context, e ArchiveEntry) error {
+	return s.tx(ctx, func(tx *sql.Tx) error { return putArchiveEntry(ctx, tx, e) })
+}
+
+// ApplyRecovered stores a record from the archive together with its entry.
+func (s *Store) ApplyRecovered(ctx context.Context, c Commit, e ArchiveEntry) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		if err := apply(ctx, tx, c); err != nil {
+			return err
+		}
+		return putArchiveEntry(ctx, tx, e)
+	})
+}
+
+func putArchiveEntry(ctx context.Context, tx *sql.Tx, e ArchiveEntry) error {
+	_, err := tx.ExecContext(ctx, `INSERT INTO archive_entries (id, kind, seen, digest, files, memory) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (id) DO UPDATE SET seen = $3, digest = $4, files = $5, memory = $6`, e.ID, e.Kind, e.Seen, e.Digest, e.Files, e.Memory)
+	return err
+}
+
+// ArchiveEntryKind returns the kind of an entry, or "" if there is none.
+func (s *Store) ArchiveEntryKind(ctx context.Context, id string) (ArchiveKind, error) {
+	kinds, err := queryAll(ctx, s, scanValue[ArchiveKind], `SELECT kind FROM archive_entries WHERE id = $1`, id)
+	if len(kinds) == 0 {
+		return "", err
+	}
+	return kinds[0], nil
+}
+
+// DeletedArchiveEntries returns the ids of the entries whose record is gone.
+func (s *Store) DeletedArchiveEntries(ctx context.Context) ([]string, error) {
+	return queryAll(ctx, s, scanValue[string], `SELECT id FROM archive_entries e
+		WHERE NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = e.id) AND NOT EXISTS (SELECT 1 FROM snapshots WHERE id = e.id)`)
+}
+
+// DeleteArchiveEntry records that the manifest is gone.
+func (s *Store) DeleteArchiveEntry(ctx context.Context, id string) error {
+	_, err := s.write.ExecContext(ctx, `DELETE FROM archive_entries WHERE id = $1`, id)
+	return err
+}
+
+// UnsentRun says that a sandbox has run on from a revision, and that the archive must yet be told.
+type UnsentRun struct {
+	ID       string
+	Revision int64
+}
+
+// AddUnsentRun replaces any earlier one of the same sandbox.
+func (s *Store) AddUnsentRun(ctx context.Context, run UnsentRun) error {
+	_, err := s.write.ExecContext(ctx, `INSERT INTO archive_unsent_runs (id, revision) VALUES ($1, $2)
+		ON CONFLICT (id) DO UPDATE SET revision = $2`, run.ID, run.Revision)
+	return err
+}
+
+// UnsentRuns returns them all.
+func (s *Store) UnsentRuns(ctx context.Context) ([]UnsentRun, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows) (run UnsentRun, err error) {
+		err = rows.Scan(&run.ID, &run.Revision)
+		return run, err
+	}, `SELECT id, revision FROM archive_unsent_runs`)
+}
+
+// DeleteUnsentRun forgets a run, unless a later one has replaced it.
+func (s *Store) DeleteUnsentRun(ctx context.Context, run UnsentRun) error {
+	_, err := s.write.ExecContext(ctx, `DELETE FROM archive_unsent_runs WHERE id = $1 AND revision <= $2`, run.ID, run.Revision)
+	return err
+}
