@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"torpor/internal/archive/bucket"
@@ -32,7 +33,7 @@ const (
 	maxDefaultEvictBelow = 20 * units.GiB
 
 	minInterval    = time.Second
-	connectTimeout = 20 * time.Second
+	connectTimeout = 30 * time.Second
 )
 
 const (
@@ -79,9 +80,8 @@ type Options struct {
 	Data  datadir.Dir
 	Store *store.Store
 	Disks *disk.Store
-	// Reserve is the free space that a download must leave.
-	Reserve int64
-	Log     *slog.Logger
+	Host  Host
+	Log   *slog.Logger
 }
 
 // Host is the lifecycle, which alone changes records and touches the files of sandboxes.
@@ -94,6 +94,8 @@ type Host interface {
 	SetArchived(ctx context.Context, id string, copied sandbox.Archive) error
 	// Evict removes the saved files of a sandbox or snapshot, if they are still those given.
 	Evict(ctx context.Context, id string, saved sandbox.Saved, revision int64) (evicted bool, err error)
+	// DiskReserve is the free space that a download must leave.
+	DiskReserve() int64
 }
 
 // Archive is safe for concurrent use.
@@ -102,9 +104,16 @@ type Archive struct {
 	bucket  bucket.Bucket
 	chunks  *chunk.Store
 	binding store.ArchiveBinding
-	host    Host
 	locks   locks
 
+	// takeover is set for good once another server is seen to have the archive.
+	takeover atomic.Pointer[error]
+
+	// answered is the last roll call that was answered. Only that job uses it.
+	answered []byte
+
+	// started means that the Host may be asked to change things.
+	started atomic.Bool
 	stop    context.CancelFunc
 	running sync.WaitGroup
 

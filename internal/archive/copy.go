@@ -73,7 +73,7 @@ func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r rec
 
 	// From here on the manifest may change without this server living to see it, and from here on
 	// a wake must tell the archive.
-	intent := store.ArchiveEntry{ID: f.id, Kind: f.kind, Memory: true}
+	intent := store.ArchiveEntry{ID: f.id, Kind: f.kind, Asleep: true}
 	if err := a.Store.PutArchiveEntry(ctx, intent); err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (a *Archive) capture(ctx context.Context, from *source, known string) error
 		// Its files never change. If it is deleted while they are opened, commit notices.
 		return a.open(from, a.Disks.Path(snap.Saved.Disk))
 	}
-	return a.host.Capture(ctx, from.Sandbox.ID, known, func(sb sandbox.Sandbox, diskPath, version string) error {
+	return a.Host.Capture(ctx, from.Sandbox.ID, known, func(sb sandbox.Sandbox, diskPath, version string) error {
 		from.Sandbox = &sb
 		if from.files = version; !sb.State.Live() {
 			from.files = from.facts().files()
@@ -169,7 +169,7 @@ func (a *Archive) upload(ctx context.Context, upload *chunk.Upload, from *source
 	}
 	next.Memory = map[string]chunk.File{}
 	for name, file := range from.memory {
-		if next.Memory[name], err = upload.PutFile(ctx, file); err != nil {
+		if next.Memory[name], err = upload.PutPages(ctx, file); err != nil {
 			return nil, err
 		}
 	}
@@ -180,7 +180,7 @@ func (a *Archive) upload(ctx context.Context, upload *chunk.Upload, from *source
 func (a *Archive) commit(ctx context.Context, m *manifest, files string) error {
 	f := m.facts()
 	// A new machine is no use without the keys of those who own the sandbox.
-	if err := a.copyKeys(ctx); err != nil {
+	if err := a.copySettings(ctx); err != nil {
 		return err
 	}
 	if err := fault.Point("archive.manifest"); err != nil {
@@ -192,11 +192,11 @@ func (a *Archive) commit(ctx context.Context, m *manifest, files string) error {
 	if err := fault.Point("archive.record"); err != nil {
 		return err
 	}
-	if err := a.host.SetArchived(ctx, f.id, sandbox.Archive{At: m.At, Revision: f.revision}); err != nil {
+	if err := a.Host.SetArchived(ctx, f.id, sandbox.Archive{At: m.At, Revision: f.revision}); err != nil {
 		return err
 	}
 	return a.Store.PutArchiveEntry(ctx, store.ArchiveEntry{
-		ID: f.id, Kind: f.kind, Digest: digestOf(m.record), Files: files, Memory: len(m.Memory) > 0,
+		ID: f.id, Kind: f.kind, Digest: digestOf(m.record), Files: files, Asleep: !f.live,
 	})
 }
 

@@ -12,10 +12,11 @@ import (
 	"torpor/internal/store"
 )
 
-func (a *Archive) isShortOfSpace() (bool, error) {
+// isShort reports whether the free space is less than needed or, for zero, than the operator wants.
+func (a *Archive) isShort(needed int64) (bool, error) {
 	space, err := a.Disks.Space()
 	// Eviction must begin well before creates are refused.
-	threshold := cmp.Or(a.EvictBelow, max(min(space.Total/10, maxDefaultEvictBelow), 2*a.Reserve))
+	threshold := cmp.Or(needed, a.EvictBelow, max(min(space.Total/10, maxDefaultEvictBelow), 2*a.Host.DiskReserve()))
 	return err == nil && space.Free < threshold, err
 }
 
@@ -31,9 +32,9 @@ func evictable(state store.ArchiveState) (record, bool) {
 	return r, !f.live && !f.archive.Evicted && !isTemplate && state.Files == f.files()
 }
 
-// makeRoom evicts what was used longest ago, for as long as space is short.
-func (a *Archive) makeRoom(ctx context.Context) error {
-	if short, err := a.isShortOfSpace(); !short {
+// evictUntil evicts what was used longest ago, for as long as space is short.
+func (a *Archive) evictUntil(ctx context.Context, needed int64) error {
+	if short, err := a.isShort(needed); !short {
 		return err
 	}
 	states, err := a.Store.ArchiveStates(ctx)
@@ -51,7 +52,7 @@ func (a *Archive) makeRoom(ctx context.Context) error {
 		if err := a.evict(ctx, candidate.id); err != nil {
 			return fmt.Errorf("evict %s: %w", candidate.id, err)
 		}
-		if short, err := a.isShortOfSpace(); !short {
+		if short, err := a.isShort(needed); !short {
 			return err
 		}
 	}
@@ -59,9 +60,9 @@ func (a *Archive) makeRoom(ctx context.Context) error {
 }
 
 func (a *Archive) evict(ctx context.Context, id string) error {
-	unlock, _ := a.locks.try(id)
-	if unlock == nil {
-		return nil
+	unlock, err := a.locks.lock(ctx, id)
+	if err != nil {
+		return err
 	}
 	defer unlock()
 	state, found, err := a.Store.ArchiveState(ctx, id)
@@ -73,14 +74,14 @@ func (a *Archive) evict(ctx context.Context, id string) error {
 	if err := a.verify(ctx, f); sandbox.KindOf(err) == sandbox.Damaged {
 		a.Log.Error("a copy in the archive is damaged, and will be made again", "id", id, "error", err)
 		a.report(ctx, r, sandbox.Event{Cause: sandbox.CausePressure, Error: err.Error(), Detail: "not evicted; it will be copied again"})
-		return a.Store.PutArchiveEntry(ctx, store.ArchiveEntry{ID: id, Kind: f.kind, Memory: true})
+		return a.Store.PutArchiveEntry(ctx, store.ArchiveEntry{ID: id, Kind: f.kind, Asleep: true})
 	} else if err != nil {
 		return err
 	}
 	if err := errors.Join(a.checkOwner(ctx), fault.Point("evict.verified")); err != nil {
 		return err
 	}
-	if evicted, err := a.host.Evict(ctx, id, f.saved, f.revision); !evicted {
+	if evicted, err := a.Host.Evict(ctx, id, f.saved, f.revision); !evicted {
 		return err
 	}
 	a.report(ctx, r, sandbox.Event{Cause: sandbox.CausePressure, Detail: "evicted: its files are now only in the archive"})

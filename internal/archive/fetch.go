@@ -3,15 +3,17 @@ package archive
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"torpor/internal/archive/chunk"
 	"torpor/internal/durable"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
 )
+
+const makeRoomTimeout = 5 * time.Minute
 
 // Fetch puts the evicted files of a sandbox or snapshot back on this host. If only the memory
 // image is damaged, it fetches the rest and returns the damage as lostMemory.
@@ -41,10 +43,10 @@ func (a *Archive) fetch(ctx context.Context, id string, saved sandbox.Saved) (lo
 	if f.saved.Disk != saved.Disk || (saved.Memory != "" && f.saved.Memory != "" && f.saved.Memory != saved.Memory) {
 		return nil, errors.Join(a.checkOwner(ctx), damaged(key, errors.New("it holds other files than this server stored")))
 	}
-	if err := errors.Join(a.removeFiles(saved), a.checkRoom(m.files()...)); err != nil {
+	if err := a.fetchTrees(ctx, layerKeys(f.image.Layers)); err != nil {
 		return nil, err
 	}
-	if err := a.fetchTrees(ctx, layerKeys(f.image.Layers)); err != nil {
+	if err := errors.Join(a.removeFiles(saved), a.makeRoom(ctx, m.files()...)); err != nil {
 		return nil, err
 	}
 	err = a.Disks.Import(ctx, saved.Disk, func(image *os.File) error { return a.chunks.GetFile(ctx, m.Disk, image) })
@@ -82,21 +84,33 @@ func (a *Archive) fetchMemory(ctx context.Context, m *manifest) error {
 	})
 }
 
-// checkRoom refuses a download that could fill the host, which would damage mounted disks.
-func (a *Archive) checkRoom(files ...chunk.File) error {
-	var needed int64
+// makeRoom evicts others to fit a download in. It refuses one that could fill the host, which would
+// damage mounted disks.
+func (a *Archive) makeRoom(ctx context.Context, files ...chunk.File) error {
+	var size int64
 	for _, file := range files {
-		needed += file.Allocated()
+		size += file.Allocated()
+	}
+	needed := size + a.Host.DiskReserve()
+	if short, err := a.isShort(needed); !short {
+		return err
+	}
+	if a.started.Load() {
+		// The caller holds a sandbox or snapshot, for which what is evicted may itself be waiting.
+		limited, cancel := context.WithTimeout(sandbox.AsSystem(ctx), makeRoomTimeout)
+		defer cancel()
+		go func() {
+			defer cancel()
+			a.note(limited, jobEvict, a.evictUntil(limited, needed))
+		}()
+		<-limited.Done()
 	}
 	space, err := a.Disks.Space()
-	if err != nil {
-		return fmt.Errorf("measure free space: %w", err)
+	if err == nil && space.Free < needed {
+		return sandbox.Errorf(sandbox.NoSpace, "fetching from the archive takes %s, which the host's disk lacks: free %s and try again",
+			units.FormatSize(size), units.FormatSize(needed-space.Free))
 	}
-	if space.Free-needed < a.Reserve {
-		return sandbox.Errorf(sandbox.NoSpace, "fetching from the archive takes %s, and the server can spare %s: free some disk space and try again",
-			units.FormatSize(needed), units.FormatSize(max(0, space.Free-a.Reserve)))
-	}
-	return nil
+	return err
 }
 
 // removeFiles is only for files whose record says that they are evicted.

@@ -17,21 +17,27 @@ const noticeTimeout = 5 * time.Second
 func runKey(id string) string { return runFolder + "/" + id }
 
 // WillRun tells the archive that a sandbox is about to run on from a revision. A new machine will
-// then not restore that revision's memory, from which steps would be taken a second time.
-func (a *Archive) WillRun(ctx context.Context, id string, revision int64) {
+// then not restore that revision's memory, from which steps would be taken a second time. An outage
+// does not stop the wake, but a takeover does, since the sandbox is then another server's.
+func (a *Archive) WillRun(ctx context.Context, id string, revision int64) error {
 	a.mu.Lock()
 	a.wokeAt[id] = time.Now()
 	a.mu.Unlock()
-	if state, _, err := a.Store.ArchiveState(ctx, id); err == nil && !state.Memory {
-		return
+	if err := a.takeover.Load(); err != nil {
+		return *err
+	}
+	if state, _, err := a.Store.ArchiveState(ctx, id); err == nil && !state.Asleep {
+		return nil
 	}
 	run := store.UnsentRun{ID: id, Revision: revision}
 	limited, cancel := context.WithTimeout(ctx, noticeTimeout)
 	defer cancel()
-	if err := a.sendRun(limited, run); err != nil {
-		a.Log.Warn("the archive was not told of a wake; this will be tried again", "sandbox", id,
-			"error", errors.Join(err, a.Store.AddUnsentRun(ctx, run)))
+	err := a.sendRun(limited, run)
+	if err == nil || sandbox.KindOf(err) == sandbox.Conflict {
+		return err
 	}
+	a.Log.Warn("the archive was not told of a wake; this will be tried again", "sandbox", id, "error", err)
+	return a.Store.AddUnsentRun(ctx, run)
 }
 
 func (a *Archive) sendRun(ctx context.Context, run store.UnsentRun) error {
@@ -115,5 +121,5 @@ func (a *Archive) sendNotices(ctx context.Context) error {
 			return err
 		}
 	}
-	return a.copyKeys(ctx)
+	return a.copySettings(ctx)
 }

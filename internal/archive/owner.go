@@ -46,14 +46,15 @@ func (a *Archive) checkOwner(ctx context.Context) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return sandbox.Errorf(sandbox.Unavailable, "the archive has lost its %s: check that it is mounted, and was not emptied", ownerKey)
 	case err == nil && current.ServerID != a.binding.ServerID:
-		return takenOver(current)
+		err = takenOver(current)
+		a.takeover.Store(&err)
 	}
 	return err
 }
 
 func takenOver(by owner) error {
 	return sandbox.Errorf(sandbox.Conflict,
-		"the server on %.64q took over this archive and its sandboxes at %s: use that server, or start this one with an empty --data to take them back",
+		"the server on %.64q took over this archive and its sandboxes at %s: use that server, or stop it and start this one with an empty --data to take them back",
 		by.Host, by.Since.Format(time.RFC3339))
 }
 
@@ -77,6 +78,9 @@ func (a *Archive) claim(ctx context.Context, local []store.ArchiveState) error {
 		return sandbox.Errorf(sandbox.Conflict,
 			"this archive belongs to the server on %.64q, and this data directory has sandboxes of its own: give --archive an unused prefix, or recover with an empty --data", current.Host)
 	default:
+		if err := a.callRoll(ctx, current); err != nil {
+			return err
+		}
 		a.Log.Info("taking over the archive", "from", current.Host)
 	}
 

@@ -8,6 +8,7 @@ import (
 	"math"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,33 +35,23 @@ type found struct {
 	spentTo int64
 }
 
-// recover adds the records that this host has never known, as evicted, and fetches their trees. It
-// can be interrupted at any point and run again.
+// recover adds the records that this host has never known, as evicted. It can be interrupted at
+// any point and run again.
 func (a *Archive) recover(ctx context.Context, local []store.ArchiveState) error {
 	if !a.binding.Recovered {
-		if err := errors.Join(a.importTables(ctx, keysKey), a.importTables(ctx, templatesKey)); err != nil {
+		if err := errors.Join(a.importTables(ctx, settingsKey), a.importTables(ctx, templatesKey)); err != nil {
+			return err
+		}
+		if err := a.makeVolumeCaches(ctx); err != nil {
 			return err
 		}
 	}
-	trees, err := a.templateTrees(ctx)
-	if err != nil {
+	if err := a.fetchTemplates(ctx); err != nil {
 		return err
 	}
 	strangers, err := a.findStrangers(ctx, local)
 	if err != nil {
 		return err
-	}
-	for _, stranger := range strangers {
-		trees = append(trees, stranger.facts().trees()...)
-	}
-	slices.Sort(trees)
-	for _, key := range slices.Compact(trees) {
-		// One damaged layer must not keep back the sandboxes that have others.
-		if err := a.fetchTree(ctx, key); sandbox.KindOf(err) == sandbox.Damaged {
-			a.Log.Error("cannot recover a part of the archive", "error", err)
-		} else if err != nil {
-			return err
-		}
 	}
 	for _, stranger := range strangers {
 		if err := fault.Point("recover.record"); err != nil {
@@ -74,6 +65,41 @@ func (a *Archive) recover(ctx context.Context, local []store.ArchiveState) error
 		a.Log.Info("recovered sandboxes and snapshots from the archive", "count", len(strangers))
 	}
 	return a.Store.MarkArchiveRecovered(ctx)
+}
+
+// fetchTemplates downloads the layers of templates now. Those of a sandbox wait for its wake.
+func (a *Archive) fetchTemplates(ctx context.Context) error {
+	trees, err := a.templateTrees(ctx)
+	for _, key := range trees {
+		// One damaged layer must not keep back all that is made of others.
+		if err := a.fetchTree(ctx, key); sandbox.KindOf(err) == sandbox.Damaged {
+			a.Log.Error("cannot recover a part of the archive", "error", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// makeVolumeCaches gives each volume whose files are in a bucket the empty disk that caches them.
+func (a *Archive) makeVolumeCaches(ctx context.Context) error {
+	volumes, err := a.Store.Volumes(ctx, store.VolumeFilter{})
+	for _, v := range volumes {
+		if v.S3 != "" && !exists(a.Disks.Path(v.ID)) {
+			err = errors.Join(err, a.Disks.Create(ctx, v.ID, v.SizeBytes))
+		}
+	}
+	return err
+}
+
+// missingVolumes names the volumes of a sandbox that were on the disk of its last host.
+func (a *Archive) missingVolumes(sb *sandbox.Sandbox) (names []string) {
+	for _, mount := range sb.Mounts {
+		if !exists(a.Disks.Path(mount.VolumeID)) {
+			names = append(names, mount.Name)
+		}
+	}
+	return names
 }
 
 // findStrangers returns them newest first, which is who keeps a name that two have.
@@ -168,23 +194,23 @@ func (a *Archive) adopt(ctx context.Context, stranger found) error {
 		} else if taken {
 			sb.Name = ""
 		}
-		commit = store.Commit{Sandbox: sb, Labels: true, Events: revive(sb, stranger, time.Now().UTC())}
+		commit = store.Commit{Sandbox: sb, Labels: true, Events: revive(sb, stranger, a.missingVolumes(sb), time.Now().UTC())}
 	}
 	f := stranger.facts()
 	return a.Store.ApplyRecovered(ctx, commit, store.ArchiveEntry{
-		ID: f.id, Kind: f.kind, Digest: digestOf(stranger.portable()), Files: f.files(), Memory: f.saved.Memory != "",
+		ID: f.id, Kind: f.kind, Digest: digestOf(stranger.portable()), Files: f.files(), Asleep: true,
 	})
 }
 
 // revive turns an archived record into that of an evicted sleeper, and says what was lost.
-func revive(sb *sandbox.Sandbox, from found, now time.Time) []sandbox.Event {
+func revive(sb *sandbox.Sandbox, from found, missingVolumes []string, now time.Time) []sandbox.Event {
 	copied := "its copy of " + from.at.UTC().Format(time.RFC3339)
 	var loss string
 	switch {
 	case sb.State.Live() || from.spentTo >= sb.Revision:
 		loss = "it had run since " + copied + ", so it boots from the files of that time; later work is lost"
-	case len(sb.Mounts) > 0 && sb.Saved.Memory != "":
-		loss = "its processes may hold files of volumes, which are not archived"
+	case len(missingVolumes) > 0 && sb.Saved.Memory != "":
+		loss = "its processes may hold files of local volumes, which are not archived"
 	}
 	if loss != "" {
 		sb.Saved, sb.MemoryLostAt, sb.Interrupted = sandbox.Saved{Disk: sb.Saved.Disk}, now, false
@@ -206,8 +232,9 @@ func revive(sb *sandbox.Sandbox, from found, now time.Time) []sandbox.Event {
 	}
 
 	detail := "recovered from " + copied
-	if len(sb.Mounts) > 0 {
-		sb.Mounts, detail = nil, detail+", without its volumes"
+	if len(missingVolumes) > 0 {
+		sb.Mounts = slices.DeleteFunc(sb.Mounts, func(m sandbox.Mount) bool { return slices.Contains(missingVolumes, m.Name) })
+		detail += ", without its local volumes: " + strings.Join(missingVolumes, ", ")
 	}
 	events := []sandbox.Event{eventOf(*sb, sandbox.Event{Cause: sandbox.CauseCrash, Detail: detail})}
 	if loss != "" {

@@ -25,6 +25,7 @@ const (
 // The jobs that are not named by the id of what they copy.
 const (
 	jobScan      = "scan records"
+	jobAnswer    = "answer other servers"
 	jobNotices   = "send notices"
 	jobTemplates = "copy templates"
 	jobEvict     = "evict"
@@ -38,13 +39,15 @@ type failure struct {
 }
 
 // Start begins copying, evicting and collecting in the background.
-func (a *Archive) Start(host Host) {
+func (a *Archive) Start() {
 	ctx, cancel := context.WithCancel(sandbox.AsSystem(context.Background()))
-	a.host, a.stop = host, cancel
+	a.stop = cancel
+	a.started.Store(true)
 	a.running.Go(func() { a.copyChanges(ctx) })
+	a.repeat(ctx, jobAnswer, answerEvery, a.answerRollCall)
 	a.repeat(ctx, jobNotices, pollEvery, a.sendNotices)
 	a.repeat(ctx, jobTemplates, pollEvery, a.copyTemplates)
-	a.repeat(ctx, jobEvict, pollEvery, a.makeRoom)
+	a.repeat(ctx, jobEvict, pollEvery, func(ctx context.Context) error { return a.evictUntil(ctx, 0) })
 	if a.CollectEvery != units.Never {
 		a.repeat(ctx, jobCollect, a.CollectEvery, a.collect)
 	}
@@ -135,7 +138,9 @@ func (a *Archive) copyInTurn(ctx context.Context, id string) error {
 // Sync returns once the archive has everything as it was at the call, awake sandboxes included.
 func (a *Archive) Sync(ctx context.Context) error {
 	ctx = sandbox.AsSystem(ctx)
-	err := a.checkOwner(ctx)
+	limited, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	err := a.checkOwner(limited)
 	if err == nil {
 		err = a.sendNotices(ctx)
 	}

@@ -11,9 +11,9 @@ import (
 	"torpor/internal/template"
 )
 
-// Keys are apart from templates so that a revocation never waits for a layer's upload.
+// Settings are apart from templates so that a key's revocation never waits for a layer's upload.
 const (
-	keysKey      = recordsFolder + "/keys"
+	settingsKey  = recordsFolder + "/settings"
 	templatesKey = recordsFolder + "/templates"
 
 	templatesTable = "templates"
@@ -55,8 +55,8 @@ func (t *tables) needs() (trees, snapshots []string, err error) {
 	return trees, snapshots, err
 }
 
-func (a *Archive) copyKeys(ctx context.Context) error {
-	return a.copyTables(ctx, keysKey, "api_keys", "quotas")
+func (a *Archive) copySettings(ctx context.Context) error {
+	return a.copyTables(ctx, settingsKey, "api_keys", "quotas", "volumes")
 }
 
 func (a *Archive) copyTemplates(ctx context.Context) error {

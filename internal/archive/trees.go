@@ -135,7 +135,7 @@ func (a *Archive) fetchTree(ctx context.Context, key string) error {
 	if err := a.get(ctx, key, &stored); err != nil {
 		return damagedIfMissing(key, err)
 	}
-	if err := a.checkRoom(stored.Tar); err != nil {
+	if err := a.makeRoom(ctx, stored.Tar); err != nil {
 		return err
 	}
 	a.Log.Info("fetching from the archive", "what", key, "bytes", stored.Tar.Size)

@@ -134,7 +134,9 @@ func (o *owner) revive(ctx context.Context, w wakeup, start time.Time) error {
 		return err
 	}
 	sb := o.current()
-	o.m.beforeRun(ctx, sb)
+	if err := o.m.beforeRun(ctx, sb); err != nil {
+		return err
+	}
 	if sb.Saved.Memory != "" && o.m.isRetired(sb.Build.Engine) {
 		if err := o.loseMemory(ctx, fmt.Sprintf("its engine, %s, was retired", sb.Build.Engine)); err != nil {
 			return err

@@ -57,5 +57,5 @@ func (c Config) validate() error {
 			return fmt.Errorf("--retire-engine %q is not an engine: give the 16 digits that `torpor inspect` shows", digest)
 		}
 	}
-	return nil
+	return c.Archive.Validate()
 }

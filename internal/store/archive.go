@@ -30,8 +30,8 @@ type ArchiveEntry struct {
 	Seen string
 	// Digest identifies the record in the manifest, and Files the files. Each is empty when unknown.
 	Digest, Files string
-	// Memory is false only if the manifest surely has no memory image.
-	Memory bool
+	// Asleep is false only if the manifest surely shows a sandbox that was awake.
+	Asleep bool
 }
 
 // ArchiveState is an entry, which may be blank, beside the record as it is now.
@@ -69,25 +69,29 @@ func (s *Store) MarkArchiveRecovered(ctx context.Context) error {
 	return err
 }
 
-const archivable = `(SELECT id, 'sandboxes' AS kind, placed, record FROM sandboxes WHERE NOT hidden
-	UNION ALL SELECT id, 'snapshots', FALSE, record FROM snapshots) r`
+const (
+	archivable = `(SELECT id, 'sandboxes' AS kind, placed, FALSE AS internal, record FROM sandboxes WHERE NOT hidden
+		UNION ALL SELECT id, 'snapshots', FALSE, reason IN ('fork', 'template'), record FROM snapshots) r`
+	// A fork's save is never copied, and a template's only along with a template that travels.
+	wanted = `WHERE (NOT r.internal OR e.id IS NOT NULL)`
+)
 
 func (s *Store) archiveStates(ctx context.Context, where string, args ...any) ([]ArchiveState, error) {
 	return queryAll(ctx, s, func(rows *sql.Rows) (a ArchiveState, err error) {
-		err = rows.Scan(&a.ID, &a.Kind, &a.Record, &a.Seen, &a.Digest, &a.Files, &a.Memory)
+		err = rows.Scan(&a.ID, &a.Kind, &a.Record, &a.Seen, &a.Digest, &a.Files, &a.Asleep)
 		return a, err
-	}, `SELECT r.id, r.kind, r.record, COALESCE(e.seen, ''), COALESCE(e.digest, ''), COALESCE(e.files, ''), COALESCE(e.memory, FALSE)
+	}, `SELECT r.id, r.kind, r.record, COALESCE(e.seen, ''), COALESCE(e.digest, ''), COALESCE(e.files, ''), COALESCE(e.asleep, FALSE)
 		FROM `+archivable+` LEFT JOIN archive_entries e ON e.id = r.id `+where, args...)
 }
 
-// ArchiveStates returns every sandbox and snapshot but Torpor's own sandboxes.
+// ArchiveStates returns every sandbox and snapshot that belongs in the archive.
 func (s *Store) ArchiveStates(ctx context.Context) ([]ArchiveState, error) {
-	return s.archiveStates(ctx, ``)
+	return s.archiveStates(ctx, wanted)
 }
 
 // ChangedArchiveStates returns those that have a guest, or whose record is not as last seen.
 func (s *Store) ChangedArchiveStates(ctx context.Context) ([]ArchiveState, error) {
-	return s.archiveStates(ctx, `WHERE r.placed OR e.seen IS NULL OR e.seen <> r.record`)
+	return s.archiveStates(ctx, wanted+` AND (r.placed OR e.seen IS NULL OR e.seen <> r.record)`)
 }
 
 // ArchiveState returns one, if its record exists.
@@ -115,8 +119,8 @@ func (s *Store) ApplyRecovered(ctx context.Context, c Commit, e ArchiveEntry) er
 }
 
 func putArchiveEntry(ctx context.Context, tx *sql.Tx, e ArchiveEntry) error {
-	_, err := tx.ExecContext(ctx, `INSERT INTO archive_entries (id, kind, seen, digest, files, memory) VALUES ($1, $2, $3, $4, $5, $6)
-		ON CONFLICT (id) DO UPDATE SET seen = $3, digest = $4, files = $5, memory = $6`, e.ID, e.Kind, e.Seen, e.Digest, e.Files, e.Memory)
+	_, err := tx.ExecContext(ctx, `INSERT INTO archive_entries (id, kind, seen, digest, files, asleep) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (id) DO UPDATE SET seen = $3, digest = $4, files = $5, asleep = $6`, e.ID, e.Kind, e.Seen, e.Digest, e.Files, e.Asleep)
 	return err
 }
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// Row is one row by column name. Its values are strings, whole numbers and nil.
+// Row is one row by column name. Its values are strings, whole numbers, booleans and nil.
 type Row map[string]any
 
 // portable holds the tables that travel to a new machine, and how their rows are chosen. Their
@@ -18,7 +18,8 @@ type Row map[string]any
 var portable = map[string]string{
 	"api_keys":  `ORDER BY id`,
 	"quotas":    `ORDER BY team`,
-	"templates": `WHERE team <> '' ORDER BY id`, // each server makes its own built-in ones
+	"volumes":   `WHERE s3 <> '' AND ready ORDER BY id`, // a local one is nothing without its files
+	"templates": `WHERE team <> '' ORDER BY id`,         // each server makes its own built-in ones
 }
 
 // ExportRows reads a table that travels.

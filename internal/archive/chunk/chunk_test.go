@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	mathrand "math/rand/v2"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -92,6 +93,27 @@ func TestOnlyChangesAreSent(t *testing.T) {
 	must(t, err)
 	if _, sent := put(t, store, file, first); sent < Size || sent >= 2*Size {
 		t.Errorf("sent %d bytes for a change to one chunk", sent)
+	}
+}
+
+func TestPagesThatMovedAreNotSentAgain(t *testing.T) {
+	store := openStore(t, t.TempDir())
+	pages := make([]byte, 16*Size+100)
+	_, _ = mathrand.NewChaCha8([32]byte{}).Read(pages)
+	for round, limit := range []int64{17 * Size, 4 * Size} {
+		upload := store.BeginUpload()
+		stored, err := upload.PutPages(t.Context(), newFile(t, 0, map[int64][]byte{0: pages}))
+		upload.Close()
+		must(t, errors.Join(err, stored.Validate()))
+		if sent := upload.Sent(); sent == 0 || sent > limit {
+			t.Errorf("copy %d sent %d bytes, want up to %d", round+1, sent, limit)
+		}
+		back := newFile(t, 0, nil)
+		must(t, store.GetFile(t.Context(), stored, back))
+		if got, err := os.ReadFile(back.Name()); err != nil || !bytes.Equal(got, pages) {
+			t.Errorf("copy %d came back as other bytes: %v", round+1, err)
+		}
+		pages = append(bytes.Repeat([]byte{7}, 3*blockSize), pages...)
 	}
 }
 

@@ -26,7 +26,7 @@ func (s *Store) GetFile(ctx context.Context, file File, into *os.File) error {
 	if err := into.Truncate(file.Size); err != nil {
 		return err
 	}
-	return s.getAll(ctx, file, func(index int64, data []byte) error { return writeSparse(into, index*Size, data) })
+	return s.getAll(ctx, file, func(chunk Chunk, data []byte) error { return writeSparse(into, chunk.Offset, data) })
 }
 
 // Verify reads every chunk of a file. It goes on past a damaged one, so that the next upload
@@ -34,7 +34,7 @@ func (s *Store) GetFile(ctx context.Context, file File, into *os.File) error {
 func (s *Store) Verify(ctx context.Context, file File) error {
 	damage := make(chan error, 1)
 	err := eachChunk(ctx, file, func(ctx context.Context, chunk Chunk) error {
-		_, err := s.get(ctx, chunk, file.length(chunk.Index))
+		_, err := s.get(ctx, chunk)
 		if sandbox.KindOf(err) != sandbox.Damaged {
 			return err
 		}
@@ -66,36 +66,39 @@ func (s *Store) GetStream(ctx context.Context, file File, read func(io.Reader) e
 }
 
 func (s *Store) writeInOrder(ctx context.Context, file File, w io.Writer) error {
-	rest := file.Chunks
-	for first := int64(0); first*Size < file.Size; first += transfers {
-		count, _ := slices.BinarySearchFunc(rest, first+transfers, func(c Chunk, end int64) int { return cmp.Compare(c.Index, end) })
-		var window [transfers][]byte
-		err := s.getAll(ctx, File{Size: file.Size, Chunks: rest[:count]}, func(index int64, data []byte) error {
-			window[index-first] = data
-			return nil
-		})
-		for index := first; err == nil && index < first+transfers && index*Size < file.Size; index++ {
-			data := window[index-first]
-			if data == nil {
-				data = zeros[:file.length(index)]
-			}
+	var written int64
+	writeAt := func(offset int64, data []byte) (err error) {
+		for ; written < offset && err == nil; written += min(Size, offset-written) {
+			_, err = w.Write(zeros[:min(Size, offset-written)])
+		}
+		if written += int64(len(data)); err == nil && len(data) > 0 {
 			_, err = w.Write(data)
 		}
+		return err
+	}
+	for batch := range slices.Chunk(file.Chunks, transfers) {
+		var window [transfers][]byte
+		err := s.getAll(ctx, File{Chunks: batch}, func(chunk Chunk, data []byte) error {
+			window[slices.Index(batch, chunk)] = data
+			return nil
+		})
+		for i := 0; err == nil && i < len(batch); i++ {
+			err = writeAt(batch[i].Offset, window[i])
+		}
 		if err != nil {
 			return err
 		}
-		rest = rest[count:]
 	}
-	return nil
+	return writeAt(file.Size, nil)
 }
 
-func (s *Store) getAll(ctx context.Context, file File, use func(index int64, data []byte) error) error {
+func (s *Store) getAll(ctx context.Context, file File, use func(Chunk, []byte) error) error {
 	return eachChunk(ctx, file, func(ctx context.Context, chunk Chunk) error {
-		data, err := s.get(ctx, chunk, file.length(chunk.Index))
+		data, err := s.get(ctx, chunk)
 		if err != nil {
 			return err
 		}
-		return use(chunk.Index, data)
+		return use(chunk, data)
 	})
 }
 
@@ -112,7 +115,7 @@ func eachChunk(ctx context.Context, file File, work func(context.Context, Chunk)
 }
 
 // get asks twice before it calls a chunk damaged, since the fault may have been on the way.
-func (s *Store) get(ctx context.Context, chunk Chunk, length int64) ([]byte, error) {
+func (s *Store) get(ctx context.Context, chunk Chunk) ([]byte, error) {
 	if err := fault.Point("fetch.chunk"); err != nil {
 		return nil, err
 	}
@@ -124,7 +127,7 @@ func (s *Store) get(ctx context.Context, chunk Chunk, length int64) ([]byte, err
 		if packed, err = s.bucket.Get(ctx, chunk.Key(), maxPacked); err != nil {
 			break
 		}
-		if data, err := s.decoder.DecodeAll(packed, nil); err == nil && int64(len(data)) == length && hashOf(data) == chunk.Hash {
+		if data, err := s.decoder.DecodeAll(packed, nil); err == nil && int64(len(data)) == chunk.Length && hashOf(data) == chunk.Hash {
 			return data, nil
 		}
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// Size is the length of every chunk but a file's last. It is part of the stored format.
+	// Size is the most that a chunk holds. It is part of the stored format.
 	Size = units.MiB
 	// MaxFileSize is beyond the largest disk.
 	MaxFileSize = 16 * units.TiB
@@ -24,9 +24,10 @@ type File struct {
 	Chunks []Chunk `json:"chunks"`
 }
 
-// Chunk is the piece of a file that begins at Index*Size.
+// Chunk is one piece of a file.
 type Chunk struct {
-	Index int64 `json:"index"`
+	Offset int64 `json:"offset"`
+	Length int64 `json:"length"`
 	// Hash is the SHA-256 of the uncompressed bytes, in hex.
 	Hash string `json:"hash"`
 }
@@ -36,23 +37,26 @@ func (f File) Validate() error {
 	if f.Size < 0 || f.Size > MaxFileSize {
 		return fmt.Errorf("impossible size %d", f.Size)
 	}
-	next, count := int64(0), (f.Size+Size-1)/Size
+	var next int64
 	for _, chunk := range f.Chunks {
-		if chunk.Index < next || chunk.Index >= count {
-			return errors.New("a chunk is out of order or beyond the end")
+		if chunk.Length < 1 || chunk.Length > Size || chunk.Offset < next || chunk.Offset > f.Size-chunk.Length {
+			return errors.New("a chunk is out of order, of an impossible length or beyond the end")
 		}
 		if len(chunk.Hash) != 2*sha256.Size || strings.Trim(chunk.Hash, "0123456789abcdef") != "" {
 			return fmt.Errorf("%.80q is not a hash", chunk.Hash)
 		}
-		next = chunk.Index + 1
+		next = chunk.Offset + chunk.Length
 	}
 	return nil
 }
 
 // Allocated is the most space that the file takes on a disk.
-func (f File) Allocated() int64 { return min(f.Size, int64(len(f.Chunks))*Size) }
-
-func (f File) length(index int64) int64 { return min(Size, f.Size-index*Size) }
+func (f File) Allocated() (bytes int64) {
+	for _, chunk := range f.Chunks {
+		bytes += chunk.Length
+	}
+	return bytes
+}
 
 // Key is where the bucket holds the chunk.
 func (c Chunk) Key() string { return Folder + "/" + c.Hash[:2] + "/" + c.Hash }

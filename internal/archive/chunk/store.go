@@ -17,7 +17,7 @@ const (
 	damagedFolder = "damaged"
 
 	// transfers is how many chunks of one file travel at once.
-	transfers = 8
+	transfers = 16
 	// compressors bounds the CPU that the archive takes from sandboxes.
 	compressors = 2
 )

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"hash/crc32"
 	"io"
 	"os"
 	"slices"
@@ -15,6 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/internal/fault"
+)
+
+// Memory is cut after one page in cutOdds, chosen by its content, once a chunk has minCut bytes.
+const (
+	minCut  = Size / 4
+	cutOdds = 64
 )
 
 var zeros [Size]byte
@@ -63,7 +70,8 @@ func (u *Upload) Hold(key string) {
 // Sent is how many compressed bytes have gone to the bucket.
 func (u *Upload) Sent() int64 { return u.sent.Load() }
 
-// PutFile stores a file that does not change meanwhile. It does not read holes.
+// PutFile stores a file that does not change meanwhile, cut at every multiple of Size. That suits
+// a disk, whose blocks stay in place. It does not read holes.
 func (u *Upload) PutFile(ctx context.Context, file *os.File) (File, error) {
 	info, err := file.Stat()
 	if err != nil {
@@ -77,12 +85,37 @@ func (u *Upload) PutFile(ctx context.Context, file *os.File) (File, error) {
 		} else if err != nil {
 			return 0, nil, err
 		}
-		index := data / Size
-		offset, buffer = (index+1)*Size, buffer[:whole.length(index)]
-		_, err = file.ReadAt(buffer, index*Size)
-		return index, buffer, err
+		start := data / Size * Size
+		offset, buffer = start+Size, buffer[:min(Size, whole.Size-start)]
+		_, err = file.ReadAt(buffer, start)
+		return start, buffer, err
 	})
 	return whole, err
+}
+
+// PutPages stores a file of memory pages. A checkpoint packs its pages together, so one new page
+// moves all that follow. Cuts that depend on content move with them.
+func (u *Upload) PutPages(ctx context.Context, file *os.File) (whole File, err error) {
+	whole.Chunks, err = u.putAll(ctx, func(buffer []byte) (int64, []byte, error) {
+		start := whole.Size
+		n, err := file.ReadAt(buffer, start)
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		data := firstCut(buffer[:n])
+		whole.Size += int64(len(data))
+		return start, data, err
+	})
+	return whole, err
+}
+
+func firstCut(data []byte) []byte {
+	for end := int(minCut); end <= len(data); end += blockSize {
+		if crc32.ChecksumIEEE(data[end-blockSize:end])%cutOdds == 0 {
+			return data[:end]
+		}
+	}
+	return data
 }
 
 // PutStream stores all that write writes.
@@ -95,10 +128,10 @@ func (u *Upload) PutStream(ctx context.Context, write func(io.Writer) error) (Fi
 	}()
 	var whole File
 	chunks, err := u.putAll(ctx, func(buffer []byte) (int64, []byte, error) {
-		index := whole.Size / Size
+		start := whole.Size
 		n, _ := io.ReadFull(reader, buffer) // the pipe only ever ends
 		whole.Size += int64(n)
-		return index, buffer[:n], nil
+		return start, buffer[:n], nil
 	})
 	_ = reader.Close()
 	whole.Chunks = chunks
@@ -106,7 +139,7 @@ func (u *Upload) PutStream(ctx context.Context, write func(io.Writer) error) (Fi
 }
 
 // putAll stores the pieces that next reads into the buffer it is given, up to an empty one.
-func (u *Upload) putAll(ctx context.Context, next func(buffer []byte) (index int64, data []byte, err error)) ([]Chunk, error) {
+func (u *Upload) putAll(ctx context.Context, next func(buffer []byte) (offset int64, data []byte, err error)) ([]Chunk, error) {
 	var (
 		mu     sync.Mutex
 		chunks []Chunk
@@ -115,7 +148,7 @@ func (u *Upload) putAll(ctx context.Context, next func(buffer []byte) (index int
 	group.SetLimit(transfers)
 	for groupCtx.Err() == nil {
 		buffer := buffers.Get().(*[Size]byte)
-		index, data, err := next(buffer[:])
+		offset, data, err := next(buffer[:])
 		if err != nil {
 			return nil, errors.Join(err, group.Wait())
 		}
@@ -127,7 +160,7 @@ func (u *Upload) putAll(ctx context.Context, next func(buffer []byte) (index int
 			if isZero(data) {
 				return nil
 			}
-			chunk := Chunk{Index: index, Hash: hashOf(data)}
+			chunk := Chunk{Offset: offset, Length: int64(len(data)), Hash: hashOf(data)}
 			mu.Lock()
 			chunks = append(chunks, chunk)
 			mu.Unlock()
@@ -137,7 +170,7 @@ func (u *Upload) putAll(ctx context.Context, next func(buffer []byte) (index int
 	if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	slices.SortFunc(chunks, func(a, b Chunk) int { return cmp.Compare(a.Index, b.Index) })
+	slices.SortFunc(chunks, func(a, b Chunk) int { return cmp.Compare(a.Offset, b.Offset) })
 	return chunks, nil
 }
 

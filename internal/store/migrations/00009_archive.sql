@@ -14,7 +14,7 @@ CREATE TABLE archive_entries (
     seen   TEXT NOT NULL,
     digest TEXT NOT NULL,
     files  TEXT NOT NULL,
-    memory BOOLEAN NOT NULL
+    asleep BOOLEAN NOT NULL
 );
 
 -- Sandboxes that ran again while the archive could not be told.
