@@ -247,6 +247,7 @@ components:
         timeoutAt: {type: string, format: date-time, description: The deadline that an E2B client set.}
         deleteAt: {type: string, format: date-time, description: When auto-delete or retention will remove it.}
         archivedAt: {type: string, format: date-time, description: When it was last copied to the archive.}
+        evicted: {type: boolean, description: "Its files are only in the archive, and are fetched when they are next needed."}
         memoryLostAt: {type: string, format: date-time, description: When a fault last cost it its processes.}
     SandboxList:
       type: object

@@ -103,6 +103,7 @@ components:
         engine: {type: string}
         createdAt: {type: string, format: date-time}
         archivedAt: {type: string, format: date-time}
+        evicted: {type: boolean, description: "Its files are only in the archive, and are fetched when they are next needed."}
     SnapshotList:
       type: object
       required: [snapshots]

@@ -37,7 +37,7 @@ func sandboxView(sb sandbox.Sandbox) apiv1.Sandbox {
 		},
 		CreatedAt: sb.CreatedAt, StateSince: sb.StateSince, LastUsedAt: sb.LastUsedAt,
 		KeepAwakeUntil: ifFuture(sb.KeepAwakeUntil), TimeoutAt: sb.Timeout.EndAt,
-		DeleteAt: sb.DeleteAt, ArchivedAt: sb.Archive.At, MemoryLostAt: sb.MemoryLostAt,
+		DeleteAt: sb.DeleteAt, ArchivedAt: sb.Archive.At, Evicted: sb.Archive.Evicted, MemoryLostAt: sb.MemoryLostAt,
 	}
 }
 
@@ -61,7 +61,7 @@ func snapshotView(snapshot sandbox.Snapshot) apiv1.Snapshot {
 		ID: snapshot.ID, Name: snapshot.Name, Team: snapshot.Team, SandboxID: snapshot.SandboxID, Reason: string(snapshot.Reason),
 		HasMemory: snapshot.Saved.Memory != "", MemoryBytes: snapshot.Saved.MemoryBytes,
 		Template: snapshot.Image.Name, Resources: resourcesView(snapshot.Resources), Engine: snapshot.Build.Engine,
-		CreatedAt: snapshot.CreatedAt, ArchivedAt: snapshot.Archive.At,
+		CreatedAt: snapshot.CreatedAt, ArchivedAt: snapshot.Archive.At, Evicted: snapshot.Archive.Evicted,
 	}
 }
 

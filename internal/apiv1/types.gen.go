@@ -108,6 +108,28 @@ func (e State) Valid() bool {
 	}
 }
 
+// ArchiveStatus The counts are of the sandboxes and snapshots of every team.
+type ArchiveStatus struct {
+	// Awake Running and paused sandboxes, whose files are copied periodically.
+	Awake int `json:"awake"`
+
+	// Current Those whose copy is the same as what the server has.
+	Current int `json:"current"`
+
+	// Evicted Those of current whose files are only in the archive.
+	Evicted int `json:"evicted"`
+
+	// OldestCopyAt The stalest copy among the awake and the waiting, or the creation of one that has none.
+	OldestCopyAt time.Time `json:"oldestCopyAt,omitempty,omitzero"`
+
+	// Problems The last errors of up to 20 jobs that are failing.
+	Problems []string `json:"problems"`
+	URL      string   `json:"url"`
+
+	// Waiting Those that have changed and are yet to be copied.
+	Waiting int `json:"waiting"`
+}
+
 // Command defines model for Command.
 type Command struct {
 	Args []string `json:"args"`
@@ -477,6 +499,9 @@ type Sandbox struct {
 	// Engine The digest of the gVisor build that it runs or was saved under.
 	Engine string `json:"engine,omitempty,omitzero"`
 
+	// Evicted Its files are only in the archive, and are fetched when they are next needed.
+	Evicted bool `json:"evicted,omitempty,omitzero"`
+
 	// HasMemory False if its next wake will boot it from its disk.
 	HasMemory bool `json:"hasMemory"`
 
@@ -607,6 +632,9 @@ type Snapshot struct {
 	ArchivedAt time.Time `json:"archivedAt,omitempty,omitzero"`
 	CreatedAt  time.Time `json:"createdAt"`
 	Engine     string    `json:"engine,omitempty,omitzero"`
+
+	// Evicted Its files are only in the archive, and are fetched when they are next needed.
+	Evicted bool `json:"evicted,omitempty,omitzero"`
 
 	// HasMemory False if it holds files only.
 	HasMemory bool   `json:"hasMemory"`

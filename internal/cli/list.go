@@ -133,6 +133,7 @@ func describe(t *table, sb apiv1.Sandbox) {
 		{"timeoutAt", moment(sb.TimeoutAt)},
 		{"deleteAt", cmp.Or(moment(sb.DeleteAt), "never")},
 		{"archivedAt", moment(sb.ArchivedAt)},
+		{"evicted", when(sb.Evicted, "true")},
 		{"memoryLostAt", moment(sb.MemoryLostAt)},
 		{"engine", sb.Engine},
 	} {
