@@ -2,6 +2,7 @@ package layer
 
 import (
 	"context"
+	"io"
 	"os"
 	"strings"
 
@@ -42,16 +43,36 @@ func (b *Budget) TooLarge() error {
 		units.FormatSize(b.MaxBytes))
 }
 
+// Limit returns a writer to file that may take what is left of the budget, without spending it.
+// It is for a file of unknown size that is only passing through.
+func (b *Budget) Limit(ctx context.Context, file *os.File) io.Writer {
+	left := *b
+	return writerFunc(func(data []byte) (int, error) {
+		if err := left.spend(ctx, file, int64(len(data))); err != nil {
+			return 0, err
+		}
+		return file.Write(data)
+	})
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(data []byte) (int, error) { return f(data) }
+
 // charge is called before an entry is written to the file system that holds dir.
 func (b *Budget) charge(ctx context.Context, dir *os.File, size int64) error {
+	if b.entries++; b.entries > MaxEntries {
+		return errTooManyFiles()
+	}
+	return b.spend(ctx, dir, max(size, blockBytes))
+}
+
+func (b *Budget) spend(ctx context.Context, dir *os.File, size int64) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if size = max(size, blockBytes); size > b.MaxBytes-b.bytes {
+	if size > b.MaxBytes-b.bytes {
 		return b.TooLarge()
-	}
-	if b.entries++; b.entries > MaxEntries {
-		return errTooManyFiles()
 	}
 	b.bytes += size
 	if b.unchecked += size; b.unchecked < checkSpaceEvery {

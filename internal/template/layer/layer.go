@@ -3,6 +3,7 @@ package layer
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -44,4 +45,17 @@ func Sync(dir string) error {
 		return err
 	}
 	return errors.Join(unix.Syncfs(int(file.Fd())), file.Close())
+}
+
+// IsEmpty reports whether a directory has no entries.
+func IsEmpty(dir string) (bool, error) {
+	file, err := os.Open(dir) //nolint:gosec // the server's own directory
+	if err != nil {
+		return false, err
+	}
+	defer func() { _ = file.Close() }()
+	if _, err = file.Readdirnames(1); errors.Is(err, io.EOF) {
+		return true, nil
+	}
+	return false, err
 }

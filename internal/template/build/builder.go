@@ -1,0 +1,177 @@
+package build
+
+import (
+	"archive/tar"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/template/layer"
+	"torpor/internal/template/oci"
+)
+
+// maxLayers keeps look-ups in a sandbox quick, and far from what overlayfs can stack.
+const maxLayers = 64
+
+// Plan is what a build does, from its base to its last step.
+type Plan func(context.Context, *Builder) (State, error)
+
+// Builder serves one build, a step at a time. Close it once the result is recorded.
+type Builder struct {
+	Layers     *layer.Store
+	Sandboxes  Sandboxes
+	Registries oci.Registries
+	Log        *Log
+	Budget     layer.Budget
+	Team       string
+	// Resources are what the build asked for. Zero fields are inherited.
+	Resources sandbox.Resources
+	// Template returns the template that a name means, if there is one. Its layers stay pinned.
+	Template func(ctx context.Context, name string) (state State, found bool, err error)
+	// Earlier holds the layers of earlier builds' steps, which the caller has pinned.
+	Earlier map[string]string
+	// SkipCache makes the steps from here on run again.
+	SkipCache bool
+
+	used     map[string]string
+	added    bool
+	cleanups []func()
+}
+
+// Used returns the layers of the steps so far, for a later build's Earlier, once they are durable.
+func (b *Builder) Used() (map[string]string, error) {
+	if b.added {
+		if err := b.Layers.Sync(); err != nil {
+			return nil, err
+		}
+	}
+	return b.used, nil
+}
+
+// Defer adds something for Close to do.
+func (b *Builder) Defer(cleanup func()) { b.cleanups = append(b.cleanups, cleanup) }
+
+// Close lets go of all that the build holds.
+func (b *Builder) Close() {
+	for _, cleanup := range slices.Backward(b.cleanups) {
+		cleanup()
+	}
+}
+
+// step puts a layer on the state: the one that inputs gave before, or else the directory
+// work/layer.UpperDir as fill leaves it. A step that changes nothing adds no layer.
+func (b *Builder) step(state *State, inputs []any, fill func(work string) error) error {
+	description, err := json.Marshal([]any{state.Layers, inputs})
+	if err != nil {
+		return err
+	}
+	sum := sha256.Sum256(description)
+	key := hex.EncodeToString(sum[:16])
+	id, cached := b.used[key]
+	if !cached && !b.SkipCache {
+		id, cached = b.Earlier[key]
+		cached = cached && b.Layers.Has(id)
+	}
+	if cached {
+		b.Log.Notef(LevelInfo, "Cached.")
+	} else if id, err = b.makeLayer(fill); err != nil {
+		return err
+	}
+	if b.used == nil {
+		b.used = map[string]string{}
+	}
+	if b.used[key] = id; id != "" {
+		state.Layers = append(slices.Clip(state.Layers), id)
+	}
+	return nil
+}
+
+func (b *Builder) makeLayer(fill func(work string) error) (id string, err error) {
+	work, err := b.Layers.NewWork()
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = layer.RemoveWork(work) }()
+	if err := fill(work); err != nil {
+		return "", err
+	}
+	dir := filepath.Join(work, layer.UpperDir)
+	if empty, err := layer.IsEmpty(dir); empty || err != nil {
+		return "", err
+	}
+	id, b.added = layer.NewID(), true
+	b.Defer(b.Layers.Pin(id))
+	return id, b.Layers.Add(id, dir)
+}
+
+// fillNew writes a layer that does not look at those beneath it.
+func (b *Builder) fillNew(work string, write func(*layer.Writer) error) error {
+	tree, err := layer.Create(filepath.Join(work, layer.UpperDir))
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	writer := &layer.Writer{Tree: tree, Budget: &b.Budget}
+	defer writer.Finish()
+	return write(writer)
+}
+
+// edit is a step that the server carries out itself, on a view of all the layers.
+func (b *Builder) edit(ctx context.Context, state *State, inputs []any, write func(*layer.Writer) error) error {
+	if err := b.makeRoom(ctx, state); err != nil {
+		return err
+	}
+	return b.step(state, inputs, func(work string) error {
+		tree, err := layer.Overlay(b.Layers.Dirs(state.Layers), work)
+		if err != nil {
+			return err
+		}
+		defer tree.Close()
+		writer := &layer.Writer{Tree: tree, Budget: &b.Budget}
+		defer writer.Finish()
+		return write(writer)
+	})
+}
+
+// view shows a state's files. What is written to them is lost.
+func (b *Builder) view(state State, look func(*layer.Tree) error) error {
+	work, err := b.Layers.NewWork()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = layer.RemoveWork(work) }()
+	tree, err := layer.Overlay(b.Layers.Dirs(state.Layers), work)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	return look(tree)
+}
+
+// makeRoom merges the layers into one when there are too many to add another.
+func (b *Builder) makeRoom(ctx context.Context, state *State) error {
+	if len(state.Layers) < maxLayers {
+		return nil
+	}
+	b.Log.Notef(LevelInfo, "Merging %d layers into one.", len(state.Layers))
+	var merged State
+	err := b.step(&merged, []any{"merge", state.Layers}, func(work string) error {
+		return b.fillNew(work, func(writer *layer.Writer) error {
+			writer.Budget = &layer.Budget{MaxBytes: b.Budget.MaxBytes} // these files were charged once already
+			return b.view(*state, func(tree *layer.Tree) error { return copyTree(ctx, tree, writer) })
+		})
+	})
+	if err == nil {
+		state.Layers = merged.Layers
+	}
+	return err
+}
+
+func copyTree(ctx context.Context, from *layer.Tree, to *layer.Writer) error {
+	return from.Walk("/", func(entry *tar.Header, contents io.Reader) error { return to.Add(ctx, entry, contents) })
+}

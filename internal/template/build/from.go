@@ -1,0 +1,106 @@
+package build
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"path"
+	"strings"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/template/builtin"
+	"torpor/internal/template/layer"
+	"torpor/internal/template/oci"
+)
+
+// e2bImages are the images that E2B's programs start from, and the templates that stand for them.
+var e2bImages = map[string]string{"e2bdev/base": builtin.Base, "e2bdev/code-interpreter": "code-interpreter-v1"}
+
+// From starts from the template of that name, if there is one, and otherwise from the image.
+func (b *Builder) From(ctx context.Context, name string) (State, error) {
+	if state, found, err := b.fromTemplate(ctx, name); found || err != nil {
+		return state, err
+	}
+	return b.FromImage(ctx, name)
+}
+
+// FromTemplate starts from a template.
+func (b *Builder) FromTemplate(ctx context.Context, name string) (State, error) {
+	state, found, err := b.fromTemplate(ctx, name)
+	if !found && err == nil {
+		err = sandbox.Errorf(sandbox.NotFound, "template %.140q not found, or it has no finished build", name)
+	}
+	return state, err
+}
+
+func (b *Builder) fromTemplate(ctx context.Context, name string) (State, bool, error) {
+	state, found, err := b.Template(ctx, name)
+	if found {
+		b.Log.Notef(LevelInfo, "Using the template %s.", name)
+	}
+	return state.Clone(), found, err
+}
+
+// FromImage starts from an image in a registry, or from nothing if its name is "scratch".
+func (b *Builder) FromImage(ctx context.Context, name string) (State, error) {
+	if template, ok := e2bImages[strings.TrimSuffix(name, ":latest")]; ok {
+		return b.FromTemplate(ctx, template)
+	}
+	if name == "scratch" {
+		return b.unpack(ctx, &oci.Image{})
+	}
+	image, err := b.Registries.Pull(ctx, name)
+	if err != nil {
+		return State{}, err
+	}
+	return b.unpack(ctx, image)
+}
+
+// FromFiles starts from the image in an OCI layout or an unpacked `docker save` file.
+func (b *Builder) FromFiles(ctx context.Context, dir string) (State, error) {
+	files, err := layer.Open(dir)
+	if err != nil {
+		return State{}, err
+	}
+	defer files.Close()
+	image, err := oci.Load(files)
+	if err != nil {
+		return State{}, err
+	}
+	return b.unpack(ctx, image)
+}
+
+// unpack makes one layer of all the image's, so that their number does not slow a sandbox.
+func (b *Builder) unpack(ctx context.Context, image *oci.Image) (State, error) {
+	state := State{Env: image.Env, User: cmp.Or(image.User, Root), Shell: image.Shell}.Clone()
+	if image.Workdir != "" {
+		state.Workdir = path.Join("/", image.Workdir)
+	}
+	err := b.step(&state, []any{"image", image.Digest}, func(work string) error {
+		return b.fillNew(work, func(writer *layer.Writer) error {
+			if err := image.Unpack(ctx, writer, b.Log); err != nil {
+				return err
+			}
+			if err := addGuestFiles(ctx, writer); err != nil {
+				return err
+			}
+			return writer.MakeDirs(ctx, state.Workdir)
+		})
+	})
+	return state, err
+}
+
+func addGuestFiles(ctx context.Context, writer *layer.Writer) error {
+	if !writer.Tree.IsDir("tmp") {
+		if err := writer.Add(ctx, &tar.Header{Name: "tmp", Typeflag: tar.TypeDir, Mode: 0o1777, ModTime: time.Now()}, nil); err != nil {
+			return err
+		}
+	}
+	for name, text := range builtin.GuestFiles() {
+		if err := writer.WriteFile(ctx, name, 0o644, text); err != nil {
+			return err
+		}
+	}
+	return nil
+}

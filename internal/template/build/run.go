@@ -1,0 +1,128 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"torpor/internal/agent"
+	"torpor/internal/lifecycle"
+	"torpor/internal/sandbox"
+	"torpor/internal/template/builtin"
+	"torpor/internal/template/layer"
+	"torpor/internal/units"
+)
+
+// Sandboxes is the part of the lifecycle manager that templates use.
+type Sandboxes interface {
+	Create(context.Context, sandbox.Request) (sandbox.Sandbox, bool, error)
+	Acquire(ctx context.Context, ref string) (*lifecycle.Lease, error)
+	ExportChanges(ctx context.Context, ref string, export func(upperDir string) error) error
+	Snapshot(ctx context.Context, ref string, options lifecycle.SnapshotOptions) (sandbox.Snapshot, error)
+	Delete(ctx context.Context, ref string) error
+	DeleteSnapshot(ctx context.Context, ref string) error
+}
+
+const scriptPath = sandbox.ScratchDir + "/torpor-step"
+
+// Command is a step that runs in a sandbox. Exactly one of Args, Line and Script is set.
+type Command struct {
+	Args []string
+	// Line is run by a login shell.
+	Line string
+	// Script begins with #!.
+	Script string
+
+	User, Dir string
+	// Env is added to the state's.
+	Env        map[string]string
+	NoInternet bool
+}
+
+// Run runs a command in a new sandbox, and keeps the files that it changed.
+func (b *Builder) Run(ctx context.Context, state *State, c Command) error {
+	if err := b.makeRoom(ctx, state); err != nil {
+		return err
+	}
+	return b.step(state, []any{"run", c, state.Env}, func(work string) error {
+		if _, err := b.Account(*state, c.User); err != nil {
+			return err
+		}
+		image := sandbox.Image{Layers: state.Layers, Env: state.Env, User: Root, Workdir: "/"}
+		request := sandbox.Request{Image: &image, Resources: b.Resources.Or(state.Resources), Egress: sandbox.Egress{NoInternet: c.NoInternet}}
+		return b.inSandbox(ctx, request,
+			func(guest *agent.Client) error { return b.runCommand(ctx, guest, c) },
+			func(id string) error {
+				return b.Sandboxes.ExportChanges(ctx, id, func(upperDir string) error { return b.keepChanges(ctx, upperDir, work) })
+			})
+	})
+}
+
+// inSandbox makes a hidden sandbox, uses it, saves it, and deletes it whatever happens.
+func (b *Builder) inSandbox(ctx context.Context, request sandbox.Request, use func(*agent.Client) error, save func(id string) error) (err error) {
+	request.Team, request.Hidden = b.Team, true
+	request.Policy = sandbox.Policy{AutoPause: units.Never, HibernateAfter: units.Never}
+	// A create that its caller gave up on would leave a sandbox that nobody deletes.
+	lasting := context.WithoutCancel(ctx)
+	sb, _, err := b.Sandboxes.Create(lasting, request)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Sandboxes.Delete(lasting, sb.ID)) }()
+	lease, err := b.Sandboxes.Acquire(ctx, sb.ID)
+	if err != nil {
+		return err
+	}
+	err = use(lease.Agent)
+	lease.Release()
+	if err != nil {
+		return err
+	}
+	return save(sb.ID)
+}
+
+func (b *Builder) runCommand(ctx context.Context, guest *agent.Client, c Command) error {
+	command := agent.Command{Args: c.Args, Line: c.Line, Login: c.Line != "", User: c.User, Dir: c.Dir, Env: c.Env, Output: b.Log}
+	if c.Script != "" {
+		command.Args = []string{scriptPath}
+		if _, err := guest.Upload(ctx, agent.File{Path: scriptPath, User: Root, Mode: 0o755}, strings.NewReader(c.Script)); err != nil {
+			return fmt.Errorf("upload script: %w", err)
+		}
+	}
+	code, err := guest.Run(ctx, command)
+	if err == nil && code != 0 {
+		err = sandbox.Errorf(sandbox.Invalid, "the command %s", exited(code))
+	}
+	return err
+}
+
+func exited(code int) string {
+	const killed = 137
+	if code == killed {
+		return "exited with code 137, which often means that it ran out of memory: try a larger --memory"
+	}
+	return fmt.Sprintf("exited with code %d", code)
+}
+
+// keepChanges copies what a guest wrote. Only the kernel can have made the whiteouts and marks
+// in it: a guest's attempts at them are refused or escaped on their way through the overlay.
+func (b *Builder) keepChanges(ctx context.Context, upperDir, work string) error {
+	changes, err := layer.Open(upperDir)
+	if err != nil {
+		return err
+	}
+	defer changes.Close()
+	return b.fillNew(work, func(writer *layer.Writer) error {
+		writer.Raw = true
+		if err := copyTree(ctx, changes, writer); err != nil {
+			return err
+		}
+		// Clearing /tmp is a common last step, and would move it to memory for the next.
+		const keep = "tmp/.keep"
+		if info, err := writer.Tree.Lstat("tmp"); err == nil && info.IsDir() {
+			return writer.WriteFile(ctx, keep, 0o644, builtin.GuestFiles()[keep])
+		}
+		return nil
+	})
+}
