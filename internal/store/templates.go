@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"time"
+
+	"torpor/internal/sandbox"
 )
 
 // TemplateRow is a template's JSON record, and what indexes it.
@@ -86,4 +88,9 @@ func scanLogLine(rows *sql.Rows) (line LogLine, err error) {
 	err = rows.Scan(&micros, &line.Level, &line.Step, &line.Message)
 	line.Time = time.UnixMicro(micros).UTC()
 	return line, err
+}
+
+// TemplateSnapshots returns the snapshots that were taken for templates.
+func (s *Store) TemplateSnapshots(ctx context.Context) ([]sandbox.Snapshot, error) {
+	return queryAll(ctx, s, scanJSON[sandbox.Snapshot], `SELECT record FROM snapshots WHERE reason = $1`, string(sandbox.ReasonTemplate))
 }

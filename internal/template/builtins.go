@@ -20,6 +20,7 @@ import (
 
 	"torpor/internal/durable"
 	"torpor/internal/sandbox"
+	"torpor/internal/template/build"
 	"torpor/internal/template/builtin"
 	"torpor/internal/template/layer"
 )
@@ -135,6 +136,16 @@ func (s *Service) makeBuiltin(ctx context.Context, name string, progress io.Writ
 			return err
 		}
 	}
+	if recipe.Start != "" {
+		builder := &build.Builder{Layers: s.layers, Sandboxes: s.sandboxes, Log: &build.Log{}, Team: sandbox.DefaultTeam, Resources: recipe.Resources}
+		defer builder.Close()
+		snapshot, err := builder.SaveRunning(ctx, build.State{Layers: made.Image.Layers, Env: made.Image.Env},
+			build.Launch{Start: recipe.Start, Ready: recipe.Ready, User: build.Root})
+		if err != nil {
+			return fmt.Errorf("start %s: %w\n%s", name, err, builder.Log.Fail(""))
+		}
+		made.SnapshotID, made.Resources = snapshot.ID, snapshot.Resources
+	}
 	_, err = s.update(ctx, name, func(t *Template) error {
 		t.Builds, t.BuildCount = append(t.Builds, made), t.BuildCount+1
 		t.succeed(made)
@@ -149,7 +160,10 @@ func (t *Template) succeed(b Build) {
 	b.Image.TemplateID, b.Image.Name, b.Image.BuildID = t.ID, t.Name, b.ID
 	t.Builds[t.indexOf(b.ID)] = b
 	for _, tag := range b.Tags {
-		t.Tags[tag] = Tag{BuildID: b.ID, CreatedAt: b.FinishedAt}
+		// Of two builds that overlap, the one asked for last keeps the tag.
+		if holder, _ := t.Tagged(tag); t.indexOf(holder.ID) < t.indexOf(b.ID) {
+			t.Tags[tag] = Tag{BuildID: b.ID, CreatedAt: b.FinishedAt}
+		}
 	}
 }
 

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -15,6 +15,7 @@ import (
 	"torpor/internal/datadir"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/template/build"
 	"torpor/internal/template/builtin"
 	"torpor/internal/template/layer"
 )
@@ -26,12 +27,20 @@ type Options struct {
 	Log   *slog.Logger
 	// Cache, if set, is a directory from which built-in templates are taken, and in which they are kept.
 	Cache string
+	// MaxBytes limits what one build or upload may unpack. Zero means layer.DefaultMaxBytes.
+	MaxBytes int64
+	// Reachable says which addresses the server may fetch from for anyone but the operator.
+	// Nil means none.
+	Reachable func(netip.Addr) bool
 }
 
 // Service owns all templates. Its methods are scoped by the actor of their context.
 type Service struct {
 	options Options
 	layers  *layer.Store
+	uploads *uploads
+	// sandboxes is set by Attach, before anything is served.
+	sandboxes build.Sandboxes
 
 	// life ends at Close. Builds run under it, never under a request.
 	life       context.Context //nolint:containedctx // the service's own lifetime
@@ -46,6 +55,10 @@ type Service struct {
 	mu        sync.Mutex
 	templates map[string]Template
 	builtins  map[string]*builtinJob
+	// running holds, by id, the builds that were started and have not ended.
+	running map[string]*runningBuild
+	// slots holds a token for each build that a team is running.
+	slots map[string]chan struct{}
 }
 
 var errStopping = sandbox.Errorf(sandbox.Unavailable, "the server stopped")
@@ -56,9 +69,14 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open layers: %w", err)
 	}
+	options.MaxBytes = cmp.Or(options.MaxBytes, layer.DefaultMaxBytes)
+	if options.Reachable == nil {
+		options.Reachable = func(netip.Addr) bool { return false }
+	}
 	s := &Service{
-		options: options, layers: layers, collectNow: make(chan struct{}, 1),
+		options: options, layers: layers, uploads: newUploads(), collectNow: make(chan struct{}, 1),
 		templates: map[string]Template{}, builtins: map[string]*builtinJob{},
+		running: map[string]*runningBuild{}, slots: map[string]chan struct{}{},
 	}
 	if err := s.load(ctx); err != nil {
 		return nil, fmt.Errorf("load templates: %w", err)
@@ -110,6 +128,12 @@ func (b *Build) fail(err error) {
 	}
 }
 
+// Attach gives the service the sandboxes that builds run in, and starts to collect what is unused.
+func (s *Service) Attach(sandboxes build.Sandboxes) {
+	s.sandboxes = sandboxes
+	s.background.Go(s.collectForever)
+}
+
 // Close ends the builds that are running, and waits for them.
 func (s *Service) Close() error {
 	s.mu.Lock()
@@ -127,9 +151,6 @@ func (s *Service) spawn(work func()) error {
 	s.background.Go(work)
 	return nil
 }
-
-// Layers returns the store of layers, for those who move them between hosts.
-func (s *Service) Layers() *layer.Store { return s.layers }
 
 // update changes a record, in the store and then in memory, or not at all.
 func (s *Service) update(ctx context.Context, id string, change func(*Template) error) (Template, error) {
@@ -236,28 +257,4 @@ func (s *Service) List(ctx context.Context) []Template {
 	all = slices.DeleteFunc(all, func(t Template) bool { return !t.BuiltIn() && !actor.Sees(t.Team) })
 	slices.SortFunc(all, func(a, b Template) int { return cmp.Or(cmp.Compare(a.Team, b.Team), cmp.Compare(a.Name, b.Name)) })
 	return all
-}
-
-// Restore adds a record that List returned on another server, unless its id or name is taken.
-// Its layers need not be here yet.
-func (s *Service) Restore(ctx context.Context, t Template) error {
-	if t.BuiltIn() {
-		return nil // each server makes its own
-	}
-	if t.Version > recordVersion {
-		return errors.New("the template was written by a newer Torpor")
-	}
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	s.mu.Lock()
-	_, idTaken := s.templates[t.ID]
-	_, nameTaken := s.find(t.Team, reference{name: t.Name})
-	s.mu.Unlock()
-	if idTaken || nameTaken {
-		return nil
-	}
-	t = t.clone()
-	_ = failUnfinished(&t)
-	_, err := s.save(ctx, t)
-	return err
 }

@@ -71,6 +71,8 @@ type Build struct {
 	Step     string `json:"step,omitempty"`
 	StepText string `json:"stepText,omitempty"`
 	Error    string `json:"error,omitempty"`
+	// Output is the last that a failed step wrote.
+	Output string `json:"output,omitempty"`
 
 	Image     sandbox.Image     `json:"image,omitzero"`
 	Resources sandbox.Resources `json:"resources,omitzero"`

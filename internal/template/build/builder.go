@@ -32,7 +32,8 @@ type Builder struct {
 	// Resources are what the build asked for. Zero fields are inherited.
 	Resources sandbox.Resources
 	// Template returns the template that a name means, if there is one. Its layers stay pinned.
-	Template func(ctx context.Context, name string) (state State, found bool, err error)
+	// orImage says that the name may also be an image's.
+	Template func(ctx context.Context, name string, orImage bool) (state State, found bool, err error)
 	// Earlier holds the layers of earlier builds' steps, which the caller has pinned.
 	Earlier map[string]string
 	// SkipCache makes the steps from here on run again.

@@ -19,7 +19,7 @@ var e2bImages = map[string]string{"e2bdev/base": builtin.Base, "e2bdev/code-inte
 
 // From starts from the template of that name, if there is one, and otherwise from the image.
 func (b *Builder) From(ctx context.Context, name string) (State, error) {
-	if state, found, err := b.fromTemplate(ctx, name); found || err != nil {
+	if state, found, err := b.fromTemplate(ctx, name, true); found || err != nil {
 		return state, err
 	}
 	return b.FromImage(ctx, name)
@@ -27,15 +27,15 @@ func (b *Builder) From(ctx context.Context, name string) (State, error) {
 
 // FromTemplate starts from a template.
 func (b *Builder) FromTemplate(ctx context.Context, name string) (State, error) {
-	state, found, err := b.fromTemplate(ctx, name)
+	state, found, err := b.fromTemplate(ctx, name, false)
 	if !found && err == nil {
 		err = sandbox.Errorf(sandbox.NotFound, "template %.140q not found, or it has no finished build", name)
 	}
 	return state, err
 }
 
-func (b *Builder) fromTemplate(ctx context.Context, name string) (State, bool, error) {
-	state, found, err := b.Template(ctx, name)
+func (b *Builder) fromTemplate(ctx context.Context, name string, orImage bool) (State, bool, error) {
+	state, found, err := b.Template(ctx, name, orImage)
 	if found {
 		b.Log.Notef(LevelInfo, "Using the template %s.", name)
 	}

@@ -1,0 +1,225 @@
+package template
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/template/builtin"
+)
+
+// The limits on one team.
+const (
+	MaxTemplates        = 1000
+	MaxUnfinishedBuilds = 50
+	MaxRunningBuilds    = 4
+)
+
+const idPrefix = "tpl"
+
+// BuildRequest announces a build.
+type BuildRequest struct {
+	// Name is NAME or NAME:TAG. The template is made if it is new.
+	Name string
+	// Tags are moved to the build if it succeeds. With none here or in Name, that is DefaultTag.
+	Tags []string
+	// Resources are the defaults of the template's sandboxes, and the size of those that build it.
+	Resources sandbox.Resources
+}
+
+// NewBuild records a build that waits for StartBuild.
+func (s *Service) NewBuild(ctx context.Context, request BuildRequest) (Template, Build, error) {
+	team, ref := sandbox.ActorOf(ctx).Team, parseReference(request.Name)
+	if ref.tag != "" || len(request.Tags) == 0 {
+		request.Tags = append([]string{ref.tagOrDefault()}, request.Tags...)
+	}
+	tags, err := cleanTags(request.Tags)
+	if err == nil {
+		err = request.Resources.Validate()
+	}
+	if err == nil {
+		err = validateName(ref, team)
+	}
+	if err != nil {
+		return Template{}, Build{}, err
+	}
+
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	t, err := s.roomForBuild(team, ref.name)
+	if err != nil {
+		return Template{}, Build{}, err
+	}
+	if err := t.checkRoomFor(tags); err != nil {
+		return Template{}, Build{}, err
+	}
+	b := Build{ID: uuid.NewString(), Status: Waiting, CreatedAt: time.Now().UTC(), Tags: tags, Resources: request.Resources}
+	t.Builds, t.BuildCount = append(t.Builds, b), t.BuildCount+1
+	t, err = s.save(ctx, t)
+	return t, b, err
+}
+
+func validateName(ref reference, team string) error {
+	if _, ok := builtin.Find(ref.name); ok {
+		return errBuiltIn(ref.name)
+	}
+	if ref.team != "" && ref.team != team {
+		return sandbox.Errorf(sandbox.Invalid, "a template's name may begin only with its own team's, %s/", team)
+	}
+	// "tags" and "aliases" are routes beside the templates in E2B's API.
+	if !namePattern.MatchString(ref.name) || ref.name == "tags" || ref.name == "aliases" {
+		return sandbox.Errorf(sandbox.Invalid, "%.140q cannot name a template: use up to 128 letters, digits, dots, dashes and underscores", ref.name)
+	}
+	return nil
+}
+
+// roomForBuild returns a copy of the team's template of that name, or a new one.
+func (s *Service) roomForBuild(team, name string) (Template, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	templates, unfinished := 0, 0
+	for _, t := range s.templates {
+		if t.Team == team {
+			templates++
+			unfinished += len(slices.DeleteFunc(slices.Clone(t.Builds), func(b Build) bool { return b.Status.Final() }))
+		}
+	}
+	t, found := s.find(team, reference{team: team, name: name})
+	switch {
+	case unfinished >= MaxUnfinishedBuilds:
+		return Template{}, sandbox.Errorf(sandbox.Exhausted, "the team has %d unfinished builds: wait for one to end", unfinished)
+	case !found && templates >= MaxTemplates:
+		return Template{}, sandbox.Errorf(sandbox.Exhausted, "the team has %d templates: delete one", templates)
+	case !found:
+		t = Template{Version: recordVersion, ID: sandbox.NewID(idPrefix), Team: team, Name: name, CreatedAt: time.Now().UTC()}
+	}
+	return t.clone(), nil
+}
+
+// GetBuild returns a build of one of the actor's own templates.
+func (s *Service) GetBuild(ctx context.Context, ref, buildID string) (Template, Build, error) {
+	t, err := s.owned(ctx, ref)
+	if err != nil {
+		return Template{}, Build{}, err
+	}
+	b, ok := t.Build(strings.ToLower(buildID))
+	if !ok {
+		return Template{}, Build{}, errNoBuild(buildID)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if run := s.running[b.ID]; run != nil && !b.Status.Final() {
+		b.Step, b.StepText = run.log.Current()
+	}
+	return t, b, nil
+}
+
+func errNoBuild(id string) error {
+	return sandbox.Errorf(sandbox.NotFound, "the template has no build %.64q: only its tagged builds and its last %d are kept", id, keptBuilds)
+}
+
+// BuildLog returns a build and lines of its log. A build's status is final only once its log is whole.
+func (s *Service) BuildLog(ctx context.Context, ref, buildID string, offset, limit int) (Build, []store.LogLine, error) {
+	_, b, err := s.GetBuild(ctx, ref, buildID)
+	if err != nil {
+		return Build{}, nil, err
+	}
+	lines, err := s.options.Store.BuildLog(ctx, b.ID, offset, limit)
+	return b, lines, err
+}
+
+var errCanceled = sandbox.Errorf(sandbox.Conflict, "the build was canceled")
+
+// CancelBuild fails a build that has not ended, and returns once it has stopped.
+func (s *Service) CancelBuild(ctx context.Context, ref, buildID string) error {
+	t, b, err := s.GetBuild(ctx, ref, buildID)
+	if err != nil {
+		return err
+	}
+	return s.stop(ctx, t.ID, b.ID, errCanceled)
+}
+
+func (s *Service) stop(ctx context.Context, templateID, buildID string, cause error) error {
+	var run *runningBuild
+	_, err := s.updateBuild(ctx, templateID, buildID, func(_ *Template, b *Build) error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if run = s.running[buildID]; run == nil && !b.Status.Final() {
+			b.fail(cause)
+		}
+		return nil
+	})
+	if err != nil || run == nil {
+		return err
+	}
+	run.cancel(cause)
+	select {
+	case <-run.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *Service) updateBuild(ctx context.Context, templateID, buildID string, change func(*Template, *Build) error) (Template, error) {
+	return s.update(ctx, templateID, func(t *Template) error {
+		i := t.indexOf(buildID)
+		if i < 0 {
+			return errNoBuild(buildID)
+		}
+		return change(t, &t.Builds[i])
+	})
+}
+
+// Delete removes a template, or only its tag if ref has one. Sandboxes and snapshots that were
+// made from it go on as they are.
+func (s *Service) Delete(ctx context.Context, ref string) error {
+	t, err := s.owned(ctx, ref)
+	if err != nil {
+		return err
+	}
+	if tag := parseReference(ref).tag; tag != "" {
+		if _, ok := t.Tags[tag]; !ok {
+			return t.errNoTag(tag)
+		}
+		return s.RemoveTags(ctx, t.ID, []string{tag})
+	}
+	for _, b := range t.Builds {
+		if !b.Status.Final() {
+			if err := s.stop(ctx, t.ID, b.ID, sandbox.Errorf(sandbox.Conflict, "the template was deleted")); err != nil {
+				return err
+			}
+		}
+	}
+	return s.remove(ctx, t.ID)
+}
+
+func (s *Service) remove(ctx context.Context, id string) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mu.Lock()
+	t, ok := s.templates[id]
+	s.mu.Unlock()
+	if !ok {
+		return errNoTemplate(id)
+	}
+	var builds []string
+	for _, b := range t.Builds {
+		if builds = append(builds, b.ID); !b.Status.Final() {
+			return sandbox.Errorf(sandbox.Conflict, "template %s has just begun another build: try again", t.Name)
+		}
+	}
+	if err := s.options.Store.DeleteTemplate(context.WithoutCancel(ctx), id, builds); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.templates, id)
+	s.collectSoon()
+	return nil
+}

@@ -1,0 +1,291 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"torpor/internal/auth"
+	"torpor/internal/sandbox"
+	"torpor/internal/template/build"
+	"torpor/internal/template/builtin"
+	"torpor/internal/template/layer"
+	"torpor/internal/template/oci"
+	"torpor/internal/units"
+)
+
+// MaxBuildTime ends a build that is stuck.
+const MaxBuildTime = 4 * time.Hour
+
+const flushEvery = 200 * time.Millisecond
+
+// runningBuild is a build between StartBuild and its end.
+type runningBuild struct {
+	service  *Service
+	template Template
+	id       string
+	// build belongs to the goroutine that runs it.
+	build Build
+	spec     Spec
+	// trusted builds are the operator's, and may use the server's network and Docker credentials.
+	trusted bool
+
+	log    build.Log
+	cancel context.CancelCauseFunc
+	done   chan struct{}
+}
+
+// StartBuild starts a waiting build, which goes on without its caller. Starting it again does
+// nothing, since clients repeat a request whose answer they missed.
+func (s *Service) StartBuild(ctx context.Context, ref, buildID string, spec Spec) error {
+	t, b, err := s.GetBuild(ctx, ref, buildID)
+	if err != nil {
+		return err
+	}
+	if err := spec.Validate(); err != nil {
+		return err
+	}
+	// Holding writing keeps a cancellation from coming between the check and the start.
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if b, _ = s.templates[t.ID].Build(b.ID); b.Status != Waiting || s.running[b.ID] != nil {
+		return nil
+	}
+	release, err := s.holdUploads(t.Team, spec)
+	if err != nil {
+		return err
+	}
+	if s.slots[t.Team] == nil {
+		s.slots[t.Team] = make(chan struct{}, MaxRunningBuilds)
+	}
+	slots := s.slots[t.Team]
+	life, cancel := context.WithCancelCause(s.life)
+	run := &runningBuild{
+		service: s, template: t, id: b.ID, build: b, spec: spec, trusted: auth.IsOperator(sandbox.ActorOf(ctx)),
+		cancel: cancel, done: make(chan struct{}),
+	}
+	s.running[b.ID] = run
+	return s.spawn(func() { //nolint:contextcheck // a build outlives its request
+		defer close(run.done)
+		defer cancel(nil)
+		run.run(life, slots)
+		release()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.running, b.ID)
+		s.collectSoon()
+	})
+}
+
+func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
+	s := r.service
+	lasting := context.WithoutCancel(ctx)
+	stopFlushing := r.keepFlushing(lasting)
+	builder := &build.Builder{
+		Layers: s.layers, Sandboxes: s.sandboxes, Log: &r.log, Budget: layer.Budget{MaxBytes: s.options.MaxBytes},
+		Team: r.template.Team, Resources: r.build.Resources, SkipCache: r.spec.SkipCache,
+	}
+	defer builder.Close()
+
+	err := r.makeInTurn(ctx, slots, builder)
+	var syncErr error
+	r.build.Cache, syncErr = builder.Used()
+	r.build.Step, r.build.StepText = r.log.Current()
+	if err = cmp.Or(err, syncErr); err != nil {
+		r.build.fail(r.explain(err))
+		r.build.Output = r.log.Fail(r.build.Error)
+	} else {
+		r.log.Notef(build.LevelInfo, "Built %s (%s) in %s.", r.template.Name, units.FormatSize(r.build.Bytes),
+			units.FormatDuration(time.Since(r.build.CreatedAt).Round(time.Second/10)))
+	}
+	stopFlushing()
+	_, saveErr := s.updateBuild(lasting, r.template.ID, r.build.ID, func(t *Template, b *Build) error {
+		if *b = r.build; err == nil {
+			t.succeed(r.build)
+		}
+		return nil
+	})
+	if saveErr != nil {
+		s.options.Log.Error("a build's result was not saved", "build", r.build.ID, "error", saveErr)
+		s.failInMemory(r.template.ID, r.build.ID)
+	}
+}
+
+// failInMemory lets clients stop waiting for a build whose end the store refused. The next server
+// will find it unfinished, and fail it too.
+func (s *Service) failInMemory(templateID, buildID string) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t := s.templates[templateID].clone(); t.indexOf(buildID) >= 0 {
+		t.Builds[t.indexOf(buildID)].fail(errors.New("the server could not save the result: its log has the cause"))
+		s.templates[templateID] = t
+	}
+}
+
+// explain keeps what is not fit for users, such as the host's paths, to the server's log.
+func (r *runningBuild) explain(err error) error {
+	if sandbox.KindOf(err) != sandbox.Internal {
+		return err
+	}
+	r.service.options.Log.Error("a build failed", "template", r.template.Name, "build", r.build.ID, "error", err)
+	return fmt.Errorf("the server failed: its log has the cause under %s", r.build.ID)
+}
+
+// keepFlushing stores the log and the step as they go, so that they outlive a crash.
+func (r *runningBuild) keepFlushing(ctx context.Context) (stop func()) {
+	s := r.service
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		recorded := ""
+		for last := false; !last; {
+			select {
+			case <-stopping:
+				last = true
+			case <-time.After(flushEvery):
+			}
+			var err error
+			lines := r.log.Take()
+			if step, text := r.log.Current(); text != recorded && !last {
+				recorded = text
+				_, err = s.updateBuild(ctx, r.template.ID, r.id, func(_ *Template, b *Build) error {
+					b.Status, b.Step, b.StepText = Building, step, text
+					return nil
+				})
+			}
+			if len(lines) > 0 {
+				err = errors.Join(err, s.options.Store.AppendBuildLog(ctx, r.id, lines))
+			}
+			if err != nil {
+				s.options.Log.Warn("a build's progress was not saved", "build", r.id, "error", err)
+			}
+		}
+	}()
+	return func() {
+		close(stopping)
+		<-stopped
+	}
+}
+
+func (r *runningBuild) makeInTurn(ctx context.Context, slots chan struct{}, builder *build.Builder) (err error) {
+	if len(slots) == cap(slots) {
+		r.log.Notef(build.LevelInfo, "Waiting for one of the team's %d running builds to end.", cap(slots))
+	}
+	select {
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, MaxBuildTime,
+		sandbox.Errorf(sandbox.TooLarge, "the build took longer than %s", units.FormatDuration(MaxBuildTime)))
+	defer cancel()
+	// Builds feed tenants' files to other people's parsers, and must not take the server with them.
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
+		}
+	}()
+	err = r.make(ctx, builder)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// make carries out the plan, and describes the result in r.build.
+func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
+	r.equip(builder)
+	state, err := r.spec.Plan(ctx, builder)
+	if err != nil {
+		return err
+	}
+	r.log.Step(build.LastStep, "Finish the template")
+	if err := builder.EnsureUser(ctx, &state, build.DefaultUser); err != nil {
+		return err
+	}
+	if _, err := builder.Account(state, state.Image().User); err != nil {
+		return err
+	}
+	if err := sandbox.ValidateEnv(state.Env); err != nil {
+		return err
+	}
+	b := &r.build
+	if b.Start, b.Ready = r.spec.Start, r.spec.Ready; b.Start == "" {
+		b.Start, b.Ready = state.Start, cmp.Or(b.Ready, state.Ready)
+	}
+	b.Resources = b.Resources.Or(state.Resources)
+	b.Image = sandbox.Image{Layers: state.Layers, Env: state.Env, User: state.User, Workdir: state.Workdir, Start: build.StartLine(b.Start)}
+	for _, id := range state.Layers {
+		size, err := layer.Size(builder.Layers.Dir(id))
+		if err != nil {
+			return err
+		}
+		b.Bytes += size
+	}
+	if b.Start == "" && b.Ready == "" {
+		return nil
+	}
+	r.log.Step(build.LastStep, "Start "+cmp.Or(b.Start, "the template"))
+	snapshot, err := builder.SaveRunning(ctx, state, build.Launch{Start: b.Start, Ready: b.Ready, Timeout: r.spec.ReadyTimeout})
+	b.SnapshotID, b.Resources = snapshot.ID, snapshot.Resources.Or(b.Resources)
+	return err
+}
+
+// equip gives the builder its ways to images, templates and the team's earlier steps.
+func (r *runningBuild) equip(builder *build.Builder) {
+	s := r.service
+	reachable := s.options.Reachable
+	if r.trusted {
+		reachable = nil
+	}
+	transport := oci.NewTransport(reachable)
+	builder.Defer(transport.CloseIdleConnections)
+	builder.Registries = oci.Registries{Transport: transport, Credentials: r.spec.Credentials, HostCredentials: r.trusted}
+
+	builder.Template = func(ctx context.Context, name string, orImage bool) (build.State, bool, error) {
+		// `build redis --from redis` means the image, the second time too.
+		// And another team must not be able to stand in for OWNER/IMAGE by publishing a template.
+		if orImage && (name == r.template.Name || strings.Contains(name, "/")) {
+			return build.State{}, false, nil
+		}
+		b, release, err := s.pinBuild(ctx, r.template.Team, name, &r.log)
+		if sandbox.KindOf(err) == sandbox.NotFound {
+			return build.State{}, false, nil
+		} else if err != nil {
+			return build.State{}, false, err
+		}
+		builder.Defer(release)
+		state := build.State{
+			Layers: b.Image.Layers, Env: b.Image.Env, User: b.Image.User, Workdir: b.Image.Workdir,
+			Start: b.Start, Ready: b.Ready, Resources: b.Resources,
+		}
+		if recipe, ok := builtin.Find(b.Image.TemplateID); ok {
+			state.Ready = recipe.Ready // its boot scripts start what this waits for
+		}
+		return state, true, nil
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	builder.Earlier = map[string]string{}
+	var earlier []Build
+	for _, t := range s.templates {
+		if t.Team == r.template.Team {
+			earlier = append(earlier, t.cachedBuilds(time.Now())...)
+		}
+	}
+	// Where a step was run again, its newest result counts.
+	slices.SortFunc(earlier, func(a, b Build) int { return a.FinishedAt.Compare(b.FinishedAt) })
+	for _, b := range earlier {
+		maps.Copy(builder.Earlier, b.Cache)
+	}
+	builder.Defer(s.layers.Pin(slices.Collect(maps.Values(builder.Earlier))...))
+}

@@ -1,0 +1,183 @@
+package template
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/template/layer"
+	"torpor/internal/units"
+)
+
+const (
+	// uploadLife is how long an upload is kept after its last use, and how long a ticket holds.
+	uploadLife = time.Hour
+	// maxUploads limits a team's, whose bytes may add up to twice what one build may unpack.
+	maxUploads = 1000
+)
+
+var uploadID = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
+
+type uploadKey struct{ team, id string }
+
+// upload is a tar archive that a user sent, unpacked. It does not outlive the server.
+type upload struct {
+	work    string
+	bytes   int64
+	users   int
+	expires time.Time
+}
+
+const uploadTree = "files"
+
+type uploads struct {
+	secret []byte // signs tickets
+
+	mu   sync.Mutex
+	held map[uploadKey]*upload
+}
+
+func newUploads() *uploads {
+	return &uploads{secret: []byte(sandbox.NewToken()), held: map[uploadKey]*upload{}}
+}
+
+// Upload unpacks a tar archive, which may be compressed, for a build of the actor's team.
+func (s *Service) Upload(ctx context.Context, archive io.Reader) (id string, err error) {
+	id = sandbox.NewID("up")
+	return id, s.receive(ctx, uploadKey{sandbox.ActorOf(ctx).Team, id}, archive)
+}
+
+func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader) (err error) {
+	if count, bytes := s.uploads.total(key.team); count >= maxUploads || bytes >= 2*s.options.MaxBytes {
+		return sandbox.Errorf(sandbox.Exhausted, "the team has %d uploads of %s in all: each is dropped an hour after its last use",
+			count, units.FormatSize(bytes))
+	}
+	work, err := s.layers.NewWork()
+	if err != nil {
+		return err
+	}
+	kept := false
+	defer func() {
+		if !kept {
+			_ = layer.RemoveWork(work)
+		}
+	}()
+	tree, err := layer.Create(filepath.Join(work, uploadTree))
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	writer := layer.Writer{Tree: tree, Budget: &layer.Budget{MaxBytes: s.options.MaxBytes}}
+	if err := writer.Unpack(ctx, archive); err != nil {
+		if kind := sandbox.KindOf(err); kind != sandbox.Internal {
+			return sandbox.Errorf(kind, "the upload was refused: %v", err)
+		}
+		return err
+	}
+	s.uploads.mu.Lock()
+	defer s.uploads.mu.Unlock()
+	// An id that the client chose is a digest, so a second copy adds nothing.
+	if kept = s.uploads.held[key] == nil; kept {
+		s.uploads.held[key] = &upload{work: work, bytes: writer.Budget.Spent(), expires: time.Now().Add(uploadLife)}
+	}
+	return nil
+}
+
+func (u *uploads) total(team string) (count int, bytes int64) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for key, held := range u.held {
+		if key.team == team {
+			count, bytes = count+1, bytes+held.bytes
+		}
+	}
+	return count, bytes
+}
+
+// UploadDir returns where an upload of the actor's team was unpacked, or "" if there is none. It
+// also puts off the upload's expiry.
+func (s *Service) UploadDir(ctx context.Context, id string) string {
+	s.uploads.mu.Lock()
+	defer s.uploads.mu.Unlock()
+	held := s.uploads.held[uploadKey{sandbox.ActorOf(ctx).Team, id}]
+	if held == nil {
+		return ""
+	}
+	held.expires = time.Now().Add(uploadLife)
+	return filepath.Join(held.work, uploadTree)
+}
+
+// holdUploads keeps a spec's uploads until release is called.
+func (s *Service) holdUploads(team string, spec Spec) (release func(), err error) {
+	u := s.uploads
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	all := make([]*upload, len(spec.Uploads))
+	for i, id := range spec.Uploads {
+		if all[i] = u.held[uploadKey{team, id}]; all[i] == nil {
+			return nil, sandbox.Errorf(sandbox.Invalid, "there is no upload %.140q: send the files again", id)
+		}
+	}
+	for _, held := range all {
+		held.users++
+	}
+	return func() {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		for _, held := range all {
+			if held.users, held.expires = held.users-1, time.Now(); !spec.SpendUploads {
+				held.expires = held.expires.Add(uploadLife)
+			}
+		}
+	}, nil
+}
+
+// takeExpired forgets the uploads whose time is up, and returns their work directories.
+func (u *uploads) takeExpired() (works []string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for key, held := range u.held {
+		if held.users == 0 && !time.Now().Before(held.expires) {
+			delete(u.held, key)
+			works = append(works, held.work)
+		}
+	}
+	return works
+}
+
+// UploadTicket returns a secret that lets its holder send the upload of that id for the actor's team.
+func (s *Service) UploadTicket(ctx context.Context, id string) (string, error) {
+	if !uploadID.MatchString(id) {
+		return "", sandbox.Errorf(sandbox.Invalid, "%.140q is not a hash of files: use up to 128 letters and digits", id)
+	}
+	team := base64.RawURLEncoding.EncodeToString([]byte(sandbox.ActorOf(ctx).Team))
+	return s.uploads.sign(fmt.Sprintf("%s.%s.%d", team, id, time.Now().Add(uploadLife).Unix())), nil
+}
+
+func (u *uploads) sign(claim string) string {
+	mac := hmac.New(sha256.New, u.secret)
+	mac.Write([]byte(claim))
+	return claim + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
+}
+
+// UploadWithTicket is Upload for a caller who has no API key.
+func (s *Service) UploadWithTicket(ctx context.Context, ticket string, archive io.Reader) error {
+	const fields = 4
+	if parts := strings.Split(ticket, "."); len(parts) == fields && hmac.Equal([]byte(ticket), []byte(s.uploads.sign(strings.Join(parts[:3], ".")))) {
+		team, _ := base64.RawURLEncoding.DecodeString(parts[0]) // signed, so well formed
+		if expiry, _ := strconv.ParseInt(parts[2], 10, 64); time.Now().Unix() <= expiry {
+			return s.receive(ctx, uploadKey{string(team), parts[1]}, archive)
+		}
+	}
+	return sandbox.Errorf(sandbox.Unauthenticated, "this upload address is wrong or has expired: start the build again")
+}
