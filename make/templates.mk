@@ -1,0 +1,16 @@
+# Tests have no network, so the built-in templates are made beforehand, once, and shared by every
+# test server. A template is made again only when its recipe changes.
+TEMPLATE_CACHE := $(abspath $(TORPOR_CACHE))/templates
+BUILTIN_TEMPLATES := $(addprefix template-,base agent code-interpreter-v1)
+
+TEST_PACKAGES += docker-registry busybox-static musl
+TEST_DEPS += $(BUILTIN_TEMPLATES)
+
+.PHONY: $(BUILTIN_TEMPLATES)
+
+# The file "permanent" lets servers use the layers where they lie, without copying them.
+$(BUILTIN_TEMPLATES): template-%:
+	@mkdir -p $(dir $(TEMPLATE_CACHE)) && install -d -m 700 $(TEMPLATE_CACHE) && touch $(TEMPLATE_CACHE)/permanent
+	@go run ./test/fillcache $(TEMPLATE_CACHE) $*
+
+template-agent template-code-interpreter-v1: template-base
