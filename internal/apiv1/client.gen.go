@@ -466,6 +466,71 @@ type ClientInterface interface {
 	// Corresponds with PATCH /teams/{team}/quota (the `UpdateQuota` operationId).
 	UpdateQuota(ctx context.Context, team string, body UpdateQuotaJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// UploadTemplateFilesWithBody Send a build's context or an image, for one build within the hour.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /template-uploads (the `UploadTemplateFiles` operationId).
+	UploadTemplateFilesWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ListTemplates List the built-in templates and the team's own.
+	//
+	// Corresponds with GET /templates (the `ListTemplates` operationId).
+	ListTemplates(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DeleteTemplate Delete a template, or with NAME:TAG only that tag. Its sandboxes and snapshots are not affected.
+	//
+	// Corresponds with DELETE /templates/{template} (the `DeleteTemplate` operationId).
+	DeleteTemplate(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetTemplate Describe a template.
+	//
+	// Corresponds with GET /templates/{template} (the `GetTemplate` operationId).
+	GetTemplate(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// BuildTemplateWithBody Start a build of NAME or NAME:TAG, and make the template if it is new.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /templates/{template}/builds (the `BuildTemplate` operationId).
+	BuildTemplateWithBody(ctx context.Context, template TemplateRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// BuildTemplate Start a build of NAME or NAME:TAG, and make the template if it is new.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /templates/{template}/builds (the `BuildTemplate` operationId).
+	BuildTemplate(ctx context.Context, template TemplateRef, body BuildTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetTemplateBuild Describe a build.
+	//
+	// Corresponds with GET /templates/{template}/builds/{build} (the `GetTemplateBuild` operationId).
+	GetTemplateBuild(ctx context.Context, template TemplateRef, build TemplateBuildID, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// CancelTemplateBuild Fail a build, unless it has ended.
+	//
+	// Corresponds with POST /templates/{template}/builds/{build}/cancel (the `CancelTemplateBuild` operationId).
+	CancelTemplateBuild(ctx context.Context, template TemplateRef, build TemplateBuildID, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// FollowTemplateBuild Stream a build's log until the build ends.
+	//
+	// Corresponds with GET /templates/{template}/builds/{build}/log (the `FollowTemplateBuild` operationId).
+	FollowTemplateBuild(ctx context.Context, template TemplateRef, build TemplateBuildID, params *FollowTemplateBuildParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// TagTemplateWithBody Move tags to the build that NAME or NAME:TAG means.
+	//
+	// Takes any type of body and a specified content type.
+	//
+	// Corresponds with POST /templates/{template}/tags (the `TagTemplate` operationId).
+	TagTemplateWithBody(ctx context.Context, template TemplateRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// TagTemplate Move tags to the build that NAME or NAME:TAG means.
+	//
+	// Takes a body of the `application/json` content type.
+	//
+	// Corresponds with POST /templates/{template}/tags (the `TagTemplate` operationId).
+	TagTemplate(ctx context.Context, template TemplateRef, body TagTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// GetUsage Add up and price the team's usage, or every team's for an operator. No sandbox is woken.
 	//
 	// Corresponds with GET /usage (the `GetUsage` operationId).
@@ -1518,6 +1583,181 @@ func (c *Client) UpdateQuotaWithBody(ctx context.Context, team string, contentTy
 // Corresponds with PATCH /teams/{team}/quota (the `UpdateQuota` operationId).
 func (c *Client) UpdateQuota(ctx context.Context, team string, body UpdateQuotaJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewUpdateQuotaRequest(c.Server, team, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// UploadTemplateFilesWithBody Send a build's context or an image, for one build within the hour.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /template-uploads (the `UploadTemplateFiles` operationId).
+func (c *Client) UploadTemplateFilesWithBody(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewUploadTemplateFilesRequestWithBody(c.Server, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ListTemplates List the built-in templates and the team's own.
+//
+// Corresponds with GET /templates (the `ListTemplates` operationId).
+func (c *Client) ListTemplates(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListTemplatesRequest(c.Server)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DeleteTemplate Delete a template, or with NAME:TAG only that tag. Its sandboxes and snapshots are not affected.
+//
+// Corresponds with DELETE /templates/{template} (the `DeleteTemplate` operationId).
+func (c *Client) DeleteTemplate(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDeleteTemplateRequest(c.Server, template)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetTemplate Describe a template.
+//
+// Corresponds with GET /templates/{template} (the `GetTemplate` operationId).
+func (c *Client) GetTemplate(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetTemplateRequest(c.Server, template)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// BuildTemplateWithBody Start a build of NAME or NAME:TAG, and make the template if it is new.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /templates/{template}/builds (the `BuildTemplate` operationId).
+func (c *Client) BuildTemplateWithBody(ctx context.Context, template TemplateRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewBuildTemplateRequestWithBody(c.Server, template, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// BuildTemplate Start a build of NAME or NAME:TAG, and make the template if it is new.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /templates/{template}/builds (the `BuildTemplate` operationId).
+func (c *Client) BuildTemplate(ctx context.Context, template TemplateRef, body BuildTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewBuildTemplateRequest(c.Server, template, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetTemplateBuild Describe a build.
+//
+// Corresponds with GET /templates/{template}/builds/{build} (the `GetTemplateBuild` operationId).
+func (c *Client) GetTemplateBuild(ctx context.Context, template TemplateRef, build TemplateBuildID, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewGetTemplateBuildRequest(c.Server, template, build)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// CancelTemplateBuild Fail a build, unless it has ended.
+//
+// Corresponds with POST /templates/{template}/builds/{build}/cancel (the `CancelTemplateBuild` operationId).
+func (c *Client) CancelTemplateBuild(ctx context.Context, template TemplateRef, build TemplateBuildID, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewCancelTemplateBuildRequest(c.Server, template, build)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// FollowTemplateBuild Stream a build's log until the build ends.
+//
+// Corresponds with GET /templates/{template}/builds/{build}/log (the `FollowTemplateBuild` operationId).
+func (c *Client) FollowTemplateBuild(ctx context.Context, template TemplateRef, build TemplateBuildID, params *FollowTemplateBuildParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewFollowTemplateBuildRequest(c.Server, template, build, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// TagTemplateWithBody Move tags to the build that NAME or NAME:TAG means.
+//
+// Takes any type of body and a specified content type.
+//
+// Corresponds with POST /templates/{template}/tags (the `TagTemplate` operationId).
+func (c *Client) TagTemplateWithBody(ctx context.Context, template TemplateRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewTagTemplateRequestWithBody(c.Server, template, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// TagTemplate Move tags to the build that NAME or NAME:TAG means.
+//
+// Takes a body of the `application/json` content type.
+//
+// Corresponds with POST /templates/{template}/tags (the `TagTemplate` operationId).
+func (c *Client) TagTemplate(ctx context.Context, template TemplateRef, body TagTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewTagTemplateRequest(c.Server, template, body)
 	if err != nil {
 		return nil, err
 	}
@@ -4029,6 +4269,370 @@ func NewUpdateQuotaRequestWithBody(server string, team string, contentType strin
 	return req, nil
 }
 
+// NewUploadTemplateFilesRequestWithBody constructs an http.Request for the UploadTemplateFiles method, with any body, and a specified content type
+func NewUploadTemplateFilesRequestWithBody(server string, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/template-uploads"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewListTemplatesRequest constructs an http.Request for the ListTemplates method
+func NewListTemplatesRequest(server string) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewDeleteTemplateRequest constructs an http.Request for the DeleteTemplate method
+func NewDeleteTemplateRequest(server string, template TemplateRef) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "template", template, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodDelete, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewGetTemplateRequest constructs an http.Request for the GetTemplate method
+func NewGetTemplateRequest(server string, template TemplateRef) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "template", template, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewBuildTemplateRequest calls the generic BuildTemplate builder with application/json body
+func NewBuildTemplateRequest(server string, template TemplateRef, body BuildTemplateJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewBuildTemplateRequestWithBody(server, template, "application/json", bodyReader)
+}
+
+// NewBuildTemplateRequestWithBody constructs an http.Request for the BuildTemplate method, with any body, and a specified content type
+func NewBuildTemplateRequestWithBody(server string, template TemplateRef, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "template", template, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/builds"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewGetTemplateBuildRequest constructs an http.Request for the GetTemplateBuild method
+func NewGetTemplateBuildRequest(server string, template TemplateRef, build TemplateBuildID) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "template", template, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "build", build, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/builds/" + pathParam1
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewCancelTemplateBuildRequest constructs an http.Request for the CancelTemplateBuild method
+func NewCancelTemplateBuildRequest(server string, template TemplateRef, build TemplateBuildID) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "template", template, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "build", build, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/builds/" + pathParam1 + "/cancel"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewFollowTemplateBuildRequest constructs an http.Request for the FollowTemplateBuild method
+func NewFollowTemplateBuildRequest(server string, template TemplateRef, build TemplateBuildID, params *FollowTemplateBuildParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "template", template, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "build", build, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/builds/" + pathParam1 + "/log"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "offset", params.Offset, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewTagTemplateRequest calls the generic TagTemplate builder with application/json body
+func NewTagTemplateRequest(server string, template TemplateRef, body TagTemplateJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewTagTemplateRequestWithBody(server, template, "application/json", bodyReader)
+}
+
+// NewTagTemplateRequestWithBody constructs an http.Request for the TagTemplate method, with any body, and a specified content type
+func NewTagTemplateRequestWithBody(server string, template TemplateRef, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "template", template, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/tags"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
 // NewGetUsageRequest constructs an http.Request for the GetUsage method
 func NewGetUsageRequest(server string, params *GetUsageParams) (*http.Request, error) {
 	var err error
@@ -4900,6 +5504,83 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with PATCH /teams/{team}/quota (the `UpdateQuota` operationId).
 	UpdateQuotaWithResponse(ctx context.Context, team string, body UpdateQuotaJSONRequestBody, reqEditors ...RequestEditorFn) (*UpdateQuotaResponse, error)
+
+	// UploadTemplateFilesWithBodyWithResponse Send a build's context or an image, for one build within the hour.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /template-uploads (the `UploadTemplateFiles` operationId).
+	UploadTemplateFilesWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UploadTemplateFilesResponse, error)
+
+	// ListTemplatesWithResponse List the built-in templates and the team's own.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates (the `ListTemplates` operationId).
+	ListTemplatesWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*ListTemplatesResponse, error)
+
+	// DeleteTemplateWithResponse Delete a template, or with NAME:TAG only that tag. Its sandboxes and snapshots are not affected.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with DELETE /templates/{template} (the `DeleteTemplate` operationId).
+	DeleteTemplateWithResponse(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*DeleteTemplateResponse, error)
+
+	// GetTemplateWithResponse Describe a template.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates/{template} (the `GetTemplate` operationId).
+	GetTemplateWithResponse(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*GetTemplateResponse, error)
+
+	// BuildTemplateWithBodyWithResponse Start a build of NAME or NAME:TAG, and make the template if it is new.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /templates/{template}/builds (the `BuildTemplate` operationId).
+	BuildTemplateWithBodyWithResponse(ctx context.Context, template TemplateRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*BuildTemplateResponse, error)
+
+	// BuildTemplateWithResponse Start a build of NAME or NAME:TAG, and make the template if it is new.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /templates/{template}/builds (the `BuildTemplate` operationId).
+	BuildTemplateWithResponse(ctx context.Context, template TemplateRef, body BuildTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*BuildTemplateResponse, error)
+
+	// GetTemplateBuildWithResponse Describe a build.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates/{template}/builds/{build} (the `GetTemplateBuild` operationId).
+	GetTemplateBuildWithResponse(ctx context.Context, template TemplateRef, build TemplateBuildID, reqEditors ...RequestEditorFn) (*GetTemplateBuildResponse, error)
+
+	// CancelTemplateBuildWithResponse Fail a build, unless it has ended.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /templates/{template}/builds/{build}/cancel (the `CancelTemplateBuild` operationId).
+	CancelTemplateBuildWithResponse(ctx context.Context, template TemplateRef, build TemplateBuildID, reqEditors ...RequestEditorFn) (*CancelTemplateBuildResponse, error)
+
+	// FollowTemplateBuildWithResponse Stream a build's log until the build ends.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates/{template}/builds/{build}/log (the `FollowTemplateBuild` operationId).
+	FollowTemplateBuildWithResponse(ctx context.Context, template TemplateRef, build TemplateBuildID, params *FollowTemplateBuildParams, reqEditors ...RequestEditorFn) (*FollowTemplateBuildResponse, error)
+
+	// TagTemplateWithBodyWithResponse Move tags to the build that NAME or NAME:TAG means.
+	//
+	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /templates/{template}/tags (the `TagTemplate` operationId).
+	TagTemplateWithBodyWithResponse(ctx context.Context, template TemplateRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*TagTemplateResponse, error)
+
+	// TagTemplateWithResponse Move tags to the build that NAME or NAME:TAG means.
+	//
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /templates/{template}/tags (the `TagTemplate` operationId).
+	TagTemplateWithResponse(ctx context.Context, template TemplateRef, body TagTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*TagTemplateResponse, error)
 
 	// GetUsageWithResponse Add up and price the team's usage, or every team's for an operator. No sandbox is woken.
 	//
@@ -7192,6 +7873,410 @@ func (r UpdateQuotaResponse) ContentType() string {
 	return ""
 }
 
+type UploadTemplateFilesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *TemplateUpload
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r UploadTemplateFilesResponse) GetJSON201() *TemplateUpload {
+	return r.JSON201
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r UploadTemplateFilesResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r UploadTemplateFilesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r UploadTemplateFilesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r UploadTemplateFilesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r UploadTemplateFilesResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type ListTemplatesResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *TemplateList
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r ListTemplatesResponse) GetJSON200() *TemplateList {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ListTemplatesResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ListTemplatesResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ListTemplatesResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ListTemplatesResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ListTemplatesResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type DeleteTemplateResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r DeleteTemplateResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r DeleteTemplateResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DeleteTemplateResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DeleteTemplateResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DeleteTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type GetTemplateResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Template
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetTemplateResponse) GetJSON200() *Template {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetTemplateResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetTemplateResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetTemplateResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetTemplateResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type BuildTemplateResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON202 the response for an HTTP 202 `application/json` response
+	JSON202 *TemplateBuild
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON202 returns the response for an HTTP 202 `application/json` response
+func (r BuildTemplateResponse) GetJSON202() *TemplateBuild {
+	return r.JSON202
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r BuildTemplateResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r BuildTemplateResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r BuildTemplateResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r BuildTemplateResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r BuildTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type GetTemplateBuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *TemplateBuild
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r GetTemplateBuildResponse) GetJSON200() *TemplateBuild {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r GetTemplateBuildResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r GetTemplateBuildResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r GetTemplateBuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r GetTemplateBuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r GetTemplateBuildResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type CancelTemplateBuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r CancelTemplateBuildResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r CancelTemplateBuildResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r CancelTemplateBuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r CancelTemplateBuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r CancelTemplateBuildResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type FollowTemplateBuildResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r FollowTemplateBuildResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r FollowTemplateBuildResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r FollowTemplateBuildResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r FollowTemplateBuildResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r FollowTemplateBuildResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type TagTemplateResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r TagTemplateResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r TagTemplateResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r TagTemplateResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r TagTemplateResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r TagTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type GetUsageResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -8420,6 +9505,149 @@ func (c *ClientWithResponses) UpdateQuotaWithResponse(ctx context.Context, team 
 		return nil, err
 	}
 	return ParseUpdateQuotaResponse(rsp)
+}
+
+// UploadTemplateFilesWithBodyWithResponse Send a build's context or an image, for one build within the hour.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /template-uploads (the `UploadTemplateFiles` operationId).
+func (c *ClientWithResponses) UploadTemplateFilesWithBodyWithResponse(ctx context.Context, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UploadTemplateFilesResponse, error) {
+	rsp, err := c.UploadTemplateFilesWithBody(ctx, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseUploadTemplateFilesResponse(rsp)
+}
+
+// ListTemplatesWithResponse List the built-in templates and the team's own.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates (the `ListTemplates` operationId).
+func (c *ClientWithResponses) ListTemplatesWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*ListTemplatesResponse, error) {
+	rsp, err := c.ListTemplates(ctx, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseListTemplatesResponse(rsp)
+}
+
+// DeleteTemplateWithResponse Delete a template, or with NAME:TAG only that tag. Its sandboxes and snapshots are not affected.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with DELETE /templates/{template} (the `DeleteTemplate` operationId).
+func (c *ClientWithResponses) DeleteTemplateWithResponse(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*DeleteTemplateResponse, error) {
+	rsp, err := c.DeleteTemplate(ctx, template, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDeleteTemplateResponse(rsp)
+}
+
+// GetTemplateWithResponse Describe a template.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates/{template} (the `GetTemplate` operationId).
+func (c *ClientWithResponses) GetTemplateWithResponse(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*GetTemplateResponse, error) {
+	rsp, err := c.GetTemplate(ctx, template, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetTemplateResponse(rsp)
+}
+
+// BuildTemplateWithBodyWithResponse Start a build of NAME or NAME:TAG, and make the template if it is new.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /templates/{template}/builds (the `BuildTemplate` operationId).
+func (c *ClientWithResponses) BuildTemplateWithBodyWithResponse(ctx context.Context, template TemplateRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*BuildTemplateResponse, error) {
+	rsp, err := c.BuildTemplateWithBody(ctx, template, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseBuildTemplateResponse(rsp)
+}
+
+// BuildTemplateWithResponse Start a build of NAME or NAME:TAG, and make the template if it is new.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /templates/{template}/builds (the `BuildTemplate` operationId).
+func (c *ClientWithResponses) BuildTemplateWithResponse(ctx context.Context, template TemplateRef, body BuildTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*BuildTemplateResponse, error) {
+	rsp, err := c.BuildTemplate(ctx, template, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseBuildTemplateResponse(rsp)
+}
+
+// GetTemplateBuildWithResponse Describe a build.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates/{template}/builds/{build} (the `GetTemplateBuild` operationId).
+func (c *ClientWithResponses) GetTemplateBuildWithResponse(ctx context.Context, template TemplateRef, build TemplateBuildID, reqEditors ...RequestEditorFn) (*GetTemplateBuildResponse, error) {
+	rsp, err := c.GetTemplateBuild(ctx, template, build, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseGetTemplateBuildResponse(rsp)
+}
+
+// CancelTemplateBuildWithResponse Fail a build, unless it has ended.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /templates/{template}/builds/{build}/cancel (the `CancelTemplateBuild` operationId).
+func (c *ClientWithResponses) CancelTemplateBuildWithResponse(ctx context.Context, template TemplateRef, build TemplateBuildID, reqEditors ...RequestEditorFn) (*CancelTemplateBuildResponse, error) {
+	rsp, err := c.CancelTemplateBuild(ctx, template, build, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseCancelTemplateBuildResponse(rsp)
+}
+
+// FollowTemplateBuildWithResponse Stream a build's log until the build ends.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates/{template}/builds/{build}/log (the `FollowTemplateBuild` operationId).
+func (c *ClientWithResponses) FollowTemplateBuildWithResponse(ctx context.Context, template TemplateRef, build TemplateBuildID, params *FollowTemplateBuildParams, reqEditors ...RequestEditorFn) (*FollowTemplateBuildResponse, error) {
+	rsp, err := c.FollowTemplateBuild(ctx, template, build, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseFollowTemplateBuildResponse(rsp)
+}
+
+// TagTemplateWithBodyWithResponse Move tags to the build that NAME or NAME:TAG means.
+//
+// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /templates/{template}/tags (the `TagTemplate` operationId).
+func (c *ClientWithResponses) TagTemplateWithBodyWithResponse(ctx context.Context, template TemplateRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*TagTemplateResponse, error) {
+	rsp, err := c.TagTemplateWithBody(ctx, template, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseTagTemplateResponse(rsp)
+}
+
+// TagTemplateWithResponse Move tags to the build that NAME or NAME:TAG means.
+//
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /templates/{template}/tags (the `TagTemplate` operationId).
+func (c *ClientWithResponses) TagTemplateWithResponse(ctx context.Context, template TemplateRef, body TagTemplateJSONRequestBody, reqEditors ...RequestEditorFn) (*TagTemplateResponse, error) {
+	rsp, err := c.TagTemplate(ctx, template, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseTagTemplateResponse(rsp)
 }
 
 // GetUsageWithResponse Add up and price the team's usage, or every team's for an operator. No sandbox is woken.
@@ -10072,6 +11300,284 @@ func ParseUpdateQuotaResponse(rsp *http.Response) (*UpdateQuotaResponse, error) 
 			return nil, err
 		}
 		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseUploadTemplateFilesResponse parses an HTTP response from a UploadTemplateFilesWithResponse call
+func ParseUploadTemplateFilesResponse(rsp *http.Response) (*UploadTemplateFilesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &UploadTemplateFilesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest TemplateUpload
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseListTemplatesResponse parses an HTTP response from a ListTemplatesWithResponse call
+func ParseListTemplatesResponse(rsp *http.Response) (*ListTemplatesResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ListTemplatesResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest TemplateList
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseDeleteTemplateResponse parses an HTTP response from a DeleteTemplateWithResponse call
+func ParseDeleteTemplateResponse(rsp *http.Response) (*DeleteTemplateResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DeleteTemplateResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseGetTemplateResponse parses an HTTP response from a GetTemplateWithResponse call
+func ParseGetTemplateResponse(rsp *http.Response) (*GetTemplateResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetTemplateResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Template
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseBuildTemplateResponse parses an HTTP response from a BuildTemplateWithResponse call
+func ParseBuildTemplateResponse(rsp *http.Response) (*BuildTemplateResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &BuildTemplateResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 202:
+		var dest TemplateBuild
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON202 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseGetTemplateBuildResponse parses an HTTP response from a GetTemplateBuildWithResponse call
+func ParseGetTemplateBuildResponse(rsp *http.Response) (*GetTemplateBuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &GetTemplateBuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest TemplateBuild
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseCancelTemplateBuildResponse parses an HTTP response from a CancelTemplateBuildWithResponse call
+func ParseCancelTemplateBuildResponse(rsp *http.Response) (*CancelTemplateBuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &CancelTemplateBuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseFollowTemplateBuildResponse parses an HTTP response from a FollowTemplateBuildWithResponse call
+func ParseFollowTemplateBuildResponse(rsp *http.Response) (*FollowTemplateBuildResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &FollowTemplateBuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseTagTemplateResponse parses an HTTP response from a TagTemplateWithResponse call
+func ParseTagTemplateResponse(rsp *http.Response) (*TagTemplateResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &TagTemplateResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
 		var dest Failure

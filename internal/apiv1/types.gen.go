@@ -452,6 +452,16 @@ type QuotaChange struct {
 	StorageBytes *int64 `json:"storageBytes,omitempty"`
 }
 
+// RegistryCredential It is used for one build and never stored.
+type RegistryCredential struct {
+	IdentityToken string `json:"identityToken,omitempty,omitzero"`
+	Password      string `json:"password,omitempty,omitzero"`
+
+	// Registry A host with its port if it has one, such as ghcr.io.
+	Registry string `json:"registry"`
+	Username string `json:"username,omitempty,omitzero"`
+}
+
 // Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
 type Resources struct {
 	CPUs        int   `json:"cpus,omitempty,omitzero"`
@@ -719,6 +729,119 @@ type TeamUse struct {
 
 	// StorageBytes Of disks, memory images, snapshots and volumes.
 	StorageBytes int64 `json:"storageBytes"`
+}
+
+// Template defines model for Template.
+type Template struct {
+	// Builds The tagged builds and the last ten, newest first.
+	Builds    []TemplateBuild `json:"builds"`
+	BuiltIn   bool            `json:"builtIn"`
+	CreatedAt time.Time       `json:"createdAt"`
+	ID        string          `json:"id"`
+	Name      string          `json:"name"`
+
+	// Public Whether every team may start sandboxes from it.
+	Public bool `json:"public"`
+
+	// Ready Whether it has a finished build. A built-in template is built on first use.
+	Ready bool `json:"ready"`
+
+	// Tags The id of the build that each tag names. A bare name means the tag `default`.
+	Tags map[string]string `json:"tags"`
+
+	// Team Absent for a built-in template.
+	Team      string    `json:"team,omitempty,omitzero"`
+	UpdatedAt time.Time `json:"updatedAt"`
+}
+
+// TemplateBuild defines model for TemplateBuild.
+type TemplateBuild struct {
+	CreatedAt  time.Time `json:"createdAt"`
+	Error      string    `json:"error,omitempty,omitzero"`
+	FinishedAt time.Time `json:"finishedAt,omitempty,omitzero"`
+	ID         string    `json:"id"`
+	Ready      string    `json:"ready,omitempty,omitzero"`
+
+	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	Resources Resources `json:"resources,omitempty,omitzero"`
+
+	// SavedRunning Whether new sandboxes begin with its processes running.
+	SavedRunning bool `json:"savedRunning,omitempty,omitzero"`
+
+	// SizeBytes All its files, also those that it shares with other templates.
+	SizeBytes int64  `json:"sizeBytes,omitempty,omitzero"`
+	Start     string `json:"start,omitempty,omitzero"`
+
+	// Status One of waiting, building, ready and failed.
+	Status string `json:"status"`
+
+	// Step The step that is running or that failed.
+	Step       string `json:"step,omitempty,omitzero"`
+	TemplateID string `json:"templateID"`
+	User       string `json:"user,omitempty,omitzero"`
+	Workdir    string `json:"workdir,omitempty,omitzero"`
+}
+
+// TemplateBuildRequest Give exactly one of from, imageUpload and dockerfile.
+type TemplateBuildRequest struct {
+	BuildArgs Strings `json:"buildArgs,omitempty,omitzero"`
+
+	// ContextUpload The id of the upload that the Dockerfile copies from. The server applies no .dockerignore.
+	ContextUpload string               `json:"contextUpload,omitempty,omitzero"`
+	Credentials   []RegistryCredential `json:"credentials,omitempty,omitzero"`
+
+	// Dockerfile The text of a Dockerfile.
+	Dockerfile string `json:"dockerfile,omitempty,omitzero"`
+
+	// From A template or an image in a registry.
+	From string `json:"from,omitempty,omitzero"`
+
+	// ImageUpload The id of an upload that holds an OCI layout or a `docker save` file.
+	ImageUpload string `json:"imageUpload,omitempty,omitzero"`
+	NoCache     bool   `json:"noCache,omitempty,omitzero"`
+
+	// Ready A shell line that succeeds once they are ready to be saved.
+	Ready string `json:"ready,omitempty,omitzero"`
+
+	// ReadyTimeout A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	ReadyTimeout Duration `json:"readyTimeout,omitempty,omitzero"`
+
+	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	Resources Resources `json:"resources,omitempty,omitzero"`
+
+	// Start A shell line that starts the template's processes.
+	Start string `json:"start,omitempty,omitzero"`
+
+	// Tags Moved to the build if it succeeds. The default is `default`.
+	Tags []string `json:"tags,omitempty,omitzero"`
+
+	// Target The stage to build. The default is the last.
+	Target string `json:"target,omitempty,omitzero"`
+}
+
+// TemplateList defines model for TemplateList.
+type TemplateList struct {
+	Templates []Template `json:"templates"`
+}
+
+// TemplateLogLine defines model for TemplateLogLine.
+type TemplateLogLine struct {
+	// Level One of info, warn and error.
+	Level   string    `json:"level"`
+	Message string    `json:"message"`
+	Time    time.Time `json:"time"`
+}
+
+// TemplateTagRequest defines model for TemplateTagRequest.
+type TemplateTagRequest struct {
+	Tags []string `json:"tags"`
+}
+
+// TemplateUpload defines model for TemplateUpload.
+type TemplateUpload struct {
+	ID string `json:"id"`
 }
 
 // TerminalSize defines model for TerminalSize.
@@ -989,6 +1112,12 @@ type Limit = int
 // SandboxRef defines model for SandboxRef.
 type SandboxRef = string
 
+// TemplateBuildID defines model for TemplateBuildID.
+type TemplateBuildID = string
+
+// TemplateRef defines model for TemplateRef.
+type TemplateRef = string
+
 // ThreadName defines model for ThreadName.
 type ThreadName = string
 
@@ -1160,6 +1289,12 @@ type ListSnapshotsParams struct {
 	Cursor Cursor `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`
 }
 
+// FollowTemplateBuildParams defines parameters for FollowTemplateBuild.
+type FollowTemplateBuildParams struct {
+	// Offset How many lines to skip.
+	Offset int `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
+}
+
 // GetUsageParams defines parameters for GetUsage.
 type GetUsageParams struct {
 	// By sandbox (the default), team, day or label:KEY. Days are UTC.
@@ -1231,6 +1366,12 @@ type CreateSnapshotJSONRequestBody = SnapshotRequest
 
 // UpdateQuotaJSONRequestBody defines body for UpdateQuota for application/json ContentType.
 type UpdateQuotaJSONRequestBody = QuotaChange
+
+// BuildTemplateJSONRequestBody defines body for BuildTemplate for application/json ContentType.
+type BuildTemplateJSONRequestBody = TemplateBuildRequest
+
+// TagTemplateJSONRequestBody defines body for TagTemplate for application/json ContentType.
+type TagTemplateJSONRequestBody = TemplateTagRequest
 
 // CreateVolumeJSONRequestBody defines body for CreateVolume for application/json ContentType.
 type CreateVolumeJSONRequestBody = VolumeRequest
