@@ -4,8 +4,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"torpor/internal/server"
+	"torpor/internal/template/layer"
+	"torpor/internal/units"
 )
 
 func addTemplateFlags(serve *cobra.Command, config *server.TemplateConfig) {
 	serve.Flags().StringVar(&config.TemplateCache, "template-cache", "", "take built-in templates from this `DIR`, and keep them there")
+	serve.Flags().Var(sizeFlag{&config.TemplateMaxBytes}, "template-max-size",
+		withDefault("the most that one build may unpack or write", units.FormatSize(layer.DefaultMaxBytes)))
 }

@@ -1,5 +1,237 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
 
-func (a *app) templateCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"torpor/internal/apiv1"
+	"torpor/internal/template"
+	"torpor/internal/template/builtin"
+	"torpor/internal/units"
+)
+
+func (a *app) templateCommands() []*cobra.Command {
+	return []*cobra.Command{group("template", "Build and manage what sandboxes start from",
+		a.templateBuild(), a.templateList(), a.templateInspect(), a.templateLogs(), a.templateCancel(), a.templateTag(),
+		a.templateRemove(), a.templateCache())}
+}
+
+func (a *app) templateList() *cobra.Command {
+	return &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the built-in templates and your team's",
+		Example: "  torpor template ls",
+		Args:    wantArgs(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			list, err := apiv1.Decode[apiv1.TemplateList](a.api.ListTemplates(cmd.Context()))
+			if err != nil {
+				return err
+			}
+			return a.print(list.Templates, func(t *table) {
+				t.row("NAME", "ID", "SIZE", "BUILT", "TAGS", "STATUS")
+				for _, item := range list.Templates {
+					current := currentBuild(item)
+					t.row(item.Name, item.ID, sizeIfKnown(current.SizeBytes), ago(current.FinishedAt),
+						strings.Join(slices.Sorted(maps.Keys(item.Tags)), ","), templateStatus(item))
+				}
+			})
+		},
+	}
+}
+
+// currentBuild returns the build that the bare name means, or else the newest that succeeded.
+func currentBuild(t apiv1.Template) apiv1.TemplateBuild {
+	id, tagged := t.Tags[template.DefaultTag]
+	for _, b := range t.Builds {
+		if b.ID == id || (!tagged && b.Status == string(template.Ready)) {
+			return b
+		}
+	}
+	return apiv1.TemplateBuild{}
+}
+
+func sizeIfKnown(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return units.FormatSize(bytes)
+}
+
+func templateStatus(t apiv1.Template) string {
+	switch {
+	case len(t.Builds) == 0:
+		return "built on first use"
+	case t.Ready && t.Builds[0].Status != string(template.Ready):
+		return "ready; newest build " + t.Builds[0].Status
+	}
+	return t.Builds[0].Status
+}
+
+func (a *app) templateInspect() *cobra.Command {
+	return &cobra.Command{
+		Use:               "inspect TEMPLATE",
+		Short:             "Show a template's builds and their tags",
+		Example:           "  torpor template inspect web",
+		Args:              wantArgs("TEMPLATE"),
+		ValidArgsFunction: completeArgs(a.completeTemplates),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			item, err := apiv1.Decode[apiv1.Template](a.api.GetTemplate(cmd.Context(), args[0]))
+			if err != nil {
+				return err
+			}
+			return a.print(item, func(t *table) {
+				t.row("BUILD", "STATUS", "SIZE", "STARTED", "TAGS", "DETAIL")
+				for _, b := range item.Builds {
+					tags := slices.DeleteFunc(slices.Sorted(maps.Keys(item.Tags)), func(tag string) bool { return item.Tags[tag] != b.ID })
+					t.row(b.ID, b.Status, sizeIfKnown(b.SizeBytes), ago(b.CreatedAt), strings.Join(tags, ","), cmp.Or(b.Error, b.Step, b.Start))
+				}
+			})
+		},
+	}
+}
+
+// chosenBuild returns the build that TEMPLATE [BUILD] names. The default is the newest.
+func (a *app) chosenBuild(ctx context.Context, args []string) (apiv1.TemplateBuild, error) {
+	if len(args) > 1 {
+		return apiv1.Decode[apiv1.TemplateBuild](a.api.GetTemplateBuild(ctx, args[0], args[1]))
+	}
+	item, err := apiv1.Decode[apiv1.Template](a.api.GetTemplate(ctx, args[0]))
+	if err != nil {
+		return apiv1.TemplateBuild{}, err
+	}
+	if len(item.Builds) == 0 {
+		return apiv1.TemplateBuild{}, fmt.Errorf("template %s has no builds", item.Name)
+	}
+	return item.Builds[0], nil
+}
+
+func (a *app) templateLogs() *cobra.Command {
+	return &cobra.Command{
+		Use:               "logs TEMPLATE [BUILD]",
+		Short:             "Print the log of the newest build, and follow it until the build ends",
+		Example:           "  torpor template logs web",
+		Args:              wantArgs("TEMPLATE", "[BUILD]"),
+		ValidArgsFunction: completeArgs(a.completeTemplates),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			b, err := a.chosenBuild(cmd.Context(), args)
+			if err != nil {
+				return err
+			}
+			for line, err := range a.buildLog(cmd.Context(), b) {
+				if err == nil && a.json {
+					err = a.printJSON(line, "")
+				} else if err == nil {
+					_, err = fmt.Fprintln(a.out, logText(line))
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func (a *app) templateCancel() *cobra.Command {
+	return &cobra.Command{
+		Use:               "cancel TEMPLATE [BUILD]",
+		Short:             "Stop the newest build, unless it has ended",
+		Example:           "  torpor template cancel web",
+		Args:              wantArgs("TEMPLATE", "[BUILD]"),
+		ValidArgsFunction: completeArgs(a.completeTemplates),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			b, err := a.chosenBuild(cmd.Context(), args)
+			if err != nil {
+				return err
+			}
+			return apiv1.Check(a.api.CancelTemplateBuild(cmd.Context(), b.TemplateID, b.ID))
+		},
+	}
+}
+
+func (a *app) templateTag() *cobra.Command {
+	return &cobra.Command{
+		Use:   "tag TEMPLATE[:TAG] NEW_TAG...",
+		Short: "Give more tags to a build",
+		Long: `Give more tags to a build. A tag that another build has is moved. A bare name means the tag
+"default", so moving that tag changes what new sandboxes start from.`,
+		Example: `  torpor template tag web v1
+  torpor template tag web:v1 default`,
+		Args:              wantArgs("TEMPLATE", "NEW_TAG..."),
+		ValidArgsFunction: completeArgs(a.completeTemplates),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return apiv1.Check(a.api.TagTemplate(cmd.Context(), args[0], apiv1.TemplateTagRequest{Tags: args[1:]}))
+		},
+	}
+}
+
+func (a *app) templateRemove() *cobra.Command {
+	return &cobra.Command{
+		Use:               "rm TEMPLATE[:TAG]...",
+		Short:             "Delete templates or tags",
+		Long:              "Delete templates, or only tags. The sandboxes and snapshots that were made from them go on as they are.",
+		Example:           "  torpor template rm web\n  torpor template rm web:v1",
+		Args:              wantArgs("TEMPLATE..."),
+		ValidArgsFunction: a.completeTemplates,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			for _, ref := range args {
+				if err := apiv1.Check(a.api.DeleteTemplate(cmd.Context(), ref)); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func (a *app) templateCache() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cache DIR [TEMPLATE...]",
+		Short: "Build the built-in templates into a directory, for servers with no internet",
+		Long: `Build the built-in templates, or only those named, into a directory. It needs root and no server.
+A server that is started with "--template-cache DIR" then downloads nothing.`,
+		Example: "  sudo torpor template cache /srv/torpor-templates base agent",
+		Args:    wantArgs("DIR", "[TEMPLATE...]"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if os.Geteuid() != 0 {
+				return errors.New("built-in templates are made in a chroot, which needs root: run this with sudo")
+			}
+			names := args[1:]
+			if len(names) == 0 {
+				for _, recipe := range builtin.All() {
+					names = append(names, recipe.Name)
+				}
+			}
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			for _, name := range names {
+				if _, err := builtin.Cache(args[0]).Fill(ctx, name, a.err); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func (a *app) completeTemplates(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), glanceLimit)
+	defer cancel()
+	list, _ := apiv1.Decode[apiv1.TemplateList](a.api.ListTemplates(ctx))
+	var choices []cobra.Completion
+	for _, t := range list.Templates {
+		choices = appendChoice(choices, typed, t.Name, t.ID, templateStatus(t))
+	}
+	return choices, cobra.ShellCompDirectiveNoFileComp
+}

@@ -125,6 +125,9 @@ func errNoBuild(id string) error {
 
 // BuildLog returns a build and lines of its log. A build's status is final only once its log is whole.
 func (s *Service) BuildLog(ctx context.Context, ref, buildID string, offset, limit int) (Build, []store.LogLine, error) {
+	if offset < 0 {
+		return Build{}, nil, sandbox.Errorf(sandbox.Invalid, "the offset cannot be negative")
+	}
 	_, b, err := s.GetBuild(ctx, ref, buildID)
 	if err != nil {
 		return Build{}, nil, err
@@ -144,9 +147,18 @@ func (s *Service) CancelBuild(ctx context.Context, ref, buildID string) error {
 	return s.stop(ctx, t.ID, b.ID, errCanceled)
 }
 
-func (s *Service) stop(ctx context.Context, templateID, buildID string, cause error) error {
-	var run *runningBuild
-	_, err := s.updateBuild(ctx, templateID, buildID, func(_ *Template, b *Build) error {
+// RefuseBuild fails a build whose client asked for a start that cannot be carried out, so that it
+// does not wait on. One that has started is left alone.
+func (s *Service) RefuseBuild(ctx context.Context, ref, buildID string, cause error) {
+	t, b, err := s.GetBuild(ctx, ref, buildID)
+	if kind := sandbox.KindOf(cause); err == nil && (kind == sandbox.Invalid || kind == sandbox.TooLarge) {
+		_, _ = s.failIfWaiting(ctx, t.ID, b.ID, cause) // or else it is found abandoned later
+	}
+}
+
+// failIfWaiting returns the build's run instead, if it has one.
+func (s *Service) failIfWaiting(ctx context.Context, templateID, buildID string, cause error) (run *runningBuild, err error) {
+	_, err = s.updateBuild(ctx, templateID, buildID, func(_ *Template, b *Build) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if run = s.running[buildID]; run == nil && !b.Status.Final() {
@@ -154,6 +166,11 @@ func (s *Service) stop(ctx context.Context, templateID, buildID string, cause er
 		}
 		return nil
 	})
+	return run, err
+}
+
+func (s *Service) stop(ctx context.Context, templateID, buildID string, cause error) error {
+	run, err := s.failIfWaiting(ctx, templateID, buildID, cause)
 	if err != nil || run == nil {
 		return err
 	}

@@ -32,7 +32,7 @@ type runningBuild struct {
 	id       string
 	// build belongs to the goroutine that runs it.
 	build Build
-	spec     Spec
+	spec  Spec
 	// trusted builds are the operator's, and may use the server's network and Docker credentials.
 	trusted bool
 

@@ -31,7 +31,7 @@ type Options struct {
 	MaxBytes int64
 	// Reachable says which addresses the server may fetch from for anyone but the operator.
 	// Nil means none.
-	Reachable func(netip.Addr) bool
+	Reachable func(netip.Addr) (bool, error)
 }
 
 // Service owns all templates. Its methods are scoped by the actor of their context.
@@ -71,7 +71,7 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	}
 	options.MaxBytes = cmp.Or(options.MaxBytes, layer.DefaultMaxBytes)
 	if options.Reachable == nil {
-		options.Reachable = func(netip.Addr) bool { return false }
+		options.Reachable = func(netip.Addr) (bool, error) { return false, nil }
 	}
 	s := &Service{
 		options: options, layers: layers, uploads: newUploads(), collectNow: make(chan struct{}, 1),

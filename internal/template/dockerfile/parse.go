@@ -31,6 +31,8 @@ type Options struct {
 	Args map[string]string
 	// Target names the stage to build. The default is the last.
 	Target string
+	// AnyPlatform is for a client, which may not run what the server does.
+	AnyPlatform bool
 }
 
 // File is a Dockerfile that holds only what Torpor supports. It can be built once.
@@ -156,7 +158,7 @@ func (f *File) link(parsed []instructions.Stage, scope variables) error {
 	all := make([]*stage, len(parsed))
 	for i := range parsed {
 		s := &stage{Stage: parsed[i], sources: map[string]*stage{}}
-		if err := s.link(scope, named, all[:i], parsed[i:]); err != nil {
+		if err := s.link(scope, f.options, named, all[:i], parsed[i:]); err != nil {
 			return err
 		}
 		if all[i] = s; s.Name != "" {
@@ -182,7 +184,7 @@ func (f *File) link(parsed []instructions.Stage, scope variables) error {
 	return nil
 }
 
-func (s *stage) link(scope variables, named map[string]*stage, earlier []*stage, later []instructions.Stage) error {
+func (s *stage) link(scope variables, options Options, named map[string]*stage, earlier []*stage, later []instructions.Stage) error {
 	image, imageErr := scope.expand(s.BaseName)
 	platform, platformErr := scope.expand(s.Platform)
 	switch err := cmp.Or(imageErr, platformErr); {
@@ -190,7 +192,7 @@ func (s *stage) link(scope variables, named map[string]*stage, earlier []*stage,
 		return atLine(lineOf(s.Location), err)
 	case image == "":
 		return atLine(lineOf(s.Location), errors.New("FROM names no image: give its ARG a value"))
-	case platform != "" && !strings.HasPrefix(platform+"/", hostPlatform+"/"):
+	case platform != "" && !options.AnyPlatform && !strings.HasPrefix(platform+"/", hostPlatform+"/"):
 		return atLine(lineOf(s.Location), fmt.Errorf("this server builds only for %s", hostPlatform))
 	}
 	s.image, s.parent = image, named[strings.ToLower(image)]

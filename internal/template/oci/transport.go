@@ -20,7 +20,7 @@ const (
 
 // NewTransport returns a transport for one build. If allowed is not nil, it connects only to
 // addresses that pass, whatever name, redirect or token service led there.
-func NewTransport(allowed func(netip.Addr) bool) *http.Transport {
+func NewTransport(allowed func(netip.Addr) (bool, error)) *http.Transport {
 	open := &net.Dialer{Timeout: dialTimeout}
 	transport := &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DialContext: open.DialContext, ForceAttemptHTTP2: true,
@@ -34,18 +34,20 @@ func NewTransport(allowed func(netip.Addr) bool) *http.Transport {
 }
 
 type guard struct {
-	allowed func(netip.Addr) bool
+	allowed func(netip.Addr) (bool, error)
 	open    *net.Dialer
 	// proxies holds the host names of the operator's own proxies, which are usually private.
 	proxies sync.Map
 }
 
 func (g *guard) check(address netip.Addr) error {
-	if address = address.Unmap(); !g.allowed(address) {
+	address = address.Unmap()
+	allowed, err := g.allowed(address)
+	if err == nil && !allowed {
 		return sandbox.Errorf(sandbox.Forbidden, "%s is closed to builds, as it is to sandboxes: "+
 			"use the operator's key, or ask the operator to open it with `torpor serve --allow-private`", address)
 	}
-	return nil
+	return err
 }
 
 // proxy checks the target by its name when the connection will not show its address.

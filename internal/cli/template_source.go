@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"torpor/internal/apiv1"
+	"torpor/internal/template/dockerfile"
+	"torpor/internal/template/oci"
+)
+
+const standardInput = "-"
+
+// addSource tells request where the template's files come from, and sends those that are local.
+func (a *app) addSource(ctx context.Context, request *apiv1.TemplateBuildRequest, from, file string, dirs []string) (err error) {
+	switch {
+	case from != "" && (file != "" || len(dirs) > 0):
+		return usagef("give either --from or a Dockerfile and its folder")
+	case from != "" && (len(request.BuildArgs) > 0 || request.Target != ""):
+		return usagef("--build-arg and --target need a Dockerfile")
+	case from == "" && len(dirs) == 0:
+		return usagef("give --from IMAGE, or the folder that the Dockerfile copies from, such as .")
+	case from == "":
+		return a.addDockerfile(ctx, request, cmp.Or(file, filepath.Join(dirs[0], "Dockerfile")), dirs[0])
+	}
+	if path, ok := localImage(from); ok {
+		request.ImageUpload, err = a.uploadImage(ctx, path)
+		return err
+	}
+	request.From, request.Credentials = from, a.credentialsFor(ctx, []string{from})
+	return nil
+}
+
+var (
+	// imageTransport matches how skopeo and podman name a local image.
+	imageTransport = regexp.MustCompile(`^(oci|oci-archive|docker-archive):`)
+	imagePath      = regexp.MustCompile(`^(-$|[./])|^[^:]*\.(tar|tgz|tar\.gz|tar\.zst)$`)
+)
+
+// localImage does not take a folder for an image just because they share a name.
+func localImage(from string) (path string, ok bool) {
+	if prefix := imageTransport.FindString(from); prefix != "" {
+		return from[len(prefix):], true
+	}
+	_, err := os.Stat(filepath.Join(from, "oci-layout"))
+	return from, err == nil || imagePath.MatchString(from)
+}
+
+func (a *app) uploadImage(ctx context.Context, path string) (string, error) {
+	if path == standardInput {
+		return a.upload(ctx, a.in, 0)
+	}
+	file, err := os.Open(path) //nolint:gosec // the user's own file
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return "", err
+	}
+	if !info.IsDir() {
+		return a.upload(ctx, file, info.Size())
+	}
+	// Checked here, so that a mistyped path does not send a whole folder.
+	if !slices.ContainsFunc([]string{"index.json", "manifest.json"}, func(name string) bool {
+		_, err := os.Stat(filepath.Join(path, name))
+		return err == nil
+	}) {
+		return "", fmt.Errorf("%s is not an OCI layout, since it has no index.json: to build a Dockerfile there, leave out --from", path)
+	}
+	return a.uploadDir(ctx, path, nil)
+}
+
+func (a *app) addDockerfile(ctx context.Context, request *apiv1.TemplateBuildRequest, path, dir string) error {
+	if info, err := os.Stat(dir); err != nil {
+		return err
+	} else if !info.IsDir() {
+		return usagef("%s is not a folder: name the Dockerfile with -f, and then the folder that it copies from", dir)
+	}
+	text, err := a.readDockerfile(path)
+	if err != nil {
+		return err
+	}
+	// The server parses it again. This finds a mistake before the upload, and the registries.
+	file, err := dockerfile.Parse(text, dockerfile.Options{Args: request.BuildArgs, Target: request.Target, AnyPlatform: true})
+	if err != nil {
+		return err
+	}
+	request.Dockerfile, request.Credentials = text, a.credentialsFor(ctx, file.Images())
+	if !file.UsesContext() {
+		return nil
+	}
+	ignore, err := dockerfile.ReadIgnore(path, dir)
+	if err == nil {
+		request.ContextUpload, err = a.uploadDir(ctx, dir, ignore)
+	}
+	return err
+}
+
+func (a *app) readDockerfile(path string) (string, error) {
+	source := a.in
+	if path != standardInput {
+		file, err := os.Open(path) //nolint:gosec // the user's own file
+		if err != nil {
+			return "", err
+		}
+		defer func() { _ = file.Close() }()
+		source = file
+	}
+	text, err := io.ReadAll(io.LimitReader(source, dockerfile.MaxBytes+1))
+	return string(text), err
+}
+
+// credentialsFor asks Docker's configuration and credential helpers about each image's registry.
+func (a *app) credentialsFor(ctx context.Context, images []string) (credentials []apiv1.RegistryCredential) {
+	asked := map[string]bool{}
+	for _, image := range images {
+		registry, err := oci.RegistryOf(image)
+		if err != nil || asked[registry] || a.isNoImage(ctx, image) {
+			continue
+		}
+		asked[registry] = true
+		if c, found, err := oci.LocalCredential(ctx, image); err != nil {
+			a.notef("Warning: going on without signing in to %s: %v", registry, err)
+		} else if found {
+			credentials = append(credentials, apiv1.RegistryCredential{
+				Registry: c.Registry, Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken,
+			})
+		}
+	}
+	return credentials
+}
+
+// isNoImage keeps a Docker Hub password from being sent for a build that pulls nothing.
+func (a *app) isNoImage(ctx context.Context, name string) bool {
+	return name == "scratch" || (!strings.Contains(name, "/") && apiv1.Check(a.api.GetTemplate(ctx, name)) == nil)
+}
+
+func (a *app) uploadDir(ctx context.Context, dir string, ignore []string) (string, error) {
+	reader, writer := io.Pipe()
+	defer func() { _ = reader.Close() }()
+	go func() { _ = writer.CloseWithError(dockerfile.Pack(writer, dir, ignore)) }()
+	return a.upload(ctx, reader, 0)
+}
+
+// upload sends a tar archive of total bytes, or 0 if that is not known.
+func (a *app) upload(ctx context.Context, archive io.Reader, total int64) (string, error) {
+	var meter progress
+	if _, ok := terminalFD(a.err); ok {
+		meter.out = a.err
+	}
+	upload, err := apiv1.Decode[apiv1.TemplateUpload](a.api.UploadTemplateFilesWithBody(ctx, "application/x-tar", meter.start(archive, total)))
+	meter.finish(err)
+	if err != nil && ctx.Err() != nil {
+		return "", errors.New("the upload was interrupted")
+	}
+	return upload.ID, cmp.Or(meter.failure(), err)
+}
