@@ -122,7 +122,15 @@ const Undelivered = -1
 
 // Attach returns a cursor on the output of a command that is running or has ended.
 func (c *Client) Attach(ctx context.Context, command *processpb.ProcessSelector, offset int64) (*Cursor, error) {
-	readerID := sandbox.NewID("r")
+	return c.attach(ctx, command, offset, sandbox.NewID("r"))
+}
+
+// Peek is Attach for an onlooker. The command never waits for it, and it hurries no other reader.
+func (c *Client) Peek(ctx context.Context, command *processpb.ProcessSelector, offset int64) (*Cursor, error) {
+	return c.attach(ctx, command, offset, "")
+}
+
+func (c *Client) attach(ctx context.Context, command *processpb.ProcessSelector, offset int64, readerID string) (*Cursor, error) {
 	attachment, err := c.rpc.Attach(ctx, &agentpb.AttachRequest{Process: command, ReaderId: readerID, Offset: offset})
 	if err != nil {
 		return nil, err

@@ -190,8 +190,10 @@ func (l *outputLog) read(ctx context.Context, reader string, offset int64) (*age
 	if err := l.check(offset); err != nil {
 		return nil, err
 	}
-	l.readers[reader], l.delivered = offset, max(l.delivered, offset)
-	l.changed.notify()
+	if reader != "" { // one without an id only looks on
+		l.readers[reader], l.delivered = offset, max(l.delivered, offset)
+		l.changed.notify()
+	}
 	for offset == l.end {
 		if l.exit != nil {
 			delete(l.readers, reader)

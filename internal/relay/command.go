@@ -53,6 +53,13 @@ func (r *Relay) Attach(ctx context.Context, ref string, command *processpb.Proce
 	})
 }
 
+// Peek is Attach for an onlooker, which may miss output but never costs another reader any.
+func (r *Relay) Peek(ctx context.Context, ref string, command *processpb.ProcessSelector, offset int64) (*Command, error) {
+	return r.hold(ctx, ref, func(ctx context.Context, client *agent.Client) (*agent.Cursor, error) {
+		return client.Peek(ctx, command, offset)
+	})
+}
+
 func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context, *agent.Client) (*agent.Cursor, error)) (*Command, error) {
 	c := &Command{unattend: func() {}}
 	var err error

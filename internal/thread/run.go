@@ -120,7 +120,7 @@ func (s *Service) settle(ctx context.Context, thread store.Thread) error {
 	return s.record(ctx, thread, last[0])
 }
 
-// record follows a command to its end, as a reader of its own, and completes its entry.
+// record follows a command to its end, as an onlooker, and completes its entry.
 func (s *Service) record(ctx context.Context, thread store.Thread, entry store.ThreadEntry) error {
 	output := tail.New(maxOutputBytes)
 	exit, missed, err := s.follow(ctx, thread.SandboxID, entry.CommandID, output)
@@ -136,7 +136,7 @@ func (s *Service) record(ctx context.Context, thread store.Thread, entry store.T
 }
 
 func (s *Service) follow(ctx context.Context, sandboxID, commandID string, output *tail.Buffer) (exit *agent.Exit, missed bool, err error) {
-	command, err := s.relay.Attach(ctx, sandboxID, agent.ByID(commandID), 0)
+	command, err := s.relay.Peek(ctx, sandboxID, agent.ByID(commandID), 0)
 	if err != nil {
 		return nil, false, err
 	}
