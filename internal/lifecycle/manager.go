@@ -57,6 +57,8 @@ type Manager struct {
 	// Admit may refuse to let a sandbox run. settled is called once its new state is stored, or
 	// the attempt has failed.
 	Admit func(ctx context.Context, sb sandbox.Sandbox, creating bool) (settled func(), err error)
+	// CheckStorage may refuse a snapshot that a user asks for.
+	CheckStorage func(ctx context.Context, team string) error
 	// OnFinalSample receives the last reading of each guest. It must not block.
 	OnFinalSample func(Sample)
 

@@ -30,6 +30,11 @@ func (m *Manager) Snapshot(ctx context.Context, ref string, opts SnapshotOptions
 		}
 	}
 	_, err = m.do(ctx, ref, func(ctx context.Context, o *owner) (err error) {
+		if m.CheckStorage != nil {
+			if err := m.CheckStorage(ctx, o.current().Team); err != nil {
+				return err
+			}
+		}
 		snap, err = o.snapshot(ctx, opts)
 		return err
 	})

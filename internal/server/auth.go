@@ -33,7 +33,7 @@ func (s *server) openAPI(context.Context) error {
 		Quotas:    &quota.Guard{Store: s.store, Limits: s.keys.Quota, StoredBytes: s.storedBytes},
 	}
 	s.onClose(func() error { s.api.Threads.Close(); return nil })
-	s.manager.Admit = s.api.Quotas.Admit
+	s.manager.Admit, s.manager.CheckStorage = s.api.Quotas.Admit, s.api.Quotas.CheckStorage
 	return nil
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 func (s *server) openVolumes(ctx context.Context) error {
-	volumes, err := volume.Open(ctx, volume.Options{Store: s.store, Disks: s.host.Disks, Dir: s.data, Log: s.log})
+	volumes, err := volume.Open(ctx, volume.Options{Store: s.store, Disks: s.host.Disks, Dir: s.data, Log: s.log, CheckStorage: s.api.Quotas.CheckStorage})
 	if err != nil {
 		return err
 	}

@@ -44,6 +44,8 @@ type Options struct {
 	Disks *disk.Store
 	Dir   datadir.Dir
 	Log   *slog.Logger
+	// CheckStorage, if set, may refuse a new volume.
+	CheckStorage func(ctx context.Context, team string) error
 }
 
 // Service is safe for concurrent use.
@@ -103,6 +105,9 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 // Create makes a volume. For one in S3, it first checks that the bucket can be read.
 func (s *Service) Create(ctx context.Context, request Request) (Info, error) {
 	v, err := s.admit(ctx, request)
+	if err == nil && s.CheckStorage != nil {
+		err = s.CheckStorage(ctx, v.Team)
+	}
 	if err != nil {
 		return Info{}, err
 	}
