@@ -38,6 +38,20 @@ func (g *Group) Usage() (Usage, error) {
 	return Usage{CPU: used, MemoryBytes: stat[anonymous] + stat["shmem"], OOMKills: int(events["oom_kill"])}, nil
 }
 
+// Unflushed returns the bytes that the group has written to files and that are still only in memory.
+func (g *Group) Unflushed() int64 { return g.place.unflushed() }
+
+// Unflushed is the sum for all groups, including those that have been destroyed.
+func (t *Tree) Unflushed() int64 { return t.place.unflushed() }
+
+func (p place) unflushed() int64 {
+	stat, _ := readTable(p.dir(memory), "memory.stat") // A group that is gone has nothing to flush.
+	if p.isV2() {
+		return stat["file_dirty"] + stat["file_writeback"]
+	}
+	return stat["total_dirty"] + stat["total_writeback"]
+}
+
 // HostMemory returns how much memory sandboxes can have in all, and how much of it is left. It
 // honours the limit of every cgroup above them, and counts the file cache as available.
 func HostMemory() (total, available int64, err error) {

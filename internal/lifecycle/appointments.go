@@ -35,7 +35,7 @@ func nextThaw(pausedAt, thawedAt time.Time) time.Time {
 func (w *watcher) keepAppointments(ctx context.Context) error {
 	mach := w.guest.machine
 	defer func() { w.thawedAt = time.Now() }()
-	if w.m.diskShort.Load() {
+	if w.m.space.short.Load() {
 		return nil
 	}
 	work, stop := w.yielding(ctx)

@@ -186,6 +186,5 @@ func (m *Manager) withRecord(ctx context.Context, id string, onSnapshot func(san
 
 // DiskReserve is the free space that the host must keep.
 func (m *Manager) DiskReserve() int64 {
-	_, reserve := m.room()
-	return reserve
+	return m.diskRoom().reserve
 }

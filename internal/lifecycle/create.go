@@ -186,7 +186,7 @@ func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (s
 
 	copied := sandbox.Saved{Disk: newDiskName(), Copied: true}
 	if from.saved.Memory != "" && !m.isRetired(from.build.Engine) {
-		copied.Memory = newMemoryName()
+		copied.Memory, copied.MemoryBytes = newMemoryName(), from.saved.MemoryBytes
 	}
 	sb.Saved, sb.Scratch, sb.Boots, sb.Revision = sandbox.Saved{Disk: copied.Disk}, newDiskName(), 1, 1
 	files := store.Files(copied, sb.Scratch)

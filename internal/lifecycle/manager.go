@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"torpor/internal/machine"
@@ -73,9 +72,11 @@ type Manager struct {
 	locks         keyedLocks
 	background    sync.WaitGroup
 	// life ends when Shutdown begins.
-	life      context.Context //nolint:containedctx // the manager's own lifetime, not a request's
-	end       context.CancelFunc
-	diskShort atomic.Bool
+	life context.Context //nolint:containedctx // the manager's own lifetime, not a request's
+	end  context.CancelFunc
+
+	space  spaceGuard
+	memory memoryGuard
 
 	mu     sync.Mutex
 	owners map[string]*owner

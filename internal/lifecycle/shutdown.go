@@ -70,7 +70,7 @@ func (o *owner) shutDown(ctx context.Context) error {
 func (o *owner) isWorking(guest *Guest) bool {
 	sb := o.current()
 	if sb.State != sandbox.Running {
-		return false
+		return pausedForSpace(sb)
 	}
 	if sb.KeepAwakeUntil.After(time.Now()) {
 		return true

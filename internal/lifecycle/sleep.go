@@ -163,9 +163,11 @@ func (o *owner) saveMemory(ctx context.Context, guest *Guest, yield bool) (sandb
 		return saved, err
 	}
 	defer leave()
-	if err := o.m.checkRoomToSave(mach); err != nil {
+	release, err := o.m.claimRoomToSave(work, mach)
+	if err != nil {
 		return saved, err
 	}
+	defer release()
 	if err := o.m.expect(ctx, memoryFile(saved.Memory)); err != nil {
 		return saved, err
 	}

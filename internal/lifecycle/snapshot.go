@@ -141,7 +141,12 @@ func (o *owner) copyLiveState(ctx context.Context, guest *Guest, saved sandbox.S
 		return 0, err
 	}
 	defer leave()
-	if err := cmp.Or(o.m.checkRoomToSave(mach), mach.Root().Sync()); err != nil {
+	release, err := o.m.claimRoomToSave(ctx, mach)
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	if err := mach.Root().Sync(); err != nil {
 		return 0, err
 	}
 	defer func() { o.logFailure("restore a memory limit", mach.RestoreLimit()) }()

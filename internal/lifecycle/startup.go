@@ -62,8 +62,9 @@ func (m *Manager) Start(ctx context.Context) error {
 		return err
 	}
 	m.every(sweepGap, (&sweeper{m: m}).sweep)
-	m.every(pressureGap, m.relievePressure)
-	m.every(spaceGap, m.guardSpace)
+	m.every(reclaimGap, m.reclaimSpace)
+	m.background.Go(m.guardSpace)
+	m.background.Go(m.guardMemory)
 	return nil
 }
 

@@ -244,6 +244,11 @@ func (m *Manager) launch(ctx context.Context, sb sandbox.Sandbox, from sandbox.S
 		return nil, err
 	}
 	defer leave()
+	release, err := m.claimMemory(ctx, from.MemoryBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	var image *memimage.Image
 	if from.Memory != "" {
 		if image, err = memimage.Open(ctx, m.host.Data.Memory(from.Memory)); err != nil {
