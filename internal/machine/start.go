@@ -91,6 +91,9 @@ func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agent
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
 	}
+	if image != nil {
+		m.excuseLoading()
+	}
 	return nil
 }
 

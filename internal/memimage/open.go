@@ -18,6 +18,8 @@ import (
 type Image struct {
 	Manifest
 	Dir string
+	// Pages identifies the file of pages, even once it has been removed.
+	Pages fs.FileInfo
 
 	checked  chan struct{}
 	pagesErr error
@@ -50,6 +52,9 @@ func Open(ctx context.Context, dir string) (*Image, error) {
 	pages, err := image.open(pagesName)
 	if err != nil {
 		return nil, err
+	}
+	if image.Pages, err = pages.Stat(); err != nil {
+		return nil, errors.Join(unreadable(pagesName, err), pages.Close())
 	}
 	go func() {
 		defer close(image.checked)

@@ -1,0 +1,34 @@
+package gvisor
+
+import (
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// CPU returns the processor time of the sentry alone, without the guest's processes.
+func (s *Sentry) CPU() (time.Duration, error) {
+	// This is the clock that clock_getcpuclockid(3) names.
+	const schedulerClock = 2
+	var used unix.Timespec
+	err := unix.ClockGettime(int32(^s.PID<<3|schedulerClock), &used)
+	return time.Duration(used.Nano()), err
+}
+
+// Holding returns a check of whether the sentry still has a file open. It keeps the pages of a
+// memory image open until it has loaded them all.
+func (s *Sentry) Holding(file os.FileInfo) func() bool {
+	holds := func(fd string) bool {
+		info, err := os.Stat(fd)
+		return err == nil && os.SameFile(info, file)
+	}
+	fds, _ := filepath.Glob(procPath(s.PID, "fd/*"))
+	for _, fd := range fds {
+		if holds(fd) {
+			return func() bool { return holds(fd) }
+		}
+	}
+	return func() bool { return false }
+}
