@@ -41,7 +41,7 @@ func (s *Server) GetUsage(w http.ResponseWriter, r *http.Request, params apiv1.G
 	}
 	s.respond(w, r, http.StatusOK, apiv1.UsageReport{
 		By: report.By, Since: report.From.UTC(), Until: report.To.UTC(), Groups: len(report.Rows),
-		Rows: mapAll(rows, usageView), Total: usageView(report.Total), Cost: report.Cost,
+		Rows: mapAll(rows, usageView), Total: usageView(&report.Total), Cost: report.Cost,
 	}, err)
 }
 
@@ -85,7 +85,7 @@ func withUsageSight(ctx context.Context) context.Context {
 	return sandbox.WithActor(ctx, actor)
 }
 
-func usageView(row meter.Row) apiv1.UsageRow {
+func usageView(row *meter.Row) apiv1.UsageRow {
 	view := apiv1.UsageRow{
 		Key: row.Key, Sandboxes: row.Sandboxes,
 		CPUSeconds: row.CPUSeconds, BusySeconds: row.BusySeconds, DutyCycle: row.DutyCycle(),

@@ -17,6 +17,7 @@ type Guest struct {
 	Boots int
 
 	machine *machine.Machine
+	began   time.Time
 	done    chan struct{}
 	// warned means that --on-pause has run and --on-resume has not. The turn guards it.
 	warned bool

@@ -11,7 +11,7 @@ import (
 const destroyAttempts = 10
 
 func newGuest(mach *machine.Machine, boots int) *Guest {
-	return &Guest{Agent: mach.Agent, Boots: boots, machine: mach, done: make(chan struct{}), snapshotAt: time.Now()}
+	return &Guest{Agent: mach.Agent, Boots: boots, machine: mach, began: time.Now(), done: make(chan struct{}), snapshotAt: time.Now()}
 }
 
 // install publishes a guest with its record, and starts watching it. The guest holds the owner.
@@ -75,6 +75,8 @@ func (m *Manager) destroy(ctx context.Context, mach *machine.Machine) {
 // Sample is one reading of a live guest.
 type Sample struct {
 	ID, Team, Instance string
+	// Since is when this server started or adopted the guest.
+	Since time.Time
 	// CPU is the tenant's alone, and counts from the start of Instance.
 	CPU         time.Duration
 	MemoryBytes int64
@@ -84,14 +86,14 @@ func (o *owner) sample(guest *Guest) Sample {
 	usage := guest.machine.Usage()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return Sample{ID: o.id, Team: o.record.Team, Instance: guest.machine.Placement().Instance, CPU: usage.CPU, MemoryBytes: usage.MemoryBytes}
+	return Sample{ID: o.id, Team: o.record.Team, Instance: guest.machine.Placement().Instance, Since: guest.began, CPU: usage.CPU, MemoryBytes: usage.MemoryBytes}
 }
 
-// Samples reads every live guest, and wakes none.
-func (m *Manager) Samples() []Sample {
+// Samples reads the live guests of the wanted sandboxes, and wakes none.
+func (m *Manager) Samples(wanted func(id string) bool) []Sample {
 	var samples []Sample
 	for _, o := range m.liveOwners() {
-		if guest := o.liveGuest(); guest != nil {
+		if guest := o.liveGuest(); guest != nil && wanted(o.id) {
 			samples = append(samples, o.sample(guest))
 		}
 		o.release()

@@ -3,6 +3,7 @@ package meter
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -32,9 +33,15 @@ func (m *Meter) bookBatch(ctx context.Context, events []sandbox.Event) error {
 		if err != nil {
 			return err
 		}
-		if account != nil {
-			books.apply(account, event)
+		if account == nil {
+			continue
 		}
+		if event.Type == sandbox.EventMemoryLost && account.State.Live() {
+			if event.Time, err = m.timeOfDeath(ctx, *account, event.Time); err != nil {
+				return err
+			}
+		}
+		books.apply(account, event)
 	}
 	for _, account := range books.accounts {
 		if err := books.measure(ctx, account, account.StoredSince); err != nil {
@@ -48,11 +55,25 @@ func (m *Meter) bookBatch(ctx context.Context, events []sandbox.Event) error {
 	m.eventSeq = books.booking.EventSeq
 	for _, event := range events {
 		m.metrics.observe(event)
-		if event.To == sandbox.Running && event.From != event.To {
-			m.stirred[event.SandboxID] = true
+		if event.From != event.To && m.resting[event.SandboxID] {
+			delete(m.resting, event.SandboxID)
+			if event.To == sandbox.Running {
+				m.restEnded[event.SandboxID] = event.Time
+			}
 		}
 	}
 	return nil
+}
+
+// timeOfDeath is one sample after a crashed guest was last seen. After a loss of power the crash is
+// found only at the next start, and the outage must not count as time awake.
+func (m *Meter) timeOfDeath(ctx context.Context, account store.Account, found time.Time) (time.Time, error) {
+	seen, err := m.opts.Store.LastSampled(ctx, account.SandboxID)
+	interval := SampleInterval
+	if account.State == sandbox.Paused {
+		interval = restInterval
+	}
+	return earlier(later(seen, account.StateSince).Add(interval), found), err
 }
 
 func (l *ledger) apply(account *store.Account, event sandbox.Event) {

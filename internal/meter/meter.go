@@ -20,7 +20,6 @@ import (
 const (
 	// SampleInterval is the most usage that a crash can lose.
 	SampleInterval = 5 * time.Second
-	roundInterval  = time.Second
 	rollUpInterval = 5 * time.Minute
 	// freshEnough lets readers share a sample, so that polling cannot multiply the writes.
 	freshEnough = time.Second
@@ -37,15 +36,17 @@ var tiers = []struct{ age, step time.Duration }{
 // Sample is one reading of a live guest. CPU is cumulative for each Instance.
 type Sample struct {
 	ID, Team, Instance string
-	CPU                time.Duration
-	MemoryBytes        int64
+	// Since is when the guest began.
+	Since       time.Time
+	CPU         time.Duration
+	MemoryBytes int64
 }
 
 // Options are a Meter's sources.
 type Options struct {
 	Store *store.Store
-	// Samples reads every live guest.
-	Samples func() []Sample
+	// Samples reads the live guests of the wanted sandboxes.
+	Samples func(wanted func(id string) bool) []Sample
 	// DiskBytes returns the space that a disk image takes.
 	DiskBytes func(name string) (int64, error)
 	// RatesFile holds the operator's rate cards. While it does not exist, the shipped ones apply.
@@ -63,13 +64,19 @@ type Meter struct {
 	finalsMu sync.Mutex
 	finals   []reading
 
+	// sampling is taken before mu.
+	sampling      sync.Mutex
+	guests        map[string]guest // by instance
+	sampledAt     time.Time
+	restersReadAt time.Time
+
 	// mu is held through each booking, and never while calling opts.Samples.
-	mu        sync.Mutex
-	eventSeq  int64
-	guests    map[string]guest // by instance
-	sampledAt time.Time
-	// stirred holds the sandboxes that have woken since the last sample.
-	stirred map[string]bool
+	mu       sync.Mutex
+	eventSeq int64
+	// resting holds the sandboxes that have been read since they paused.
+	resting map[string]bool
+	// restEnded holds when each of those left its pause, until it is read again.
+	restEnded map[string]time.Time
 }
 
 // Open resumes from the stored cursors.
@@ -77,7 +84,7 @@ func Open(ctx context.Context, opts Options) (*Meter, error) {
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
-	m := &Meter{opts: opts, metrics: newMetrics(), guests: map[string]guest{}, stirred: map[string]bool{}}
+	m := &Meter{opts: opts, metrics: newMetrics(), guests: map[string]guest{}, resting: map[string]bool{}, restEnded: map[string]time.Time{}}
 	if _, err := m.cards(); err != nil {
 		return nil, err
 	}
@@ -86,7 +93,7 @@ func Open(ctx context.Context, opts Options) (*Meter, error) {
 		return nil, fmt.Errorf("open meter: %w", err)
 	}
 	for _, cursor := range cursors {
-		m.guests[cursor.Instance] = guest{booked: cursor, seen: cursor}
+		m.guests[cursor.Instance] = guest{Cursor: cursor}
 	}
 	if m.eventSeq, err = opts.Store.BookedEventSeq(ctx); err != nil {
 		return nil, fmt.Errorf("open meter: %w", err)
@@ -99,7 +106,7 @@ func (m *Meter) now() time.Time { return m.opts.Now().Truncate(time.Microsecond)
 
 // Run books usage until ctx ends. Call Flush once the guests have stopped.
 func (m *Meter) Run(ctx context.Context) {
-	rounds, rollUps := time.NewTicker(roundInterval), time.NewTicker(rollUpInterval)
+	rounds, rollUps := time.NewTicker(SampleInterval), time.NewTicker(rollUpInterval)
 	defer rounds.Stop()
 	defer rollUps.Stop()
 	failing := false
@@ -109,7 +116,7 @@ func (m *Meter) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-rounds.C:
-			err = m.round(ctx, SampleInterval-roundInterval/2, "")
+			err = m.round(ctx)
 		case <-rollUps.C:
 			err = m.rollUp(ctx)
 		}
@@ -121,11 +128,17 @@ func (m *Meter) Run(ctx context.Context) {
 }
 
 // Flush books everything up to now.
-func (m *Meter) Flush(ctx context.Context) error { return m.round(ctx, 0, "") }
+func (m *Meter) Flush(ctx context.Context) error {
+	return errors.Join(m.bookEvents(ctx), m.sampleAll(ctx, true))
+}
 
-// refresh makes the books current for a reader.
-func (m *Meter) refresh(ctx context.Context, focus string) {
-	m.warnIfStale(ctx, m.round(ctx, freshEnough, focus))
+// refresh makes the books current for a reader: of one sandbox or, if id is empty, of all.
+func (m *Meter) refresh(ctx context.Context, id string) {
+	if id == "" {
+		m.warnIfStale(ctx, m.round(ctx))
+	} else {
+		m.warnIfStale(ctx, errors.Join(m.bookEvents(ctx), m.sampleOne(ctx, id)))
+	}
 }
 
 // warnIfStale only logs: on a full disk, a reader is better served by old figures than by none.
@@ -135,13 +148,11 @@ func (m *Meter) warnIfStale(ctx context.Context, err error) {
 	}
 }
 
-// round books new events, and samples the guests if the last sample is older than maxAge. The
-// focus, if there is one, is a sandbox whose figures are wanted.
-func (m *Meter) round(ctx context.Context, maxAge time.Duration, focus string) error {
+func (m *Meter) round(ctx context.Context) error {
 	if err := m.bookEvents(ctx); err != nil {
 		return err
 	}
-	return m.bookSamples(ctx, maxAge, focus)
+	return m.sampleAll(ctx, false)
 }
 
 func (m *Meter) rollUp(ctx context.Context) error {

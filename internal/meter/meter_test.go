@@ -22,7 +22,7 @@ import (
 
 // world is a real store, with a clock and guests that the test moves by hand.
 type world struct {
-	*testing.T
+	testing.TB
 	dir     string
 	store   *store.Store
 	meter   *Meter
@@ -30,12 +30,15 @@ type world struct {
 	guests  map[string]Sample
 	records map[string]sandbox.Sandbox
 	disk    int64
+	reads   int
 }
 
-func newWorld(t *testing.T) *world {
-	t.Parallel()
+func newWorld(t testing.TB) *world {
+	if test, ok := t.(*testing.T); ok {
+		test.Parallel()
+	}
 	w := &world{
-		T: t, dir: t.TempDir(), now: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC),
+		TB: t, dir: t.TempDir(), now: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC),
 		guests: map[string]Sample{}, records: map[string]sandbox.Sandbox{}, disk: units.GiB,
 	}
 	var err error
@@ -60,9 +63,12 @@ func (w *world) restart() {
 		Store: w.store, Log: slog.New(slog.DiscardHandler), RatesFile: filepath.Join(w.dir, "rates.toml"),
 		Now:       func() time.Time { return w.now },
 		DiskBytes: func(string) (int64, error) { return w.disk, nil },
-		Samples: func() (samples []Sample) {
+		Samples: func(wanted func(string) bool) (samples []Sample) {
 			for _, sample := range w.guests {
-				samples = append(samples, sample)
+				if wanted(sample.ID) {
+					samples = append(samples, sample)
+					w.reads++
+				}
 			}
 			return samples
 		},
@@ -90,7 +96,7 @@ func (w *world) change(id string, kind sandbox.EventType, to sandbox.State) {
 		w.meter.Final(w.guests[id])
 		delete(w.guests, id)
 	} else if !sb.State.Live() && to.Live() {
-		w.guests[id] = Sample{ID: id, Team: sb.Team, Instance: sandbox.NewID("i"), MemoryBytes: 100 * units.MiB}
+		w.guests[id] = Sample{ID: id, Team: sb.Team, Instance: sandbox.NewID("i"), Since: w.now, MemoryBytes: 100 * units.MiB}
 	}
 	sb.State = to
 	w.records[id] = sb
@@ -106,7 +112,7 @@ func (w *world) burn(id string, cpu time.Duration) {
 // tick lets time pass, and then runs one round as Run would.
 func (w *world) tick(d time.Duration) {
 	w.now = w.now.Add(d)
-	w.must(w.meter.round(w.Context(), SampleInterval, ""))
+	w.must(w.meter.round(w.Context()))
 }
 
 func (w *world) system() context.Context { return sandbox.AsSystem(w.Context()) }
@@ -223,8 +229,8 @@ func TestAFailedRoundIsMadeUpFor(t *testing.T) {
 	w.change("a", sandbox.EventHibernate, sandbox.Hibernated)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := w.meter.bookSamples(cancelled, 0, ""); !errors.Is(err, context.Canceled) {
-		t.Fatalf("bookSamples = %v, want it cancelled", err)
+	if err := w.meter.sampleAll(cancelled, true); !errors.Is(err, context.Canceled) {
+		t.Fatalf("sampleAll = %v, want it cancelled", err)
 	}
 	w.near("CPU", w.report(Query{}).Total.CPUSeconds, 1)
 }
@@ -247,13 +253,43 @@ func TestSleepersCostFewWrites(t *testing.T) {
 	w.create("warm", "red", nil)
 	w.change("warm", sandbox.EventPause, sandbox.Paused)
 	w.tick(SampleInterval)
-	before = w.spans()
+	before, w.reads = w.spans(), 0
 	for range 120 {
 		w.tick(SampleInterval)
 	}
-	if added := w.spans() - before; added != 10 {
-		t.Errorf("a paused sandbox added %d spans in 10 minutes, want one a minute", added)
+	if added := w.spans() - before; added != 10 || w.reads != 10 {
+		t.Errorf("a paused sandbox added %d spans in 10 minutes and was read %d times, want one a minute", added, w.reads)
 	}
+}
+
+func TestWorkAfterAPauseIsNotSpreadOverIt(t *testing.T) {
+	w := newWorld(t)
+	w.create("a", "red", nil)
+	w.change("a", sandbox.EventPause, sandbox.Paused)
+	w.tick(SampleInterval)
+	w.tick(40 * time.Second)
+	woke := w.now
+	w.change("a", sandbox.EventWake, sandbox.Running)
+	w.burn("a", 2*time.Second)
+	w.now = w.now.Add(2 * time.Second)
+	w.change("a", sandbox.EventPause, sandbox.Paused)
+	w.tick(time.Second)
+	w.near("before the wake", w.report(Query{To: woke}).Total.CPUSeconds, 0)
+	w.near("after it", w.report(Query{From: woke}).Total.CPUSeconds, 2)
+	w.near("resident", w.report(Query{}).Total.ResidentByteSeconds, float64(48*100*units.MiB))
+}
+
+func TestAnOutageIsNotTimeAwake(t *testing.T) {
+	w := newWorld(t)
+	w.create("a", "red", nil)
+	w.tick(time.Minute)
+	w.now = w.now.Add(day)
+	w.change("a", sandbox.EventMemoryLost, sandbox.Hibernated)
+	delete(w.guests, "a")
+	w.restart()
+	total := w.report(Query{}).Total
+	w.near("running", total.RunningSeconds, (time.Minute + SampleInterval).Seconds())
+	w.near("wall time", total.WallSeconds(), (time.Minute + day).Seconds())
 }
 
 func TestDaysAndRangesDivideLongSleeps(t *testing.T) {

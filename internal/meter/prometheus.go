@@ -123,7 +123,7 @@ func (m *Meter) gauges(ctx context.Context) (prometheus.Gatherer, error) {
 		provisioned.WithLabelValues(total.Team, string(total.State)).Set(float64(total.MemoryBytes))
 		stored.WithLabelValues(total.Team).Add(float64(total.StoredBytes))
 	}
-	for _, sample := range m.opts.Samples() {
+	for _, sample := range m.opts.Samples(func(string) bool { return true }) {
 		resident.WithLabelValues(sample.Team).Add(float64(sample.MemoryBytes))
 	}
 	return registry, nil

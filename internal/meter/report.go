@@ -68,7 +68,7 @@ type Report struct {
 	// From is no earlier than the oldest sandbox in the report, and To no later than now.
 	From, To time.Time
 	// Rows come in order of date or else of CPU time, most first.
-	Rows  []Row
+	Rows  []*Row
 	Total Row
 	Cost  cost.Comparison
 }
@@ -83,20 +83,19 @@ func (m *Meter) Report(ctx context.Context, query Query) (Report, error) {
 		m.opts.Log.Error("cannot price usage", "error", err)
 		return Report{}, sandbox.Errorf(sandbox.Unavailable, "the server's rate cards cannot be read: its operator will find the reason in its log")
 	}
-	m.refresh(ctx, "")
-	filter := store.UsageFilter{Team: query.Team, From: later(query.From, time.Unix(0, 0)), To: m.now().Add(instant), Step: allTime}
+	var only store.Account
+	if query.Sandbox != "" {
+		if only, err = m.find(ctx, cmp.Or(query.Team, sandbox.ActorOf(ctx).Team), query.Sandbox); err != nil {
+			return Report{}, err
+		}
+	}
+	m.refresh(ctx, only.SandboxID)
+	filter := store.UsageFilter{Team: query.Team, SandboxID: only.SandboxID, From: later(query.From, time.Unix(0, 0)), To: m.now().Add(instant), Step: allTime}
 	if !query.To.IsZero() {
 		filter.To = earlier(query.To, filter.To)
 	}
 	if query.By == ByDay {
 		filter.Step = day
-	}
-	if query.Sandbox != "" {
-		account, err := m.find(ctx, cmp.Or(query.Team, sandbox.ActorOf(ctx).Team), query.Sandbox)
-		if err != nil {
-			return Report{}, err
-		}
-		filter.SandboxID = account.SandboxID
 	}
 	accounts, spans, err := m.opts.Store.Usage(ctx, filter)
 	if err != nil {
@@ -163,8 +162,8 @@ func tally(query Query, filter store.UsageFilter, accounts []store.Account, span
 	for _, span := range spans {
 		spansOf[span.SandboxID] = append(spansOf[span.SandboxID], span)
 	}
-	report, rows := Report{By: query.By, From: filter.To, To: filter.To}, map[string]Row{}
-	var usage cost.Usage
+	report, rows := Report{By: query.By, From: filter.To, To: filter.To}, map[string]*Row{}
+	usage := cost.Usage{Lines: make([]cost.Line, 0, len(accounts))}
 	for i := range accounts {
 		account := &accounts[i]
 		report.From = earlier(report.From, later(filter.From, account.CreatedAt))
@@ -173,12 +172,14 @@ func tally(query Query, filter store.UsageFilter, accounts []store.Account, span
 			for bucket, piece := range divide(span, filter.From, filter.To, filter.Step) {
 				key := query.keyOf(account, bucket)
 				row := rows[key]
-				row.Key = key
+				if row == nil {
+					row = &Row{Key: key}
+					rows[key] = row
+				}
 				row.take(account, piece, query.By != ByDay)
 				if query.By == BySandbox {
 					row.Account = account
 				}
-				rows[key] = row
 				report.Total.take(account, piece, true)
 				add(&own, piece)
 			}
@@ -190,7 +191,7 @@ func tally(query Query, filter store.UsageFilter, accounts []store.Account, span
 		})
 	}
 	usage.PeriodSeconds = report.To.Sub(report.From).Seconds()
-	report.Rows = slices.SortedFunc(maps.Values(rows), func(a, b Row) int {
+	report.Rows = slices.SortedFunc(maps.Values(rows), func(a, b *Row) int {
 		if query.By == ByDay {
 			return cmp.Compare(a.Key, b.Key)
 		}

@@ -11,9 +11,8 @@ import (
 )
 
 const (
-	// A paused guest that uses less than quietCPU is written only every quietInterval.
-	quietCPU      = 5 * time.Millisecond
-	quietInterval = time.Minute
+	// restInterval is how often a guest is read while it stays paused.
+	restInterval = time.Minute
 	// measureInterval is how often a running sandbox's disk is sized.
 	measureInterval = 15 * time.Second
 	// cursorRetention outlasts any sample of an ended guest that may still be on its way.
@@ -22,16 +21,17 @@ const (
 
 type reading struct {
 	Sample
-	at    time.Time
-	final bool
+	at time.Time
+	// urgent has the disk sized too.
+	urgent bool
+	final  bool
 }
 
-// guest is what the meter has read of one instance.
+// guest is what the meter has booked of one instance.
 type guest struct {
-	// seen is ahead of booked only while the guest is paused and quiet.
-	booked, seen store.Cursor
-	memoryBytes  int64
-	measuredAt   time.Time
+	store.Cursor
+	memoryBytes int64
+	measuredAt  time.Time
 }
 
 // Final takes the last sample of a guest that is ending. It only queues it, so that a transition
@@ -42,41 +42,68 @@ func (m *Meter) Final(sample Sample) {
 	m.finals = append(m.finals, reading{Sample: sample, at: m.now(), final: true})
 }
 
-func (m *Meter) bookSamples(ctx context.Context, maxAge time.Duration, focus string) error {
-	m.mu.Lock()
-	// A clock that was set back must not stop the sampling.
-	due := m.now().Sub(m.sampledAt).Abs() >= maxAge
-	stirred := maps.Clone(m.stirred)
-	m.mu.Unlock()
+// isStale also holds after the clock was set back, which must not stop the sampling.
+func (m *Meter) isStale(at time.Time, age time.Duration) bool { return m.now().Sub(at).Abs() >= age }
 
+// sampleAll reads the guests that run, unless that has just been done, and the paused ones when
+// they are due.
+func (m *Meter) sampleAll(ctx context.Context, force bool) error {
+	m.sampling.Lock()
+	defer m.sampling.Unlock()
+	if !force && !m.isStale(m.sampledAt, freshEnough) {
+		return m.bookReadings(ctx, nil)
+	}
+	m.mu.Lock()
+	resting := maps.Clone(m.resting)
+	m.mu.Unlock()
+	// Paused guests are due together, so that they share one write.
+	everyone := force || m.isStale(m.restersReadAt, restInterval)
+	samples, now := m.opts.Samples(func(id string) bool { return everyone || !resting[id] }), m.now()
+	readings := make([]reading, len(samples))
+	for i, sample := range samples {
+		readings[i] = reading{Sample: sample, at: now, urgent: force}
+	}
+	if err := m.bookReadings(ctx, readings); err != nil {
+		return err
+	}
+	if m.sampledAt = now; everyone {
+		m.restersReadAt = now
+	}
+	return nil
+}
+
+// sampleOne reads the guest of a sandbox whose figures are wanted, unless that has just been done.
+func (m *Meter) sampleOne(ctx context.Context, id string) error {
+	m.sampling.Lock()
+	defer m.sampling.Unlock()
 	var readings []reading
-	if due || len(stirred) > 0 || focus != "" {
-		samples, now := m.opts.Samples(), m.now()
-		for _, sample := range samples {
-			if due || stirred[sample.ID] || sample.ID == focus {
-				readings = append(readings, reading{Sample: sample, at: now})
-			}
+	for _, sample := range m.opts.Samples(func(other string) bool { return other == id }) {
+		if m.isStale(m.guests[sample.Instance].SampledAt, freshEnough) {
+			readings = append(readings, reading{Sample: sample, at: m.now(), urgent: true})
 		}
 	}
+	return m.bookReadings(ctx, readings)
+}
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
+// bookReadings books the readings and any final ones. The caller holds m.sampling.
+func (m *Meter) bookReadings(ctx context.Context, readings []reading) error {
 	m.finalsMu.Lock()
 	finals := m.finals
 	m.finalsMu.Unlock()
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	books, guests := m.newLedger(), map[string]guest{}
-	for _, r := range append(readings, finals...) {
+	readings = append(readings, finals...)
+	for _, r := range readings {
 		g, known := guests[r.Instance]
 		if !known {
 			g = m.guests[r.Instance]
 		}
-		if r.ID == focus && !r.final && !stirred[r.ID] && r.at.Sub(g.booked.SampledAt) < freshEnough {
-			continue
-		}
-		if err := books.read(ctx, &g, r, r.final || r.ID == focus || maxAge == 0); err != nil {
+		if err := books.read(ctx, &g, r); err != nil {
 			return fmt.Errorf("book samples: %w", err)
 		}
-		if g.seen.Instance != "" {
+		if g.Instance != "" {
 			guests[r.Instance] = g
 		}
 	}
@@ -85,12 +112,14 @@ func (m *Meter) bookSamples(ctx context.Context, maxAge time.Duration, focus str
 	}
 
 	maps.Copy(m.guests, guests)
-	maps.DeleteFunc(m.stirred, func(id string, _ bool) bool { return stirred[id] })
 	m.finalsMu.Lock()
 	m.finals = m.finals[len(finals):]
 	m.finalsMu.Unlock()
-	if due {
-		m.sampledAt = m.now()
+	for _, r := range readings {
+		delete(m.restEnded, r.ID)
+		if account := books.accounts[r.ID]; account != nil && account.State == sandbox.Paused && !r.at.Before(account.StateSince) {
+			m.resting[r.ID] = true
+		}
 	}
 	for _, span := range books.booking.Spans {
 		m.metrics.cpu.WithLabelValues(span.Team).Add(span.CPUSeconds)
@@ -98,62 +127,50 @@ func (m *Meter) bookSamples(ctx context.Context, maxAge time.Duration, focus str
 	return nil
 }
 
-// read books what a guest has used since it was last seen. Only an urgent reading is written
-// however little it holds.
-func (l *ledger) read(ctx context.Context, g *guest, r reading, urgent bool) error {
+// read books what a guest has used since it was last read.
+func (l *ledger) read(ctx context.Context, g *guest, r reading) error {
 	account, err := l.account(ctx, r.ID)
 	if account == nil || account.State == "" && !r.final {
 		return err // The counter is cumulative, so the next reading makes up for this one.
 	}
-	if g.seen.Instance == "" {
-		start := later(account.CreatedAt, r.at.Add(-SampleInterval))
-		if account.State == sandbox.Running {
-			start = later(start, account.StateSince)
-		}
-		g.seen = store.Cursor{Instance: r.Instance, SampledAt: earlier(start, r.at.Add(-instant))}
-		g.booked, urgent = g.seen, true
+	if g.Instance == "" {
+		g.Cursor = store.Cursor{Instance: r.Instance, SampledAt: earlier(later(r.Since.Truncate(instant), account.CreatedAt), r.at.Add(-instant))}
 	}
-	// A reading that was overtaken by a newer one adds nothing.
-	next := store.Cursor{Instance: r.Instance, CPU: max(r.CPU, g.seen.CPU), SampledAt: later(r.at, g.seen.SampledAt.Add(instant))}
-	quiet := account.State == sandbox.Paused && next.CPU-g.booked.CPU < quietCPU
-	if quiet && !urgent && next.SampledAt.Sub(g.booked.SampledAt) < quietInterval {
-		g.seen, g.memoryBytes = next, r.MemoryBytes
-		return nil
-	}
-	// The quiet stretch is booked apart, or new work would be spread back over it.
-	if !quiet && g.seen.SampledAt.After(g.booked.SampledAt) {
-		l.advance(account, g, g.seen, g.memoryBytes)
+	// The rest is booked apart, or the work that followed it would be spread back over it.
+	if woke := l.meter.restEnded[r.ID]; woke.After(g.SampledAt) && woke.Before(r.at) {
+		l.advance(account, g, g.CPU, woke)
 	}
 	if r.MemoryBytes > 0 { // A guest that crashed has none left to read.
 		g.memoryBytes = r.MemoryBytes
 	}
-	l.advance(account, g, next, g.memoryBytes)
-	if account.State != sandbox.Running || !urgent && r.at.Sub(g.measuredAt) < measureInterval {
+	// A reading that was overtaken by a newer one adds nothing.
+	l.advance(account, g, max(r.CPU, g.CPU), later(r.at, g.SampledAt.Add(instant)))
+	if account.State != sandbox.Running || !r.urgent && !l.meter.isStale(g.measuredAt, measureInterval) {
 		return nil
 	}
 	g.measuredAt = r.at
 	return l.measure(ctx, account, r.at)
 }
 
-func (l *ledger) advance(account *store.Account, g *guest, to store.Cursor, memoryBytes int64) {
-	seconds := to.SampledAt.Sub(g.booked.SampledAt).Seconds()
-	l.add(spanOf(*account, g.booked.SampledAt, to.SampledAt, store.Amounts{
-		CPUSeconds: (to.CPU - g.booked.CPU).Seconds(), SampledSeconds: seconds, ResidentByteSeconds: seconds * float64(memoryBytes),
+func (l *ledger) advance(account *store.Account, g *guest, cpu time.Duration, to time.Time) {
+	seconds := to.Sub(g.SampledAt).Seconds()
+	l.add(spanOf(*account, g.SampledAt, to, store.Amounts{
+		CPUSeconds: (cpu - g.CPU).Seconds(), SampledSeconds: seconds, ResidentByteSeconds: seconds * float64(g.memoryBytes),
 	}))
-	l.booking.Cursors = append(l.booking.Cursors, to)
-	g.booked, g.seen = to, to
+	g.CPU, g.SampledAt = cpu, to
+	l.booking.Cursors = append(l.booking.Cursors, g.Cursor)
 }
 
 func (m *Meter) forgetEndedGuests(ctx context.Context) error {
-	// After this, every live guest has been seen just now.
-	if err := m.round(ctx, freshEnough, ""); err != nil {
+	// After this, every live guest has been read within restInterval.
+	if err := m.round(ctx); err != nil {
 		return err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.sampling.Lock()
+	defer m.sampling.Unlock()
 	var ended []string
 	for instance, g := range m.guests {
-		if m.now().Sub(g.seen.SampledAt) > cursorRetention {
+		if m.sampledAt.Sub(g.SampledAt) > cursorRetention {
 			ended = append(ended, instance)
 		}
 	}

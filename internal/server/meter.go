@@ -17,8 +17,8 @@ import (
 func (s *server) openMeter(ctx context.Context) error {
 	m, err := meter.Open(ctx, meter.Options{
 		Store: s.store, Log: s.log, RatesFile: s.data.Join("rates.toml"), DiskBytes: s.host.Disks.Allocated,
-		Samples: func() (samples []meter.Sample) {
-			for _, sample := range s.manager.Samples() {
+		Samples: func(wanted func(string) bool) (samples []meter.Sample) {
+			for _, sample := range s.manager.Samples(wanted) {
 				samples = append(samples, meter.Sample(sample))
 			}
 			return samples

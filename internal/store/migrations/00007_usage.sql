@@ -13,7 +13,9 @@ CREATE TABLE usage_accounts (
     stored_bytes BIGINT NOT NULL DEFAULT 0,
     stored_since BIGINT NOT NULL DEFAULT 0
 );
-CREATE INDEX usage_accounts_by_team ON usage_accounts (team, state);
+CREATE INDEX usage_accounts_by_name ON usage_accounts (team, name);
+-- Totals by state read this alone, however many sandboxes have been deleted.
+CREATE INDEX usage_accounts_present ON usage_accounts (team, state, cpus, memory_bytes, stored_bytes) WHERE state NOT IN ('', 'deleted');
 
 -- What a sandbox used between two instants. tier counts the times that it was rolled up.
 CREATE TABLE usage_spans (
