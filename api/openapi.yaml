@@ -171,6 +171,9 @@ paths:
       tags: [files]
       summary: Download a file. Like every route of files, it wakes the sandbox and
         is refused to read-only keys.
+      parameters:
+        - {name: offset, in: query, description: Start at this byte., schema: {type: integer,
+            format: int64}}
       responses:
         "200":
           description: The content.
@@ -1399,7 +1402,8 @@ components:
     SnapshotRequest:
       type: object
       properties:
-        name: {type: string}
+        name: {type: string, description: An older snapshot that has the name keeps
+            only its id.}
         filesOnly: {type: boolean, description: Leave out memory and processes.}
     ForkRequest:
       type: object

@@ -8,6 +8,8 @@ paths:
       operationId: readFile
       tags: [files]
       summary: Download a file. Like every route of files, it wakes the sandbox and is refused to read-only keys.
+      parameters:
+        - {name: offset, in: query, description: Start at this byte., schema: {type: integer, format: int64}}
       responses:
         "200":
           description: The content.

@@ -113,7 +113,7 @@ components:
     SnapshotRequest:
       type: object
       properties:
-        name: {type: string}
+        name: {type: string, description: An older snapshot that has the name keeps only its id.}
         filesOnly: {type: boolean, description: Leave out memory and processes.}
     ForkRequest:
       type: object

@@ -117,7 +117,7 @@ func (s *Server) AttachCommand(w http.ResponseWriter, r *http.Request, ref, comm
 		return
 	}
 	if params.Offset < 0 {
-		s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "the offset cannot be negative"))
+		s.fail(w, r, errNegativeOffset)
 		return
 	}
 	command, err := s.Relay.Attach(r.Context(), ref, selectorOf(commandRef), params.Offset)

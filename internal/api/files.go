@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -23,10 +24,19 @@ func (s *Server) ReadFile(w http.ResponseWriter, r *http.Request, ref string, pa
 	if !s.allowFile(w, r, params.Path) {
 		return
 	}
-	begun := false
+	if params.Offset < 0 {
+		s.fail(w, r, errNegativeOffset)
+		return
+	}
+	begun, part := false, ""
+	if params.Offset > 0 {
+		part = fmt.Sprintf("bytes=%d-", params.Offset)
+	}
 	err := s.Relay.Once(r.Context(), ref, func(ctx context.Context, guest *agent.Client) error {
-		content, err := guest.Download(ctx, agent.File{Path: params.Path, User: params.User})
-		if err != nil {
+		content, err := guest.DownloadRange(ctx, agent.File{Path: params.Path, User: params.User}, part)
+		if errors.Is(err, agent.ErrBadRange) {
+			return sandbox.Errorf(sandbox.Invalid, "the file has nothing at offset %d", params.Offset)
+		} else if err != nil {
 			return err
 		}
 		defer content.Close()

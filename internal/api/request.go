@@ -19,7 +19,10 @@ const (
 	maxLimit     = 1000
 )
 
-var errCutShort = sandbox.Errorf(sandbox.Invalid, "the request's body was cut short")
+var (
+	errCutShort       = sandbox.Errorf(sandbox.Invalid, "the request's body was cut short")
+	errNegativeOffset = sandbox.Errorf(sandbox.Invalid, "the offset cannot be negative")
+)
 
 // readJSON decodes the request's body into value, which an empty body leaves as it is. If it
 // returns false, it has answered the request.

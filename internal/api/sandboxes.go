@@ -215,11 +215,10 @@ func filterOf(params apiv1.ListSandboxesParams) (sandbox.Filter, error) {
 		if earlier, repeated := filter.Labels[key]; repeated && earlier != value {
 			return filter, sandbox.Errorf(sandbox.Invalid, "label %.40q is given two values, and a sandbox must match all", key)
 		}
-		if found {
-			filter.Labels[key] = value
-		} else if label != "" {
+		if !found {
 			return filter, sandbox.Errorf(sandbox.Invalid, "%.40q is not a label: write it as KEY=VALUE", label)
 		}
+		filter.Labels[key] = value
 	}
 	var err error
 	filter.Limit, err = pageLimit(params.Limit)

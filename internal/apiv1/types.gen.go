@@ -676,8 +676,10 @@ type SnapshotList struct {
 // SnapshotRequest defines model for SnapshotRequest.
 type SnapshotRequest struct {
 	// FilesOnly Leave out memory and processes.
-	FilesOnly bool   `json:"filesOnly,omitempty,omitzero"`
-	Name      string `json:"name,omitempty,omitzero"`
+	FilesOnly bool `json:"filesOnly,omitempty,omitzero"`
+
+	// Name An older snapshot that has the name keeps only its id.
+	Name string `json:"name,omitempty,omitzero"`
 }
 
 // State Only events have deleted.
@@ -1207,6 +1209,9 @@ type RemoveFileParams struct {
 
 // ReadFileParams defines parameters for ReadFile.
 type ReadFileParams struct {
+	// Offset Start at this byte.
+	Offset int64 `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
+
 	// Path A relative path is taken from the user's home.
 	Path GuestPath `form:"path" json:"path"`
 

@@ -41,8 +41,8 @@ func (a *app) copyCommand() *cobra.Command {
 		Long: `Copy a file or folder. Write SANDBOX:PATH on either side; a relative PATH is taken from the user's home.
 If DST is a folder, SRC is put inside it, and SRC/. means what SRC holds. "-" is standard input or output.
 
-Modes and links are kept. A file that is cut short leaves the old one as it was. Nothing that a sandbox
-sends is written outside DST. Copying a folder needs tar in the sandbox.`,
+Modes and links are kept. If the copy of a single file is cut short, the old file stays as it was. Nothing
+that a sandbox sends is written outside DST. Copying a folder needs tar in the sandbox.`,
 		Example: `  torpor cp ./project demo:
   torpor cp demo:project/results .
   torpor cp data.csv demo:/tmp/input.csv
@@ -158,7 +158,12 @@ func (c *copier) target(ctx context.Context, from, to place, isFolder bool) (str
 	case meansContents(name):
 		return to.path, nil
 	}
-	return strings.TrimSuffix(to.path, "/") + "/" + name, nil
+	inside := strings.TrimSuffix(to.path, "/") + "/" + name
+	if _, notLink := os.Readlink(inside); to.sandbox == "" && isFolder && notLink == nil {
+		// An earlier copy from a sandbox may have made it.
+		return "", fmt.Errorf("%s is a link: remove it, or copy %s/. to where it leads", inside, from.path)
+	}
+	return inside, nil
 }
 
 func meansContents(name string) bool {
@@ -186,7 +191,9 @@ func (c *copier) openLocal(_ context.Context, at place) (source, error) {
 		return source{ReadCloser: io.NopCloser(c.in)}, nil
 	}
 	info, err := os.Stat(at.path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return source{}, fmt.Errorf("%s does not exist on this machine: for a path in a sandbox, write SANDBOX:PATH", at.path)
+	} else if err != nil {
 		return source{}, err
 	}
 	if !info.IsDir() {
@@ -208,7 +215,7 @@ func (c *copier) openRemote(ctx context.Context, at place) (source, error) {
 		return source{}, err
 	}
 	if file.Type == apiv1.GuestFileTypeFolder {
-		body, err := apiv1.Open(c.api.ReadFolder(ctx, at.sandbox, &apiv1.ReadFolderParams{Path: at.path, User: c.user}))
+		body, err := apiv1.Open(c.readAhead(c.api.ReadFolder(ctx, at.sandbox, &apiv1.ReadFolderParams{Path: at.path, User: c.user})))
 		return source{ReadCloser: body, folder: true}, err
 	}
 	mode, _ := strconv.ParseUint(file.Mode, 8, 32)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,9 +34,13 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 				}
 				request.Volumes = append(request.Volumes, mount)
 			}
-			created, err := apiv1.Decode[apiv1.Sandbox](a.api.CreateSandbox(cmd.Context(), request))
+			response, err := a.api.CreateSandbox(cmd.Context(), request)
+			created, err := apiv1.Decode[apiv1.Sandbox](response, err)
 			if err != nil {
 				return err
+			}
+			if _, visible := terminalFD(a.err); visible && response.StatusCode == http.StatusOK {
+				a.notef("%s already exists, and was left as it is.", created.Name)
 			}
 			return a.printLine(created, created.ID)
 		},
@@ -59,6 +64,7 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	flags.StringVar(&request.Hooks.OnPause, "on-pause", "", "run `CMD` before a pause by user or timeout, a hibernation or a delete")
 	flags.StringVar(&request.Hooks.OnResume, "on-resume", "", "run `CMD` after a wake or a fork")
 	flags.Var(durationFlag{&request.Hooks.Timeout}, "hook-timeout", withDefault("how long each hook may run", units.FormatDuration(sandbox.DefaultHookTimeout)))
+	refuseEmpty(cmd, "template", "snapshot", "name", "allow", "deny")
 	_ = cmd.RegisterFlagCompletionFunc("snapshot", a.completeSnapshots)
 	return cmd
 }
@@ -103,6 +109,7 @@ is, except that --no-internet, --allow and --deny together replace all of the ou
 	addPolicyFlags(flags, &change.Policy)
 	addEgressFlags(flags, &egress)
 	flags.BoolVar(&openAgain, "clear-rules", false, "remove all of its outbound rules")
+	refuseEmpty(cmd, "remove-label", "allow", "deny")
 	return cmd
 }
 

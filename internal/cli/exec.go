@@ -27,7 +27,8 @@ func (a *app) execCommand() *cobra.Command {
 its arguments. With -it and no command, you get a shell. What the command starts with & runs on after it.
 
 torpor exits as the command did, with 124 if --timeout ended it, and with 125 if torpor itself failed.
-Ctrl-C is passed to the command, and a second one kills it. --json prints the stream of events.`,
+Ctrl-C is passed to the command, a second one kills it, and a third leaves. --json prints the stream of
+events. What a slow pipe has yet to take is held in a temporary file, up to 1GiB.`,
 		Example: `  torpor exec demo -- python3 --version
   torpor exec demo -- 'nohup python3 -m http.server 8000 > server.log 2>&1 &'
   torpor exec demo -it
@@ -56,7 +57,7 @@ Ctrl-C is passed to the command, and a second one kills it. --json prints the st
 			if request.Background {
 				return a.printStarted(start(cmd.Context()))
 			}
-			s.hangUp = tty
+			s.hangUp, s.whole = tty, !tty
 			return s.run(cmd.Context(), start)
 		},
 	}
@@ -71,12 +72,13 @@ Ctrl-C is passed to the command, and a second one kills it. --json prints the st
 	flags.Var(durationFlag{&request.Timeout}, "timeout", withDefault("kill the command and its children after this long", "never"))
 	flags.StringVar(&request.Thread, "thread", "", "run in the thread of this `NAME`, which keeps its directory, variables and history")
 	s.addFlags(cmd)
+	refuseEmpty(cmd, "user", "cwd", "thread")
 	_ = cmd.RegisterFlagCompletionFunc("thread", a.completeThreads)
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		if strings.HasPrefix(err.Error(), "unknown") {
 			return usagef("%w: if it is the command's, put -- before the command", err)
 		}
-		return usageError{err}
+		return explainFlag(err)
 	})
 	return cmd
 }

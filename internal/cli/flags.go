@@ -6,6 +6,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
 	"torpor/internal/units"
 )
 
@@ -50,7 +53,7 @@ func (f countFlag) String() string { return strconv.Itoa(*f.count) }
 
 func (f countFlag) Set(text string) (err error) {
 	if *f.count, err = strconv.Atoi(text); err != nil || *f.count < 1 {
-		return errors.New("it must be a whole number of at least 1")
+		return fmt.Errorf("%.40q is not a whole number of at least 1", text)
 	}
 	return nil
 }
@@ -64,13 +67,40 @@ func (f pairsFlag) String() string { return pairs(*f.values) }
 func (f pairsFlag) Set(text string) error {
 	key, value, found := strings.Cut(text, "=")
 	if !found || key == "" {
-		return fmt.Errorf("write it as %s", f.Type())
+		return fmt.Errorf("write %.40q as %s", text, f.Type())
 	}
 	if *f.values == nil {
 		*f.values = map[string]string{}
 	}
 	(*f.values)[key] = value
 	return nil
+}
+
+// refuseEmpty makes it a mistake to give these flags no text. An unset shell variable would
+// otherwise pass for the default, or for no filter.
+func refuseEmpty(cmd *cobra.Command, names ...string) {
+	for _, name := range names {
+		flag := cmd.Flags().Lookup(name)
+		flag.Value = filledFlag{flag.Value}
+		flag.DefValue = strings.TrimPrefix(flag.DefValue, "[]") // or help would show it as a default
+	}
+}
+
+type filledFlag struct{ pflag.Value }
+
+func (f filledFlag) Set(text string) error {
+	if text == "" {
+		return errors.New("it is empty")
+	}
+	return f.Value.Set(text)
+}
+
+// explainFlag words a flag's refusal of its value briefly.
+func explainFlag(err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		return usagef("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
+	}
+	return usageError{err}
 }
 
 // withDefault names a default that the server applies, and that the flag therefore does not hold.

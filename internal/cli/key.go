@@ -36,6 +36,7 @@ and a team exists from its first key on.`,
 	cmd.Flags().StringVar(&request.Name, "name", "", "the key's `NAME`, in place of the argument")
 	cmd.Flags().StringVar(&request.Team, "team", "", "the `TEAM` that the key belongs to (default yours)")
 	cmd.Flags().StringVar((*string)(&request.Role), "role", "member", "the key's `ROLE`: admin, member or read-only")
+	refuseEmpty(cmd, "team", "role")
 	_ = cmd.RegisterFlagCompletionFunc("role", cobra.FixedCompletions([]string{"admin", "member", "read-only"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

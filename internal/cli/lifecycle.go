@@ -96,7 +96,9 @@ func (a *app) printState(response *http.Response, err error) error {
 	if err != nil {
 		return err
 	}
-	return a.printLine(changed, changed.ID+" "+stateOf(changed))
+	return a.printLine(changed, changed.ID+" "+stateOf(changed)+
+		when(changed.RuntimeLeft != "" && changed.Hold != "max-runtime", ", "+changed.RuntimeLeft+" of runtime left")+
+		when(!changed.KeepAwakeUntil.IsZero() && changed.State == apiv1.StateRunning, ", kept awake until "+moment(changed.KeepAwakeUntil)))
 }
 
 // forEach goes on past a failure, and reports each one.

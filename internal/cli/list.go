@@ -48,6 +48,7 @@ func (a *app) listCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&params.State, "state", nil, "only those in a `STATE`: running, paused, hibernated or expired; repeatable")
 	cmd.Flags().StringVar(&params.Template, "template", "", "only those made from this `TEMPLATE`")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the ids")
+	refuseEmpty(cmd, "label", "state", "template")
 	_ = cmd.RegisterFlagCompletionFunc("state",
 		cobra.FixedCompletions([]string{"running", "paused", "hibernated", "expired"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd

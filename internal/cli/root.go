@@ -63,7 +63,9 @@ func run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
 	}
-	a.notef("torpor: %v", err)
+	for line := range strings.Lines(err.Error()) {
+		a.notef("torpor: %s", line)
+	}
 	status := exitFailure
 	if _, ok := errors.AsType[usageError](err); ok {
 		a.notef("See `%s --help`.", cmd.CommandPath())
@@ -98,7 +100,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 	root.SetIn(a.in)
 	root.SetOut(a.out)
 	root.SetErr(a.err)
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return explainFlag(err) })
 	root.PersistentFlags().StringVar(&a.data, "data", "", "the server's data directory `DIR` (default $TORPOR_DATA, or /var/lib/torpor)")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
 
@@ -152,19 +154,24 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 // wantArgs checks arguments against their names, such as "SANDBOX", "[PORT]" or "NAME...".
 func wantArgs(names ...string) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
-		for i, name := range names {
-			switch {
-			case i >= len(args) && !strings.HasPrefix(name, "["):
-				return usagef("%s is missing", strings.TrimSuffix(name, "..."))
-			case i < len(args) && args[i] == "":
-				return usagef("%s is empty", strings.Trim(name, "[]."))
-			case strings.Contains(name, "..."):
-				return nil
-			}
+		if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
+			return usagef("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
 		}
-		if len(args) > len(names) {
-			return usagef("unexpected argument %.40q", args[len(names)])
+		for i, arg := range args {
+			if i >= len(names) && (len(names) == 0 || !strings.Contains(names[len(names)-1], "...")) {
+				return usagef("unexpected argument %.40q", arg)
+			}
+			name := strings.Trim(names[min(i, len(names)-1)], "[].")
+			switch isRef := !slices.Contains(freeArgs, name); {
+			case arg == "" && (isRef || i < len(names)):
+				return usagef("%s is empty", name)
+			case isRef && (arg == "." || arg == ".."): // In a URL these would lead to another route.
+				return usagef("%s cannot be %q", name, arg)
+			}
 		}
 		return nil
 	}
 }
+
+// freeArgs are the arguments that name no record.
+var freeArgs = []string{"CMD", "SRC", "DST", "DIR"}

@@ -14,11 +14,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"torpor/internal/apiv1"
+	"torpor/internal/readahead"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
 )
 
-const reconnectPause = 200 * time.Millisecond
+const (
+	reconnectPause = 200 * time.Millisecond
+	stuckLimit     = 3 * time.Second
+)
+
+// pipeLimits let the reader of a pipe be as slow as it likes, for all but a very long output.
+var pipeLimits = readahead.Limits{Rate: 2 * units.MiB, Backlog: units.GiB}
 
 // session joins this process's streams and signals to one command in a sandbox.
 type session struct {
@@ -29,13 +36,16 @@ type session struct {
 	// watching leaves signals to end this process rather than the command.
 	watching bool
 	// hangUp ends the command if this process gives up on it.
-	hangUp    bool
+	hangUp bool
+	// whole makes a gap in the output a failure.
+	whole     bool
 	reconnect string
 
 	// These come from the stream.
 	id       string
 	terminal bool
 	offset   int64
+	missed   int64
 
 	restoreTerminal func()
 }
@@ -63,10 +73,15 @@ func (s *session) run(ctx context.Context, open func(context.Context) (*http.Res
 		go s.forwardSignals(ctx, signals, started, stop)
 	}
 
+	// A write to a full pipe cannot be cancelled, and must not keep this process from ending.
+	followed := make(chan struct{})
+	unwatch := context.AfterFunc(ctx, func() { exitIfStuck(ctx, followed) })
+	defer unwatch()
 	exit, err := s.follow(ctx, open, func() {
 		close(started)
 		s.attachInput(ctx, stop)
 	})
+	close(followed)
 	s.restoreTerminal()
 	switch {
 	case err == nil:
@@ -85,13 +100,25 @@ func (s *session) run(ctx context.Context, open func(context.Context) (*http.Res
 	return err
 }
 
+func exitIfStuck(ctx context.Context, followed <-chan struct{}) {
+	select {
+	case <-followed:
+	case <-time.After(stuckLimit):
+		code, signalled := errors.AsType[exitCode](context.Cause(ctx))
+		if !signalled {
+			code = exitNotRun
+		}
+		os.Exit(int(code))
+	}
+}
+
 // follow reads events until the exit, and attaches again whenever the connection is lost.
 func (s *session) follow(ctx context.Context, open func(context.Context) (*http.Response, error), onStart func()) (apiv1.CommandExit, error) {
 	patience, _ := units.ParseDuration(s.reconnect)
 	var lostAt time.Time
 	for {
 		failure := errors.New("lost the connection to the server")
-		for event, err := range apiv1.Lines[apiv1.CommandEvent](open(ctx)) {
+		for event, err := range apiv1.Lines[apiv1.CommandEvent](s.readAhead(open(ctx))) {
 			if err == nil && event.Error != nil {
 				err = event.Error.Err()
 			}
@@ -132,7 +159,16 @@ func (s *session) follow(ctx context.Context, open func(context.Context) (*http.
 	}
 }
 
+// readAhead guards a stream against a slow pipe. A terminal must not lag behind a Ctrl-C.
+func (a *app) readAhead(response *http.Response, err error) (*http.Response, error) {
+	if _, visible := terminalFD(a.out); err == nil && !visible {
+		response.Body = readahead.New(response.Body, pipeLimits)
+	}
+	return response, err
+}
+
 func (s *session) show(event apiv1.CommandEvent) (err error) {
+	s.missed += event.Missed
 	switch {
 	case s.json:
 		err = s.printJSON(event, "")
@@ -153,6 +189,8 @@ func (s *session) status(exit apiv1.CommandExit) error {
 		return exitCode(exitTimedOut)
 	case exit.OutOfMemory:
 		s.notef("torpor: the command ran out of memory: use less, or create the sandbox with more --memory")
+	case exit.Code == 0 && s.whole && s.missed > 0:
+		return fmt.Errorf("the command succeeded, but %s of its output is missing: write it to a file, and use `torpor cp`", units.FormatSize(s.missed))
 	case exit.Code == 0:
 		return nil
 	}

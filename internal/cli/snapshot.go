@@ -30,7 +30,8 @@ func (a *app) snapshotCreate() *cobra.Command {
 			return a.printLine(snapshot, snapshot.ID)
 		})
 	cmd.Example = "  torpor snapshot create demo --name baseline\n  torpor snapshot create demo --files-only"
-	cmd.Flags().StringVar(&request.Name, "name", "", "a `NAME` to use in place of the id")
+	cmd.Flags().StringVar(&request.Name, "name", "", "a `NAME` to use in place of the id; an older snapshot that has it keeps only its id")
+	refuseEmpty(cmd, "name")
 	cmd.Flags().BoolVar(&request.FilesOnly, "files-only", false, "leave out memory and processes")
 	return cmd
 }

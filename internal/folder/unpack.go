@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 const (
@@ -80,8 +81,13 @@ func unpackEntry(root *os.Root, header *tar.Header, content io.Reader, skipped f
 // WriteFile puts content at path, all at once. A link there is replaced rather than followed,
 // since an earlier copy from a sandbox may have made it. A zero mode means the usual one.
 func WriteFile(path string, mode fs.FileMode, content io.Reader) error {
-	if info, err := os.Lstat(path); err == nil && info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe) != 0 {
-		return fmt.Errorf("%s is not a file: write - for standard output", path)
+	if isStream(path) {
+		stream, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(stream, content)
+		return errors.Join(err, stream.Close())
 	}
 	if err := os.MkdirAll(filepath.Dir(path), newFolderMode); err != nil {
 		return err
@@ -95,6 +101,14 @@ func WriteFile(path string, mode fs.FileMode, content io.Reader) error {
 		mode = newFileMode
 	}
 	return writeFile(root, filepath.Base(path), mode, content)
+}
+
+// isStream reports whether path is like /dev/null, /dev/stdout or a named pipe, which must be
+// written to and not replaced.
+func isStream(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && (info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe) != 0 ||
+		slices.Contains([]string{"/dev", "/dev/fd", "/proc/self/fd"}, filepath.Dir(path)))
 }
 
 func writeFile(root *os.Root, name string, mode fs.FileMode, content io.Reader) error {

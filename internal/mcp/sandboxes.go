@@ -70,7 +70,7 @@ func (t tools) listSandboxes(ctx context.Context, _ struct{}) (sandboxesOutput, 
 
 type snapshotInput struct {
 	InSandbox
-	Name string `json:"name,omitempty" jsonschema:"a name to roll back by, unique in your team"`
+	Name string `json:"name,omitempty" jsonschema:"a name to roll back by; an older snapshot that has it keeps only its id"`
 }
 
 type snapshotOutput struct {

@@ -41,7 +41,7 @@ func Serve(ctx context.Context, api *apiv1.Client, in io.Reader, out io.Writer) 
 		"Return a sandbox's files and processes to a snapshot. The state that this replaces is kept as another snapshot.")
 	add(server, t.getURL, "get_url", reads, "Get the lasting URL of a server that listens on a port in a sandbox.")
 
-	return server.Run(ctx, &sdk.IOTransport{Reader: io.NopCloser(in), Writer: nopCloser{out}})
+	return server.Run(ctx, transport{in, out})
 }
 
 // add registers a tool. Its error reaches the agent as the tool's result, so that it can act on it.
@@ -52,7 +52,3 @@ func add[In, Out any](server *sdk.Server, handle func(context.Context, In) (Out,
 			return nil, output, err
 		})
 }
-
-type nopCloser struct{ io.Writer }
-
-func (nopCloser) Close() error { return nil }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"io"
 	"unicode/utf8"
@@ -67,17 +66,11 @@ type readOutput struct {
 }
 
 func (t tools) readFile(ctx context.Context, input readInput) (output readOutput, err error) {
-	if input.Offset < 0 {
-		return output, errors.New("offset cannot be negative")
-	}
-	body, err := apiv1.Open(t.api.ReadFile(ctx, input.Sandbox, &apiv1.ReadFileParams{Path: input.Path}))
+	body, err := apiv1.Open(t.api.ReadFile(ctx, input.Sandbox, &apiv1.ReadFileParams{Path: input.Path, Offset: input.Offset}))
 	if err != nil {
 		return output, err
 	}
 	defer body.Close()
-	if _, err := io.CopyN(io.Discard, body, input.Offset); err != nil {
-		return output, fmt.Errorf("the file ends before offset %d: %w", input.Offset, err)
-	}
 	data, err := io.ReadAll(io.LimitReader(body, maxReadBytes+1))
 	if err != nil {
 		return output, err

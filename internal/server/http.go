@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"torpor/internal/datadir"
 )
 
@@ -21,6 +23,7 @@ const (
 	headerLimit    = 30 * time.Second
 	idleConnLimit  = 15 * time.Minute
 	maxHeaderBytes = 256 << 10
+	maxUnsentBytes = 128 << 10
 )
 
 // listen takes the port at once, although nothing answers until the server is ready.
@@ -33,7 +36,9 @@ func (s *server) listen(ctx context.Context) error {
 		}
 		secure = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}}
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.config.Listen)
+	config := net.ListenConfig{Control: limitUnsent}
+	config.SetMultipathTCP(false) // Older kernels refuse the limit on such a socket.
+	listener, err := config.Listen(ctx, "tcp", s.config.Listen)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return fmt.Errorf("%s is in use: stop what listens there, or pass another --listen", s.config.Listen)
 	} else if err != nil {
@@ -45,6 +50,14 @@ func (s *server) listen(ctx context.Context) error {
 		s.listener = tls.NewListener(listener, secure)
 	}
 	return nil
+}
+
+// limitUnsent lets a stream's writer see a slow client's progress. With megabytes queued in the
+// kernel it would wait so long between writes that the guest took the client for stalled.
+func limitUnsent(_, _ string, socket syscall.RawConn) error {
+	return socket.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsentBytes) // Connections inherit it.
+	})
 }
 
 // addresses works out how a client on this machine reaches the server and its sandboxes' ports.

@@ -26,8 +26,9 @@ __torpor_variables() {
 __torpor_save() {
 	__torpor_status=$?
 	set +aeuxC
-	umask 077
-	__torpor_variables >"$__torpor_file"
+	# Made private first, since variables may be secrets.
+	[ -e "$__torpor_file" ] || (umask 077 && : >"$__torpor_file")
+	{ printf 'umask ' && umask && __torpor_variables; } >"$__torpor_file"
 	printf %s "$PWD" >"$__torpor_file.cwd"
 	__torpor_save() { return; } # once is enough
 	return "$__torpor_status"
