@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"math"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -27,7 +28,6 @@ const (
 
 	configureLimit = 2 * time.Minute
 	redialPause    = time.Millisecond
-	pokeLimit      = 2 * time.Second
 	maxWarnings    = 8
 )
 
@@ -42,9 +42,10 @@ type Client struct {
 	rpc       agentpb.AgentClient
 	dialer    *dialer
 	transport *transport
+	tunnels   atomic.Int32
 }
 
-// New returns a client that reaches its agent through dial.
+// New returns a client that reaches its agent through dial, which must cope with a lost first packet.
 func New(dial func(context.Context) (net.Conn, error)) *Client {
 	dialer := newDialer(dial)
 	transport := newTransport(dialer)
@@ -148,12 +149,4 @@ func (c *Client) Metrics(ctx context.Context) (Metrics, error) {
 		DiskTotal:      max(m.GetDiskTotal(), 0),
 		DiskUsed:       max(m.GetDiskUsed(), 0),
 	}, nil
-}
-
-// WatchMemory rouses the guest's memory watchdog. A failure does no harm, since the host's limit
-// stands behind the watchdog.
-func (c *Client) WatchMemory(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, pokeLimit)
-	defer cancel()
-	_, _ = c.rpc.WatchMemory(ctx, &agentpb.WatchMemoryRequest{})
 }

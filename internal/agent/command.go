@@ -21,6 +21,7 @@ import (
 const (
 	// timeoutGrace is how long Run waits for a guest to enforce a timeout itself.
 	timeoutGrace    = 10 * time.Second
+	killLimit       = 2 * time.Second
 	bootScriptLimit = 2 * time.Minute
 )
 
@@ -190,7 +191,7 @@ func (c *Client) Run(ctx context.Context, command Command) (exitCode int, err er
 	command.Unlisted = true
 	exit, err := c.copyOutput(ctx, command)
 	if err != nil {
-		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), pokeLimit)
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), killLimit)
 		defer cancel()
 		_ = c.Signal(cleanup, command.ID, syscall.SIGKILL) // it may never have started
 		if ctx.Err() != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"syscall"
 
+	"torpor/internal/wire"
 	"torpor/internal/wire/agentpb"
 )
 
@@ -71,12 +72,9 @@ func (e Exit) ShellCode() int {
 	return e.Code
 }
 
-// String gives the status in the words of os/exec, which E2B's clients match.
+// String gives the status in words.
 func (e Exit) String() string {
-	status := fmt.Sprintf("exit status %d", e.Code)
-	if e.Signal != 0 {
-		status = "signal: " + e.Signal.String()
-	}
+	status := wire.ExitStatus(e.Code, e.Signal)
 	if e.OutOfMemory {
 		status += " (out of memory)"
 	}

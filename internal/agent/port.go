@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"torpor/internal/sandbox"
@@ -16,11 +17,24 @@ import (
 
 const tunnelLimit = 30 * time.Second
 
-// ErrPortClosed matches a port on which nothing in the guest listens.
-var ErrPortClosed = errors.New("port is not open")
+var (
+	// ErrPortClosed matches a port on which nothing in the guest listens.
+	ErrPortClosed = errors.New("port is not open")
+	// ErrTooManyTunnels is what DialPort returns while the guest has as many as it may.
+	ErrTooManyTunnels = sandbox.Errorf(sandbox.Exhausted, "the sandbox's ports have %d open connections, which is the limit: try again later", maxTunnels)
+)
 
 // DialPort connects to a TCP port from inside the guest, so it reaches servers bound to loopback.
-func (c *Client) DialPort(ctx context.Context, port int) (net.Conn, error) {
+func (c *Client) DialPort(ctx context.Context, port int) (_ net.Conn, err error) {
+	free := sync.OnceFunc(func() { c.tunnels.Add(-1) })
+	defer func() {
+		if err != nil {
+			free()
+		}
+	}()
+	if c.tunnels.Add(1) > maxTunnels {
+		return nil, ErrTooManyTunnels
+	}
 	conn, err := c.dialer.dial(ctx)
 	if err != nil {
 		return nil, explain(ctx, err)
@@ -28,7 +42,7 @@ func (c *Client) DialPort(ctx context.Context, port int) (net.Conn, error) {
 	limited, cancel := context.WithTimeout(ctx, tunnelLimit)
 	defer cancel()
 	keep := context.AfterFunc(limited, func() { _ = conn.Close() })
-	tunnel, err := openTunnel(conn, port)
+	early, err := openTunnel(conn, port)
 	if !keep() {
 		return nil, explain(ctx, limited.Err())
 	}
@@ -36,10 +50,11 @@ func (c *Client) DialPort(ctx context.Context, port int) (net.Conn, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	return tunnel, nil
+	return &tunnel{Conn: conn, reader: io.MultiReader(early, conn), free: free}, nil
 }
 
-func openTunnel(conn net.Conn, port int) (net.Conn, error) {
+// openTunnel returns the port's bytes that arrived along with the agent's answer.
+func openTunnel(conn io.ReadWriter, port int) (early io.Reader, err error) {
 	if _, err := fmt.Fprintf(conn, "GET %s%d HTTP/1.1\r\nHost: agent\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n", wire.PortsRoute, port); err != nil {
 		return nil, unreachable(err)
 	}
@@ -48,22 +63,24 @@ func openTunnel(conn net.Conn, port int) (net.Conn, error) {
 	if err != nil {
 		return nil, unreachable(err)
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusSwitchingProtocols {
-		err := readFailure(response)
-		if sandbox.KindOf(err) == sandbox.NotFound {
-			return nil, fmt.Errorf("dial port %d: %w", port, ErrPortClosed)
-		}
-		return nil, err
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return io.LimitReader(head, int64(head.Buffered())), nil
 	}
-	early := io.LimitReader(head, int64(head.Buffered()))
-	return &tunnel{Conn: conn, reader: io.MultiReader(early, conn)}, nil
+	if err = readFailure(response); sandbox.KindOf(err) == sandbox.NotFound {
+		return nil, fmt.Errorf("dial port %d: %w", port, ErrPortClosed)
+	}
+	return nil, err
 }
 
-// tunnel begins with the bytes that arrived along with the agent's answer.
 type tunnel struct {
 	net.Conn
 	reader io.Reader
+	free   func()
 }
 
 func (t *tunnel) Read(p []byte) (int, error) { return t.reader.Read(p) }
+
+func (t *tunnel) Close() error {
+	t.free()
+	return t.Conn.Close()
+}

@@ -14,13 +14,11 @@ import (
 const (
 	maxHeaderBytes = 16 << 10
 	maxIdleConns   = 8
-	// maxConns keeps one sandbox from using up the server's file descriptors.
-	maxConns = 4096
-
-	// A SYN sent while the guest's network is coming up may vanish, and the kernel waits a second
-	// before the next. A fresh dial is quicker.
-	firstDialLimit = 25 * time.Millisecond
-	lastDialLimit  = 15 * time.Second
+	// maxConns keeps one sandbox from using up the server's file descriptors. Tunnels, which anyone
+	// can open to a public port, get only a part, so that they cannot lock the owner out.
+	maxConns   = 4096
+	maxTunnels = 1024
+	dialLimit  = 30 * time.Second
 )
 
 var errTooManyConns = errors.New("too many connections")
@@ -43,22 +41,17 @@ func newDialer(connect func(context.Context) (net.Conn, error)) *dialer {
 func (d *dialer) closed() bool { return d.life.Err() != nil }
 
 func (d *dialer) dial(ctx context.Context) (net.Conn, error) {
-	ctx, cancel := context.WithCancel(ctx)
+	if d.closed() {
+		return nil, net.ErrClosed
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialLimit)
 	defer cancel()
 	defer context.AfterFunc(d.life, cancel)()
-	for limit := firstDialLimit; !d.closed(); limit *= 2 {
-		attempt, cancel := context.WithTimeout(ctx, limit)
-		conn, err := d.connect(attempt)
-		cancel()
-		if err == nil {
-			return d.track(conn)
-		}
-		netErr, ok := errors.AsType[net.Error](err)
-		if !ok || !netErr.Timeout() || ctx.Err() != nil || limit > lastDialLimit {
-			return nil, err
-		}
+	conn, err := d.connect(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return nil, net.ErrClosed
+	return d.track(conn)
 }
 
 func (d *dialer) track(conn net.Conn) (net.Conn, error) {

@@ -113,6 +113,8 @@ func (g *Gateway) portFailed(w http.ResponseWriter, r *http.Request, to address,
 		g.fail(w, r, getErr)
 	case sb.State == sandbox.Expired:
 		g.fail(w, r, errNotRunning)
+	case errors.Is(err, agent.ErrTooManyTunnels):
+		g.fail(w, r, agent.ErrTooManyTunnels)
 	case errors.Is(err, agent.ErrPortClosed):
 		writeFailure(w, r, http.StatusBadGateway, fmt.Sprintf("%s: nothing listens on %d", portClosedText, to.port))
 	default:

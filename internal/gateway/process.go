@@ -9,6 +9,8 @@ import (
 	"torpor/internal/agent"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
+	"torpor/internal/wire"
+	"torpor/internal/wire/agentpb"
 	"torpor/internal/wire/processpb"
 )
 
@@ -92,7 +94,7 @@ func (s processService) Connect(ctx context.Context, request *processpb.ConnectR
 func streamCommand[Message any](ctx context.Context, command *relay.Command, stream *connect.ServerStream[Message], wrap func(*processpb.ProcessEvent) *Message) error {
 	defer command.Close()
 	out, err := startStream(ctx, stream,
-		wrap(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Start{Start: &processpb.ProcessEvent_StartEvent{Pid: command.PID}}}),
+		wrap(wire.StartEvent(command.PID)),
 		wrap(&processpb.ProcessEvent{Event: &processpb.ProcessEvent_Keepalive{Keepalive: &processpb.ProcessEvent_KeepAlive{}}}))
 	if err != nil {
 		return err
@@ -106,7 +108,7 @@ func streamCommand[Message any](ctx context.Context, command *relay.Command, str
 		case event.Exit != nil && event.Exit.TimedOut: // an end event would be taken for the command's own failure
 			return context.DeadlineExceeded
 		case event.Exit != nil:
-			return out.send(wrap(endEvent(event.Exit)))
+			return out.send(wrap(wire.EndEvent(event.Exit.Code, event.Exit.String())))
 		}
 		if err := out.send(wrap(dataEvent(event, command.Terminal))); err != nil {
 			return err
@@ -119,22 +121,11 @@ func dataEvent(event agent.Event, terminal bool) *processpb.ProcessEvent {
 	if event.Missed > 0 { // the wire has no other place to say so
 		event.Stream, event.Data = agent.Stderr, []byte(agent.MissedNotice(event.Missed))
 	}
-	data := &processpb.ProcessEvent_DataEvent{}
 	switch {
 	case terminal:
-		data.Output = &processpb.ProcessEvent_DataEvent_Pty{Pty: event.Data}
+		return wire.DataEvent(agentpb.Stream_STREAM_TERMINAL, event.Data)
 	case event.Stream == agent.Stderr:
-		data.Output = &processpb.ProcessEvent_DataEvent_Stderr{Stderr: event.Data}
-	default:
-		data.Output = &processpb.ProcessEvent_DataEvent_Stdout{Stdout: event.Data}
+		return wire.DataEvent(agentpb.Stream_STREAM_STDERR, event.Data)
 	}
-	return &processpb.ProcessEvent{Event: &processpb.ProcessEvent_Data{Data: data}}
-}
-
-func endEvent(exit *agent.Exit) *processpb.ProcessEvent {
-	end := &processpb.ProcessEvent_EndEvent{ExitCode: int32(exit.Code), Exited: exit.Signal == 0, Status: exit.String()} //nolint:gosec // -1 to 255
-	if exit.Code != 0 {
-		end.Error = &end.Status
-	}
-	return &processpb.ProcessEvent{Event: &processpb.ProcessEvent_End{End: end}}
+	return wire.DataEvent(agentpb.Stream_STREAM_STDOUT, event.Data)
 }

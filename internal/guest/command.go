@@ -60,10 +60,10 @@ type output struct {
 }
 
 // supervise logs the command's output, and then its exit.
-func (c *command) supervise(onOutput func()) {
+func (c *command) supervise() {
 	var pumps sync.WaitGroup
 	for _, out := range c.outputs {
-		pumps.Go(func() { c.pump(out, onOutput) })
+		pumps.Go(func() { c.pump(out) })
 	}
 	drained := make(chan struct{})
 	go func() {
@@ -105,13 +105,12 @@ func (c *command) supervise(onOutput func()) {
 var pumpBuffers = sync.Pool{New: func() any { return new([chunkBytes]byte) }}
 
 // pump logs one stream until it is closed, or the command is over.
-func (c *command) pump(out output, onOutput func()) {
+func (c *command) pump(out output) {
 	buffer, _ := pumpBuffers.Get().(*[chunkBytes]byte)
 	defer pumpBuffers.Put(buffer)
 	for {
 		n, err := out.file.Read(buffer[:])
 		if n > 0 {
-			onOutput()
 			c.log.write(out.stream, buffer[:n])
 		}
 		if errors.Is(err, os.ErrDeadlineExceeded) {

@@ -59,9 +59,8 @@ func Run() error {
 	signal.Notify(make(chan os.Signal, 1))
 
 	commands := newCommandTable()
-	a := &agent{commands: commands, watchers: newWatcherTable(), watchdog: newWatchdog(commands), mounts: map[string]*agentpb.Mount{}}
+	a := &agent{commands: commands, watchers: newWatcherTable(), watchdog: startWatchdog(commands), mounts: map[string]*agentpb.Mount{}}
 	a.settings.Store(&settings{})
-	commands.onActivity = a.watchdog.rouse
 	commands.startReaping()
 
 	config := net.ListenConfig{KeepAlive: -1}
@@ -85,7 +84,7 @@ func (a *agent) routes() http.Handler {
 	)
 	mux := http.NewServeMux()
 	mux.Handle(agentpb.NewAgentHandler(a, options))
-	mux.Handle(processpb.NewProcessHandler(processService{commands: a.commands}, options))
+	mux.Handle(processpb.NewProcessHandler(processService{commands: a.commands, settings: &a.settings}, options))
 	mux.Handle(filesystempb.NewFilesystemHandler(fileService{agent: a}, options))
 	mux.Handle("GET "+wire.FilesRoute, plainRoute(a.download))
 	mux.Handle("PUT "+wire.FilesRoute, plainRoute(a.upload))

@@ -2,10 +2,14 @@ package guest
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
+	"sync/atomic"
 	"syscall"
 
 	"connectrpc.com/connect"
 
+	"torpor/internal/wire"
 	"torpor/internal/wire/agentpb"
 	"torpor/internal/wire/processpb"
 )
@@ -66,10 +70,40 @@ func (a *agent) Listening(_ context.Context, request *agentpb.ListeningRequest) 
 	return &agentpb.ListeningResponse{Ports: c.tree.listening()}, nil
 }
 
-// processService serves the unary calls of E2B's process service.
+// processService serves E2B's process service, less the streams that only the gateway can offer.
 type processService struct {
 	processpb.UnimplementedProcessHandler
 	commands *commandTable
+	settings *atomic.Pointer[settings]
+}
+
+// Start is E2B's call with no server between, which is what the gateway's cost is measured against.
+// Its stream ends with the connection, so the gateway uses Agent.Start and Agent.Read instead.
+func (s processService) Start(ctx context.Context, request *processpb.StartRequest, stream *connect.ServerStream[processpb.StartResponse]) error {
+	const reader = "direct"
+	c, err := s.commands.start(s.settings.Load(), &agentpb.StartRequest{
+		CommandId: rand.Text(), ReaderId: reader, Config: request.GetProcess(), Tag: request.GetTag(), Pty: request.GetPty(),
+		Stdin: request.Stdin == nil || request.GetStdin(), AwaitOutput: true,
+	})
+	if err != nil {
+		return err
+	}
+	var offset int64
+	defer func() { c.log.detach(reader, offset) }()
+	send := func(event *processpb.ProcessEvent) error { return stream.Send(&processpb.StartResponse{Event: event}) }
+	for err = send(wire.StartEvent(c.wirePID())); err == nil; {
+		var output *agentpb.ReadResponse
+		if output, err = c.log.read(ctx, reader, offset); output.GetExit() != nil {
+			code, signal := int(output.GetExit().GetCode()), syscall.Signal(output.GetExit().GetSignal())
+			return send(wire.EndEvent(code, wire.ExitStatus(code, signal)))
+		}
+		offset += output.GetMissed()
+		for _, chunk := range output.GetChunks() {
+			offset += int64(len(chunk.GetData()))
+			err = errors.Join(err, send(wire.DataEvent(chunk.GetStream(), chunk.GetData())))
+		}
+	}
+	return err
 }
 
 func (s processService) List(context.Context, *processpb.ListRequest) (*processpb.ListResponse, error) {
@@ -97,7 +131,6 @@ func (s processService) SendInput(_ context.Context, request *processpb.SendInpu
 	if data == nil {
 		data = request.GetInput().GetPty()
 	}
-	s.commands.onActivity()
 	return &processpb.SendInputResponse{}, c.write(data)
 }
 

@@ -26,9 +26,6 @@ const (
 //
 // Lock order: commandTable.mu, then outputLog.mu.
 type commandTable struct {
-	// onActivity is called when a command starts, prints or gets input.
-	onActivity func()
-
 	// mu is held from a fork until the child is in byPID, so that the reaper cannot miss it.
 	mu     sync.Mutex
 	serial uint64
@@ -58,9 +55,8 @@ func (t *commandTable) start(s *settings, request *agentpb.StartRequest) (*comma
 		return nil, err
 	}
 	t.byID[c.id], t.byPID[c.pid], t.trees[c.tree] = c, c, c
-	t.onActivity()
 	go func() {
-		c.supervise(t.onActivity)
+		c.supervise()
 		t.retire(c)
 	}()
 	return c, nil

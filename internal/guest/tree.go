@@ -84,7 +84,7 @@ func (t tree) kill() {
 		return // removed, so empty
 	}
 	deadline := time.Now().Add(emptyLimit)
-	for _, pid := range pids {
+	for _, pid := range append(pids, t.pids()...) { // some may have forked meanwhile
 		awaitDeath(pid, deadline)
 	}
 }

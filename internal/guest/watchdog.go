@@ -1,30 +1,28 @@
 package guest
 
 import (
-	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"torpor/internal/wire/agentpb"
 )
 
 const (
 	mib = 1 << 20
 
-	// The watchdog looks again before a process that allocates at this rate could reach the limit.
-	fastestBytesPerSecond = 2 << 30
-	minLookInterval       = 10 * time.Millisecond
-	maxLookInterval       = 250 * time.Millisecond
-	// It goes back to sleep after calmFor without activity, or growth of more than calmBytes.
-	calmFor   = 1500 * time.Millisecond
-	calmBytes = 4 * mib
-	// freeLimit is how long it waits for a victim's memory to come back before choosing another.
-	freeLimit = 2 * time.Second
+	// The figures in /proc/meminfo lag, so each alarm is followed by looks for lookFor.
+	lookInterval = 10 * time.Millisecond
+	lookFor      = time.Second
+	// freeLimit is how long the watchdog waits for a victim's memory to come back before choosing
+	// another, unless the use grows by growthBytes meanwhile.
+	freeLimit   = 2 * time.Second
+	growthBytes = 4 * mib
+	// rescueBytes beyond the limit are left to a sandbox that files in tmpfs have filled.
+	rescueBytes = 16 * mib
 )
 
 // watchdog stands in for the OOM killer that gVisor lacks. The host's limit lies a little higher,
@@ -32,61 +30,27 @@ const (
 type watchdog struct {
 	limit    atomic.Int64
 	commands *commandTable
-	roused   chan struct{}
 }
 
-func newWatchdog(commands *commandTable) *watchdog {
-	w := &watchdog{commands: commands, roused: make(chan struct{}, 1)}
+// startWatchdog waits for SIGPWR, which the engine sends while the sandbox grows beyond its size.
+func startWatchdog(commands *commandTable) *watchdog {
+	w, alarms := &watchdog{commands: commands}, make(chan os.Signal, 1)
+	signal.Notify(alarms, syscall.SIGPWR)
 	go func() {
-		for range w.roused {
-			w.watch()
+		for range alarms {
+			for start := time.Now(); time.Since(start) < lookFor; time.Sleep(lookInterval) {
+				if limit := w.limit.Load(); limit > 0 && chargedMemory(readMeminfo(), limit) > limit {
+					w.killLargest(limit)
+				}
+			}
 		}
 	}()
 	return w
 }
 
-func (w *watchdog) rouse() {
-	select {
-	case w.roused <- struct{}{}:
-	default:
-	}
-}
-
-func (a *agent) WatchMemory(context.Context, *agentpb.WatchMemoryRequest) (*agentpb.WatchMemoryResponse, error) {
-	a.watchdog.rouse()
-	return &agentpb.WatchMemoryResponse{}, nil
-}
-
-func (w *watchdog) watch() {
-	var calmUse int64
-	interval := minLookInterval // not at once, which would slow every short command
-	for calmSince := time.Now(); time.Since(calmSince) < calmFor; {
-		time.Sleep(interval)
-		limit := w.limit.Load()
-		if limit <= 0 {
-			return
-		}
-		used := chargedMemory(readMeminfo(), limit)
-		if used > limit {
-			w.killLargest(limit)
-		}
-		if used > calmUse+calmBytes || len(w.roused) > 0 {
-			calmUse, calmSince = used, time.Now()
-			select {
-			case <-w.roused:
-			default:
-			}
-		}
-		calmUse = min(calmUse, used)
-		headroom := time.Duration(float64(limit-used) / fastestBytesPerSecond * float64(time.Second))
-		interval = min(max(headroom, minLookInterval), maxLookInterval)
-	}
-}
-
-// chargedMemory counts files in tmpfs only up to a point. No kill frees them, and there must be
-// room left to run rm.
+// chargedMemory goes easy on tmpfs. A kill may not free its files, and there must be room to run rm.
 func chargedMemory(info map[string]int64, limit int64) int64 {
-	return info["AnonPages"] - info["Shmem"] + min(info["Shmem"], limit/4*3)
+	return info["AnonPages"] - min(max(info["Shmem"]-limit/4*3, 0), rescueBytes)
 }
 
 func (w *watchdog) killLargest(limit int64) {
@@ -116,9 +80,9 @@ func (w *watchdog) killLargest(limit int64) {
 	awaitDeath(victim, deadline)
 	// Pages are given back a little after the death. Those who still grow do not get that long.
 	for used := chargedMemory(readMeminfo(), limit); used > limit && time.Now().Before(deadline); {
-		time.Sleep(minLookInterval)
+		time.Sleep(lookInterval)
 		now := chargedMemory(readMeminfo(), limit)
-		if now > used+calmBytes {
+		if now > used+growthBytes {
 			return
 		}
 		used = now

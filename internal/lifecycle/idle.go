@@ -18,8 +18,6 @@ const (
 
 	minSampleGap = 100 * time.Millisecond
 	maxSampleGap = time.Second
-	// memoryGrowth between two samples starts the guest's own watch on its memory.
-	memoryGrowth = 16 * units.MiB
 
 	attendantLimit = 5 * time.Second
 	minRetryGap    = 5 * time.Second
@@ -34,7 +32,6 @@ type watcher struct {
 	sampledAt time.Time
 	cpu       time.Duration
 	packets   uint64
-	memory    int64
 	// quiet means that the last sample found no work.
 	quiet    bool
 	thawedAt time.Time
@@ -199,13 +196,6 @@ func (w *watcher) sample(ctx context.Context) {
 		packets, _ := mach.Link().Packets()
 		worked = (cpu-w.cpu)*busyShare > elapsed || packets != w.packets
 		w.sampledAt, w.cpu, w.packets = now, cpu, packets
-	}
-	if worked {
-		memory := mach.Usage().MemoryBytes
-		if memory-w.memory >= memoryGrowth {
-			go w.guest.Agent.WatchMemory(context.WithoutCancel(ctx))
-		}
-		w.memory = memory
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -45,8 +45,6 @@ const (
 	AgentEnvironmentProcedure = "/torpor.agent.v1.Agent/Environment"
 	// AgentMetricsProcedure is the fully-qualified name of the Agent's Metrics RPC.
 	AgentMetricsProcedure = "/torpor.agent.v1.Agent/Metrics"
-	// AgentWatchMemoryProcedure is the fully-qualified name of the Agent's WatchMemory RPC.
-	AgentWatchMemoryProcedure = "/torpor.agent.v1.Agent/WatchMemory"
 	// AgentListScriptsProcedure is the fully-qualified name of the Agent's ListScripts RPC.
 	AgentListScriptsProcedure = "/torpor.agent.v1.Agent/ListScripts"
 	// AgentStartProcedure is the fully-qualified name of the Agent's Start RPC.
@@ -71,8 +69,6 @@ type AgentClient interface {
 	Configure(context.Context, *ConfigureRequest) (*ConfigureResponse, error)
 	Environment(context.Context, *EnvironmentRequest) (*EnvironmentResponse, error)
 	Metrics(context.Context, *MetricsRequest) (*MetricsResponse, error)
-	// WatchMemory rouses the memory watchdog, which has no timer while nothing happens.
-	WatchMemory(context.Context, *WatchMemoryRequest) (*WatchMemoryResponse, error)
 	// ListScripts names the executables in a directory, in order.
 	ListScripts(context.Context, *ListScriptsRequest) (*ListScriptsResponse, error)
 	// Start runs a command, unless one with that id has been started already.
@@ -119,12 +115,6 @@ func NewAgentClient(httpClient connect.HTTPClient, baseURL string, opts ...conne
 			httpClient,
 			baseURL+AgentMetricsProcedure,
 			connect.WithSchema(agentMethods.ByName("Metrics")),
-			connect.WithClientOptions(opts...),
-		),
-		watchMemory: connect.NewClient[WatchMemoryRequest, WatchMemoryResponse](
-			httpClient,
-			baseURL+AgentWatchMemoryProcedure,
-			connect.WithSchema(agentMethods.ByName("WatchMemory")),
 			connect.WithClientOptions(opts...),
 		),
 		listScripts: connect.NewClient[ListScriptsRequest, ListScriptsResponse](
@@ -183,7 +173,6 @@ type agentClient struct {
 	configure   *connect.Client[ConfigureRequest, ConfigureResponse]
 	environment *connect.Client[EnvironmentRequest, EnvironmentResponse]
 	metrics     *connect.Client[MetricsRequest, MetricsResponse]
-	watchMemory *connect.Client[WatchMemoryRequest, WatchMemoryResponse]
 	listScripts *connect.Client[ListScriptsRequest, ListScriptsResponse]
 	start       *connect.Client[StartRequest, Attachment]
 	attach      *connect.Client[AttachRequest, Attachment]
@@ -215,15 +204,6 @@ func (c *agentClient) Environment(ctx context.Context, req *EnvironmentRequest) 
 // Metrics calls torpor.agent.v1.Agent.Metrics.
 func (c *agentClient) Metrics(ctx context.Context, req *MetricsRequest) (*MetricsResponse, error) {
 	response, err := c.metrics.CallUnary(ctx, connect.NewRequest(req))
-	if response != nil {
-		return response.Msg, err
-	}
-	return nil, err
-}
-
-// WatchMemory calls torpor.agent.v1.Agent.WatchMemory.
-func (c *agentClient) WatchMemory(ctx context.Context, req *WatchMemoryRequest) (*WatchMemoryResponse, error) {
-	response, err := c.watchMemory.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -308,8 +288,6 @@ type AgentHandler interface {
 	Configure(context.Context, *ConfigureRequest) (*ConfigureResponse, error)
 	Environment(context.Context, *EnvironmentRequest) (*EnvironmentResponse, error)
 	Metrics(context.Context, *MetricsRequest) (*MetricsResponse, error)
-	// WatchMemory rouses the memory watchdog, which has no timer while nothing happens.
-	WatchMemory(context.Context, *WatchMemoryRequest) (*WatchMemoryResponse, error)
 	// ListScripts names the executables in a directory, in order.
 	ListScripts(context.Context, *ListScriptsRequest) (*ListScriptsResponse, error)
 	// Start runs a command, unless one with that id has been started already.
@@ -352,12 +330,6 @@ func NewAgentHandler(svc AgentHandler, opts ...connect.HandlerOption) (string, h
 		AgentMetricsProcedure,
 		svc.Metrics,
 		connect.WithSchema(agentMethods.ByName("Metrics")),
-		connect.WithHandlerOptions(opts...),
-	)
-	agentWatchMemoryHandler := connect.NewUnaryHandlerSimple(
-		AgentWatchMemoryProcedure,
-		svc.WatchMemory,
-		connect.WithSchema(agentMethods.ByName("WatchMemory")),
 		connect.WithHandlerOptions(opts...),
 	)
 	agentListScriptsHandler := connect.NewUnaryHandlerSimple(
@@ -416,8 +388,6 @@ func NewAgentHandler(svc AgentHandler, opts ...connect.HandlerOption) (string, h
 			agentEnvironmentHandler.ServeHTTP(w, r)
 		case AgentMetricsProcedure:
 			agentMetricsHandler.ServeHTTP(w, r)
-		case AgentWatchMemoryProcedure:
-			agentWatchMemoryHandler.ServeHTTP(w, r)
 		case AgentListScriptsProcedure:
 			agentListScriptsHandler.ServeHTTP(w, r)
 		case AgentStartProcedure:
@@ -453,10 +423,6 @@ func (UnimplementedAgentHandler) Environment(context.Context, *EnvironmentReques
 
 func (UnimplementedAgentHandler) Metrics(context.Context, *MetricsRequest) (*MetricsResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("torpor.agent.v1.Agent.Metrics is not implemented"))
-}
-
-func (UnimplementedAgentHandler) WatchMemory(context.Context, *WatchMemoryRequest) (*WatchMemoryResponse, error) {
-	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("torpor.agent.v1.Agent.WatchMemory is not implemented"))
 }
 
 func (UnimplementedAgentHandler) ListScripts(context.Context, *ListScriptsRequest) (*ListScriptsResponse, error) {

@@ -514,78 +514,6 @@ func (x *MetricsResponse) GetDiskUsed() int64 {
 	return 0
 }
 
-type WatchMemoryRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *WatchMemoryRequest) Reset() {
-	*x = WatchMemoryRequest{}
-	mi := &file_agent_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *WatchMemoryRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*WatchMemoryRequest) ProtoMessage() {}
-
-func (x *WatchMemoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use WatchMemoryRequest.ProtoReflect.Descriptor instead.
-func (*WatchMemoryRequest) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{7}
-}
-
-type WatchMemoryResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *WatchMemoryResponse) Reset() {
-	*x = WatchMemoryResponse{}
-	mi := &file_agent_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *WatchMemoryResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*WatchMemoryResponse) ProtoMessage() {}
-
-func (x *WatchMemoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use WatchMemoryResponse.ProtoReflect.Descriptor instead.
-func (*WatchMemoryResponse) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{8}
-}
-
 type ListScriptsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Dir           string                 `protobuf:"bytes,1,opt,name=dir,proto3" json:"dir,omitempty"`
@@ -595,7 +523,7 @@ type ListScriptsRequest struct {
 
 func (x *ListScriptsRequest) Reset() {
 	*x = ListScriptsRequest{}
-	mi := &file_agent_proto_msgTypes[9]
+	mi := &file_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +535,7 @@ func (x *ListScriptsRequest) String() string {
 func (*ListScriptsRequest) ProtoMessage() {}
 
 func (x *ListScriptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[9]
+	mi := &file_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +548,7 @@ func (x *ListScriptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListScriptsRequest.ProtoReflect.Descriptor instead.
 func (*ListScriptsRequest) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{9}
+	return file_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListScriptsRequest) GetDir() string {
@@ -639,7 +567,7 @@ type ListScriptsResponse struct {
 
 func (x *ListScriptsResponse) Reset() {
 	*x = ListScriptsResponse{}
-	mi := &file_agent_proto_msgTypes[10]
+	mi := &file_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +579,7 @@ func (x *ListScriptsResponse) String() string {
 func (*ListScriptsResponse) ProtoMessage() {}
 
 func (x *ListScriptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[10]
+	mi := &file_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +592,7 @@ func (x *ListScriptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListScriptsResponse.ProtoReflect.Descriptor instead.
 func (*ListScriptsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{10}
+	return file_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListScriptsResponse) GetPaths() []string {
@@ -696,7 +624,7 @@ type StartRequest struct {
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_agent_proto_msgTypes[11]
+	mi := &file_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +636,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[11]
+	mi := &file_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +649,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{11}
+	return file_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StartRequest) GetCommandId() string {
@@ -806,7 +734,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_agent_proto_msgTypes[12]
+	mi := &file_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +746,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[12]
+	mi := &file_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +759,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{12}
+	return file_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AttachRequest) GetProcess() *processpb.ProcessSelector {
@@ -867,7 +795,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_agent_proto_msgTypes[13]
+	mi := &file_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +807,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[13]
+	mi := &file_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +820,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{13}
+	return file_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Attachment) GetCommandId() string {
@@ -935,7 +863,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_agent_proto_msgTypes[14]
+	mi := &file_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +875,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[14]
+	mi := &file_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +888,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{14}
+	return file_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadRequest) GetCommandId() string {
@@ -997,7 +925,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_agent_proto_msgTypes[15]
+	mi := &file_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +937,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[15]
+	mi := &file_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +950,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{15}
+	return file_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadResponse) GetMissed() int64 {
@@ -1056,7 +984,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_agent_proto_msgTypes[16]
+	mi := &file_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1068,7 +996,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[16]
+	mi := &file_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1081,7 +1009,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{16}
+	return file_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Chunk) GetStream() Stream {
@@ -1114,7 +1042,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_agent_proto_msgTypes[17]
+	mi := &file_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1054,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[17]
+	mi := &file_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1067,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{17}
+	return file_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Exit) GetCode() int32 {
@@ -1188,7 +1116,7 @@ type DetachRequest struct {
 
 func (x *DetachRequest) Reset() {
 	*x = DetachRequest{}
-	mi := &file_agent_proto_msgTypes[18]
+	mi := &file_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1128,7 @@ func (x *DetachRequest) String() string {
 func (*DetachRequest) ProtoMessage() {}
 
 func (x *DetachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[18]
+	mi := &file_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1141,7 @@ func (x *DetachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachRequest.ProtoReflect.Descriptor instead.
 func (*DetachRequest) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{18}
+	return file_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DetachRequest) GetCommandId() string {
@@ -1245,7 +1173,7 @@ type DetachResponse struct {
 
 func (x *DetachResponse) Reset() {
 	*x = DetachResponse{}
-	mi := &file_agent_proto_msgTypes[19]
+	mi := &file_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1185,7 @@ func (x *DetachResponse) String() string {
 func (*DetachResponse) ProtoMessage() {}
 
 func (x *DetachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[19]
+	mi := &file_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1198,7 @@ func (x *DetachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachResponse.ProtoReflect.Descriptor instead.
 func (*DetachResponse) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{19}
+	return file_agent_proto_rawDescGZIP(), []int{17}
 }
 
 type ListeningRequest struct {
@@ -1282,7 +1210,7 @@ type ListeningRequest struct {
 
 func (x *ListeningRequest) Reset() {
 	*x = ListeningRequest{}
-	mi := &file_agent_proto_msgTypes[20]
+	mi := &file_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1222,7 @@ func (x *ListeningRequest) String() string {
 func (*ListeningRequest) ProtoMessage() {}
 
 func (x *ListeningRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[20]
+	mi := &file_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1235,7 @@ func (x *ListeningRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListeningRequest.ProtoReflect.Descriptor instead.
 func (*ListeningRequest) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{20}
+	return file_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListeningRequest) GetCommandId() string {
@@ -1326,7 +1254,7 @@ type ListeningResponse struct {
 
 func (x *ListeningResponse) Reset() {
 	*x = ListeningResponse{}
-	mi := &file_agent_proto_msgTypes[21]
+	mi := &file_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1266,7 @@ func (x *ListeningResponse) String() string {
 func (*ListeningResponse) ProtoMessage() {}
 
 func (x *ListeningResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[21]
+	mi := &file_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1279,7 @@ func (x *ListeningResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListeningResponse.ProtoReflect.Descriptor instead.
 func (*ListeningResponse) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{21}
+	return file_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListeningResponse) GetPorts() []uint32 {
@@ -1372,7 +1300,7 @@ type ReadEventsRequest struct {
 
 func (x *ReadEventsRequest) Reset() {
 	*x = ReadEventsRequest{}
-	mi := &file_agent_proto_msgTypes[22]
+	mi := &file_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1312,7 @@ func (x *ReadEventsRequest) String() string {
 func (*ReadEventsRequest) ProtoMessage() {}
 
 func (x *ReadEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[22]
+	mi := &file_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1325,7 @@ func (x *ReadEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEventsRequest.ProtoReflect.Descriptor instead.
 func (*ReadEventsRequest) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{22}
+	return file_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReadEventsRequest) GetWatcherId() string {
@@ -1424,7 +1352,7 @@ type ReadEventsResponse struct {
 
 func (x *ReadEventsResponse) Reset() {
 	*x = ReadEventsResponse{}
-	mi := &file_agent_proto_msgTypes[23]
+	mi := &file_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1364,7 @@ func (x *ReadEventsResponse) String() string {
 func (*ReadEventsResponse) ProtoMessage() {}
 
 func (x *ReadEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_proto_msgTypes[23]
+	mi := &file_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1377,7 @@ func (x *ReadEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadEventsResponse.ProtoReflect.Descriptor instead.
 func (*ReadEventsResponse) Descriptor() ([]byte, []int) {
-	return file_agent_proto_rawDescGZIP(), []int{23}
+	return file_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReadEventsResponse) GetMissed() int64 {
@@ -1510,9 +1438,7 @@ const file_agent_proto_rawDesc = "" +
 	"\fmemory_cache\x18\x05 \x01(\x03R\vmemoryCache\x12\x1d\n" +
 	"\n" +
 	"disk_total\x18\x06 \x01(\x03R\tdiskTotal\x12\x1b\n" +
-	"\tdisk_used\x18\a \x01(\x03R\bdiskUsed\"\x14\n" +
-	"\x12WatchMemoryRequest\"\x15\n" +
-	"\x13WatchMemoryResponse\"&\n" +
+	"\tdisk_used\x18\a \x01(\x03R\bdiskUsed\"&\n" +
 	"\x12ListScriptsRequest\x12\x10\n" +
 	"\x03dir\x18\x01 \x01(\tR\x03dir\"+\n" +
 	"\x13ListScriptsResponse\x12\x14\n" +
@@ -1582,12 +1508,11 @@ const file_agent_proto_rawDesc = "" +
 	"\x12STREAM_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x01\x12\x11\n" +
 	"\rSTREAM_STDERR\x10\x02\x12\x13\n" +
-	"\x0fSTREAM_TERMINAL\x10\x032\xcc\a\n" +
+	"\x0fSTREAM_TERMINAL\x10\x032\xf2\x06\n" +
 	"\x05Agent\x12R\n" +
 	"\tConfigure\x12!.torpor.agent.v1.ConfigureRequest\x1a\".torpor.agent.v1.ConfigureResponse\x12X\n" +
 	"\vEnvironment\x12#.torpor.agent.v1.EnvironmentRequest\x1a$.torpor.agent.v1.EnvironmentResponse\x12L\n" +
 	"\aMetrics\x12\x1f.torpor.agent.v1.MetricsRequest\x1a .torpor.agent.v1.MetricsResponse\x12X\n" +
-	"\vWatchMemory\x12#.torpor.agent.v1.WatchMemoryRequest\x1a$.torpor.agent.v1.WatchMemoryResponse\x12X\n" +
 	"\vListScripts\x12#.torpor.agent.v1.ListScriptsRequest\x1a$.torpor.agent.v1.ListScriptsResponse\x12C\n" +
 	"\x05Start\x12\x1d.torpor.agent.v1.StartRequest\x1a\x1b.torpor.agent.v1.Attachment\x12E\n" +
 	"\x06Attach\x12\x1e.torpor.agent.v1.AttachRequest\x1a\x1b.torpor.agent.v1.Attachment\x12C\n" +
@@ -1611,7 +1536,7 @@ func file_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_agent_proto_goTypes = []any{
 	(Stream)(0),                                // 0: torpor.agent.v1.Stream
 	(*ConfigureRequest)(nil),                   // 1: torpor.agent.v1.ConfigureRequest
@@ -1621,69 +1546,65 @@ var file_agent_proto_goTypes = []any{
 	(*EnvironmentResponse)(nil),                // 5: torpor.agent.v1.EnvironmentResponse
 	(*MetricsRequest)(nil),                     // 6: torpor.agent.v1.MetricsRequest
 	(*MetricsResponse)(nil),                    // 7: torpor.agent.v1.MetricsResponse
-	(*WatchMemoryRequest)(nil),                 // 8: torpor.agent.v1.WatchMemoryRequest
-	(*WatchMemoryResponse)(nil),                // 9: torpor.agent.v1.WatchMemoryResponse
-	(*ListScriptsRequest)(nil),                 // 10: torpor.agent.v1.ListScriptsRequest
-	(*ListScriptsResponse)(nil),                // 11: torpor.agent.v1.ListScriptsResponse
-	(*StartRequest)(nil),                       // 12: torpor.agent.v1.StartRequest
-	(*AttachRequest)(nil),                      // 13: torpor.agent.v1.AttachRequest
-	(*Attachment)(nil),                         // 14: torpor.agent.v1.Attachment
-	(*ReadRequest)(nil),                        // 15: torpor.agent.v1.ReadRequest
-	(*ReadResponse)(nil),                       // 16: torpor.agent.v1.ReadResponse
-	(*Chunk)(nil),                              // 17: torpor.agent.v1.Chunk
-	(*Exit)(nil),                               // 18: torpor.agent.v1.Exit
-	(*DetachRequest)(nil),                      // 19: torpor.agent.v1.DetachRequest
-	(*DetachResponse)(nil),                     // 20: torpor.agent.v1.DetachResponse
-	(*ListeningRequest)(nil),                   // 21: torpor.agent.v1.ListeningRequest
-	(*ListeningResponse)(nil),                  // 22: torpor.agent.v1.ListeningResponse
-	(*ReadEventsRequest)(nil),                  // 23: torpor.agent.v1.ReadEventsRequest
-	(*ReadEventsResponse)(nil),                 // 24: torpor.agent.v1.ReadEventsResponse
-	nil,                                        // 25: torpor.agent.v1.ConfigureRequest.EnvEntry
-	nil,                                        // 26: torpor.agent.v1.EnvironmentResponse.EnvEntry
-	(*processpb.ProcessConfig)(nil),            // 27: process.ProcessConfig
-	(*processpb.PTY)(nil),                      // 28: process.PTY
-	(*processpb.ProcessSelector)(nil),          // 29: process.ProcessSelector
-	(*filesystempb.FilesystemEvent)(nil),       // 30: filesystem.FilesystemEvent
-	(*filesystempb.CreateWatcherRequest)(nil),  // 31: filesystem.CreateWatcherRequest
-	(*filesystempb.CreateWatcherResponse)(nil), // 32: filesystem.CreateWatcherResponse
+	(*ListScriptsRequest)(nil),                 // 8: torpor.agent.v1.ListScriptsRequest
+	(*ListScriptsResponse)(nil),                // 9: torpor.agent.v1.ListScriptsResponse
+	(*StartRequest)(nil),                       // 10: torpor.agent.v1.StartRequest
+	(*AttachRequest)(nil),                      // 11: torpor.agent.v1.AttachRequest
+	(*Attachment)(nil),                         // 12: torpor.agent.v1.Attachment
+	(*ReadRequest)(nil),                        // 13: torpor.agent.v1.ReadRequest
+	(*ReadResponse)(nil),                       // 14: torpor.agent.v1.ReadResponse
+	(*Chunk)(nil),                              // 15: torpor.agent.v1.Chunk
+	(*Exit)(nil),                               // 16: torpor.agent.v1.Exit
+	(*DetachRequest)(nil),                      // 17: torpor.agent.v1.DetachRequest
+	(*DetachResponse)(nil),                     // 18: torpor.agent.v1.DetachResponse
+	(*ListeningRequest)(nil),                   // 19: torpor.agent.v1.ListeningRequest
+	(*ListeningResponse)(nil),                  // 20: torpor.agent.v1.ListeningResponse
+	(*ReadEventsRequest)(nil),                  // 21: torpor.agent.v1.ReadEventsRequest
+	(*ReadEventsResponse)(nil),                 // 22: torpor.agent.v1.ReadEventsResponse
+	nil,                                        // 23: torpor.agent.v1.ConfigureRequest.EnvEntry
+	nil,                                        // 24: torpor.agent.v1.EnvironmentResponse.EnvEntry
+	(*processpb.ProcessConfig)(nil),            // 25: process.ProcessConfig
+	(*processpb.PTY)(nil),                      // 26: process.PTY
+	(*processpb.ProcessSelector)(nil),          // 27: process.ProcessSelector
+	(*filesystempb.FilesystemEvent)(nil),       // 28: filesystem.FilesystemEvent
+	(*filesystempb.CreateWatcherRequest)(nil),  // 29: filesystem.CreateWatcherRequest
+	(*filesystempb.CreateWatcherResponse)(nil), // 30: filesystem.CreateWatcherResponse
 }
 var file_agent_proto_depIdxs = []int32{
-	25, // 0: torpor.agent.v1.ConfigureRequest.env:type_name -> torpor.agent.v1.ConfigureRequest.EnvEntry
+	23, // 0: torpor.agent.v1.ConfigureRequest.env:type_name -> torpor.agent.v1.ConfigureRequest.EnvEntry
 	2,  // 1: torpor.agent.v1.ConfigureRequest.mounts:type_name -> torpor.agent.v1.Mount
-	26, // 2: torpor.agent.v1.EnvironmentResponse.env:type_name -> torpor.agent.v1.EnvironmentResponse.EnvEntry
-	27, // 3: torpor.agent.v1.StartRequest.config:type_name -> process.ProcessConfig
-	28, // 4: torpor.agent.v1.StartRequest.pty:type_name -> process.PTY
-	29, // 5: torpor.agent.v1.AttachRequest.process:type_name -> process.ProcessSelector
-	17, // 6: torpor.agent.v1.ReadResponse.chunks:type_name -> torpor.agent.v1.Chunk
-	18, // 7: torpor.agent.v1.ReadResponse.exit:type_name -> torpor.agent.v1.Exit
+	24, // 2: torpor.agent.v1.EnvironmentResponse.env:type_name -> torpor.agent.v1.EnvironmentResponse.EnvEntry
+	25, // 3: torpor.agent.v1.StartRequest.config:type_name -> process.ProcessConfig
+	26, // 4: torpor.agent.v1.StartRequest.pty:type_name -> process.PTY
+	27, // 5: torpor.agent.v1.AttachRequest.process:type_name -> process.ProcessSelector
+	15, // 6: torpor.agent.v1.ReadResponse.chunks:type_name -> torpor.agent.v1.Chunk
+	16, // 7: torpor.agent.v1.ReadResponse.exit:type_name -> torpor.agent.v1.Exit
 	0,  // 8: torpor.agent.v1.Chunk.stream:type_name -> torpor.agent.v1.Stream
-	30, // 9: torpor.agent.v1.ReadEventsResponse.events:type_name -> filesystem.FilesystemEvent
+	28, // 9: torpor.agent.v1.ReadEventsResponse.events:type_name -> filesystem.FilesystemEvent
 	1,  // 10: torpor.agent.v1.Agent.Configure:input_type -> torpor.agent.v1.ConfigureRequest
 	4,  // 11: torpor.agent.v1.Agent.Environment:input_type -> torpor.agent.v1.EnvironmentRequest
 	6,  // 12: torpor.agent.v1.Agent.Metrics:input_type -> torpor.agent.v1.MetricsRequest
-	8,  // 13: torpor.agent.v1.Agent.WatchMemory:input_type -> torpor.agent.v1.WatchMemoryRequest
-	10, // 14: torpor.agent.v1.Agent.ListScripts:input_type -> torpor.agent.v1.ListScriptsRequest
-	12, // 15: torpor.agent.v1.Agent.Start:input_type -> torpor.agent.v1.StartRequest
-	13, // 16: torpor.agent.v1.Agent.Attach:input_type -> torpor.agent.v1.AttachRequest
-	15, // 17: torpor.agent.v1.Agent.Read:input_type -> torpor.agent.v1.ReadRequest
-	19, // 18: torpor.agent.v1.Agent.Detach:input_type -> torpor.agent.v1.DetachRequest
-	21, // 19: torpor.agent.v1.Agent.Listening:input_type -> torpor.agent.v1.ListeningRequest
-	31, // 20: torpor.agent.v1.Agent.Watch:input_type -> filesystem.CreateWatcherRequest
-	23, // 21: torpor.agent.v1.Agent.ReadEvents:input_type -> torpor.agent.v1.ReadEventsRequest
-	3,  // 22: torpor.agent.v1.Agent.Configure:output_type -> torpor.agent.v1.ConfigureResponse
-	5,  // 23: torpor.agent.v1.Agent.Environment:output_type -> torpor.agent.v1.EnvironmentResponse
-	7,  // 24: torpor.agent.v1.Agent.Metrics:output_type -> torpor.agent.v1.MetricsResponse
-	9,  // 25: torpor.agent.v1.Agent.WatchMemory:output_type -> torpor.agent.v1.WatchMemoryResponse
-	11, // 26: torpor.agent.v1.Agent.ListScripts:output_type -> torpor.agent.v1.ListScriptsResponse
-	14, // 27: torpor.agent.v1.Agent.Start:output_type -> torpor.agent.v1.Attachment
-	14, // 28: torpor.agent.v1.Agent.Attach:output_type -> torpor.agent.v1.Attachment
-	16, // 29: torpor.agent.v1.Agent.Read:output_type -> torpor.agent.v1.ReadResponse
-	20, // 30: torpor.agent.v1.Agent.Detach:output_type -> torpor.agent.v1.DetachResponse
-	22, // 31: torpor.agent.v1.Agent.Listening:output_type -> torpor.agent.v1.ListeningResponse
-	32, // 32: torpor.agent.v1.Agent.Watch:output_type -> filesystem.CreateWatcherResponse
-	24, // 33: torpor.agent.v1.Agent.ReadEvents:output_type -> torpor.agent.v1.ReadEventsResponse
-	22, // [22:34] is the sub-list for method output_type
-	10, // [10:22] is the sub-list for method input_type
+	8,  // 13: torpor.agent.v1.Agent.ListScripts:input_type -> torpor.agent.v1.ListScriptsRequest
+	10, // 14: torpor.agent.v1.Agent.Start:input_type -> torpor.agent.v1.StartRequest
+	11, // 15: torpor.agent.v1.Agent.Attach:input_type -> torpor.agent.v1.AttachRequest
+	13, // 16: torpor.agent.v1.Agent.Read:input_type -> torpor.agent.v1.ReadRequest
+	17, // 17: torpor.agent.v1.Agent.Detach:input_type -> torpor.agent.v1.DetachRequest
+	19, // 18: torpor.agent.v1.Agent.Listening:input_type -> torpor.agent.v1.ListeningRequest
+	29, // 19: torpor.agent.v1.Agent.Watch:input_type -> filesystem.CreateWatcherRequest
+	21, // 20: torpor.agent.v1.Agent.ReadEvents:input_type -> torpor.agent.v1.ReadEventsRequest
+	3,  // 21: torpor.agent.v1.Agent.Configure:output_type -> torpor.agent.v1.ConfigureResponse
+	5,  // 22: torpor.agent.v1.Agent.Environment:output_type -> torpor.agent.v1.EnvironmentResponse
+	7,  // 23: torpor.agent.v1.Agent.Metrics:output_type -> torpor.agent.v1.MetricsResponse
+	9,  // 24: torpor.agent.v1.Agent.ListScripts:output_type -> torpor.agent.v1.ListScriptsResponse
+	12, // 25: torpor.agent.v1.Agent.Start:output_type -> torpor.agent.v1.Attachment
+	12, // 26: torpor.agent.v1.Agent.Attach:output_type -> torpor.agent.v1.Attachment
+	14, // 27: torpor.agent.v1.Agent.Read:output_type -> torpor.agent.v1.ReadResponse
+	18, // 28: torpor.agent.v1.Agent.Detach:output_type -> torpor.agent.v1.DetachResponse
+	20, // 29: torpor.agent.v1.Agent.Listening:output_type -> torpor.agent.v1.ListeningResponse
+	30, // 30: torpor.agent.v1.Agent.Watch:output_type -> filesystem.CreateWatcherResponse
+	22, // 31: torpor.agent.v1.Agent.ReadEvents:output_type -> torpor.agent.v1.ReadEventsResponse
+	21, // [21:32] is the sub-list for method output_type
+	10, // [10:21] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -1700,7 +1621,7 @@ func file_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_proto_rawDesc), len(file_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
