@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -10,14 +9,14 @@ import (
 	"net/url"
 	"regexp"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"torpor/internal/sandbox"
 	"torpor/internal/wire"
-	"torpor/internal/wire/filesystempb"
 )
+
+// pieceBytes is how much of a transfer moves at once. System calls and packets are dear in a guest.
+const pieceBytes = 512 << 10
 
 // File names a file in a guest.
 type File struct {
@@ -51,66 +50,6 @@ func (f File) request(ctx context.Context, method string, body io.Reader) (*http
 	return request, nil
 }
 
-// Upload writes a file, and makes its parents. The file changes all at once when content ends; if
-// content fails, the old file stays and the error wraps that of content.
-func (c *Client) Upload(ctx context.Context, file File, content io.Reader) (*filesystempb.EntryInfo, error) {
-	source := &watchedReader{reader: content}
-	defer source.stop()
-	request, err := file.request(ctx, http.MethodPut, source)
-	if err != nil {
-		return nil, err
-	}
-	request.ContentLength = -1
-	response, err := c.transport.pool.RoundTrip(request)
-	if err != nil {
-		if failure := source.failure.Load(); failure != nil {
-			return nil, fmt.Errorf("read upload: %w", *failure)
-		}
-		return nil, explain(ctx, err)
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return nil, readFailure(response)
-	}
-	entry := &filesystempb.EntryInfo{}
-	data, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxMessageBytes))
-	if err == nil {
-		err = boundedCodec{}.Unmarshal(data, entry)
-	}
-	if err != nil {
-		return nil, explain(ctx, err)
-	}
-	return entry, nil
-}
-
-// watchedReader tells a failure of the source from one of the guest.
-type watchedReader struct {
-	failure atomic.Pointer[error]
-
-	mu     sync.Mutex
-	reader io.Reader
-}
-
-// stop gives the source back to its owner. After an early answer, net/http would go on reading it.
-func (r *watchedReader) stop() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.reader = nil
-}
-
-func (r *watchedReader) Read(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.reader == nil {
-		return 0, io.ErrClosedPipe
-	}
-	n, err := r.reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		r.failure.Store(&err)
-	}
-	return n, err
-}
-
 // Content is a file on its way out of a guest. Close it. The guest decides how long it is.
 type Content struct {
 	io.ReadCloser
@@ -119,6 +58,15 @@ type Content struct {
 	Modified time.Time
 	// Range is the Content-Range, when this is a part of the file.
 	Range string
+}
+
+// WriteTo gives io.Copy a buffer that suits the file.
+func (c *Content) WriteTo(w io.Writer) (int64, error) {
+	size := int64(pieceBytes)
+	if c.Size >= 0 {
+		size = min(size, max(c.Size, 1))
+	}
+	return io.CopyBuffer(struct{ io.Writer }{w}, c.ReadCloser, make([]byte, size))
 }
 
 // ErrBadRange matches a range that lies outside the file.

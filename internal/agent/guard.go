@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"torpor/internal/wire"
 	"torpor/internal/wire/agentpb"
@@ -22,6 +23,8 @@ import (
 const (
 	maxMessageBytes = 1 << 20
 	maxListsAtOnce  = 2
+	// maxElements leaves room for what the entries of a full list hold.
+	maxElements = 2 * wire.MaxEntries
 
 	callLimit = 2 * time.Minute
 	// fileCallLimit leaves time to remove or list a huge tree.
@@ -127,15 +130,34 @@ func (boundedCodec) Unmarshal(data []byte, value any) error {
 	if !ok {
 		return errNotProto
 	}
-	for rest, fields := data, 0; len(rest) > 0; fields++ {
-		_, _, size := protowire.ConsumeField(rest)
+	budget := maxElements
+	if err := spend(&budget, data, message.ProtoReflect().Descriptor()); err != nil {
+		return err
+	}
+	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, message)
+}
+
+// spend takes one from budget for each element of a list or map, at any depth.
+func spend(budget *int, data []byte, message protoreflect.MessageDescriptor) error {
+	for len(data) > 0 {
+		number, kind, size := protowire.ConsumeField(data)
 		if size < 0 {
 			return protowire.ParseError(size)
 		}
-		if fields >= wire.MaxEntries {
-			return fmt.Errorf("more than %d entries", wire.MaxEntries)
+		field := message.Fields().ByNumber(number)
+		if field != nil && field.Cardinality() == protoreflect.Repeated {
+			if *budget--; *budget < 0 {
+				return fmt.Errorf("more than %d entries", maxElements)
+			}
 		}
-		rest = rest[size:]
+		if field != nil && field.Message() != nil && kind == protowire.BytesType {
+			_, _, tagSize := protowire.ConsumeTag(data)
+			inner, _ := protowire.ConsumeBytes(data[tagSize:])
+			if err := spend(budget, inner, field.Message()); err != nil {
+				return err
+			}
+		}
+		data = data[size:]
 	}
-	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, message)
+	return nil
 }

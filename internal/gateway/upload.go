@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bufio"
 	"cmp"
 	"compress/gzip"
 	"context"
@@ -24,6 +25,8 @@ const (
 	// maxMetadataKey is what the name of an extended attribute leaves after its prefix.
 	maxMetadataKey = 246
 	metadataHeader = "X-Metadata-"
+	// readBytes spares a system call for each of the 4 KiB that mime/multipart reads.
+	readBytes = 128 << 10
 
 	// drainLimit is how long the rest of a refused upload is read. Most clients look at the answer
 	// only after their last byte, and would report a broken pipe in place of the cause.
@@ -84,7 +87,7 @@ func eachUpload(r *http.Request, body io.Reader, write func(agent.File, io.Reade
 		return writeChecked(file, body, write)
 	}
 
-	parts, named := multipart.NewReader(body, parameters["boundary"]), file.Path
+	parts, named := multipart.NewReader(bufio.NewReaderSize(body, readBytes), parameters["boundary"]), file.Path
 	for {
 		part, err := parts.NextRawPart()
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a body that was cut short

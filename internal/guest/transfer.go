@@ -17,6 +17,8 @@ import (
 	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
+
+	"torpor/internal/wire"
 )
 
 const (
@@ -26,7 +28,7 @@ const (
 	replacingPrefix = partialPrefix + "over-"
 
 	maxLinkDepth = 40
-	copyBytes    = 256 << 10
+	copyBytes    = 512 << 10
 )
 
 func (a *agent) download(w http.ResponseWriter, r *http.Request) error {
@@ -103,7 +105,7 @@ func (a *agent) upload(w http.ResponseWriter, r *http.Request) error {
 
 	if err = makeDirs(filepath.Dir(target), &who.account); err == nil {
 		err = replaceFile(target, func(file *os.File) error {
-			if _, err := io.CopyBuffer(struct{ io.Writer }{file}, r.Body, make([]byte, copyBytes)); err != nil {
+			if err := receive(file, r); err != nil {
 				return err
 			}
 			return errors.Join(writeMetadata(file, metadata), file.Chown(int(who.uid), int(who.gid)), file.Chmod(mode))
@@ -122,6 +124,23 @@ func (a *agent) upload(w http.ResponseWriter, r *http.Request) error {
 	}
 	_, _ = w.Write(body)
 	return nil
+}
+
+// receive writes a request's body in few system calls.
+func receive(file *os.File, r *http.Request) error {
+	size := int64(copyBytes)
+	if r.ContentLength >= 0 {
+		size = min(size, r.ContentLength+1)
+	}
+	for buffer := make([]byte, size); ; {
+		n, readErr := wire.Fill(r.Body, buffer)
+		if readErr != nil && readErr != io.EOF {
+			return readErr
+		}
+		if _, err := file.Write(buffer[:n]); err != nil || readErr == io.EOF {
+			return err
+		}
+	}
 }
 
 func writeMetadata(file *os.File, metadata url.Values) error {

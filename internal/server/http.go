@@ -73,6 +73,9 @@ func (s *server) addresses(bound *net.TCPAddr) datadir.Client {
 		if host, _, _ = strings.Cut(domain, ":"); s.config.Domain != "" {
 			host = "api." + host
 		}
+		if !strings.Contains(domain, ":") && port != "443" {
+			domain += ":" + port
+		}
 	}
 	return datadir.Client{URL: scheme + "://" + net.JoinHostPort(host, port), Domain: domain}
 }
