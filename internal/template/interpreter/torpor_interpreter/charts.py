@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 from matplotlib import dates
@@ -25,8 +26,8 @@ def describe_figure(figure: Any) -> Chart | None:
 
 
 def _describe_axes(axes: Any) -> Chart:
-    chart = _pie(axes) or _bars(axes) or _lines(axes) or _scatter(axes) or {"type": "unknown", "elements": []}
-    return {"title": axes.get_title() or None, **chart}
+    chart = _pie(axes) or _bars(axes) or _boxes(axes) or _lines(axes) or _scatter(axes)
+    return {"title": axes.get_title() or None, **(chart or {"type": "unknown", "elements": []})}
 
 
 def _pie(axes: Any) -> Chart | None:
@@ -57,9 +58,42 @@ def _bars(axes: Any) -> Chart | None:
     return {"type": "bar", "elements": elements, **_label("x", across), **_label("y", along)}
 
 
+def _boxes(axes: Any) -> Chart | None:
+    """A box plot keeps no record of its figures, so they are read from its lines."""
+    parts = [line for line in axes.get_lines() if line.get_label() == "_nolegend_" or len(line.get_xydata()) == 2]
+    strokes = [line.get_xydata() for line in parts if len(line.get_xydata()) == 2 and line.get_linestyle() == "-"]
+    if len(strokes) < 3 or parts[0].get_label() != "_nolegend_":
+        return None
+    # Each box begins with its two whiskers, which share its position.
+    position = 0 if len({*strokes[0][:, 0], *strokes[1][:, 0]}) == 1 else 1
+    value = 1 - position
+    across, along = (axes.yaxis, axes.xaxis) if position else (axes.xaxis, axes.yaxis)
+    names = {label.get_position()[position]: label.get_text() for label in across.get_ticklabels()}
+    marks = [point for line in axes.get_lines() if line.get_linestyle() == "None" for point in line.get_xydata()]
+    elements = []
+    for centre, group in groupby(strokes, lambda stroke: round(float(stroke[:, position].mean()), 9)):
+        box = [stroke[:, value].tolist() for stroke in group]
+        if len(box) < 3:
+            return None
+        (first, least), (third, most), *_, (median, _) = box
+        outliers = [float(mark[value]) for mark in marks if math.isclose(mark[position], centre)]
+        elements.append(
+            {
+                "label": names.get(centre, f"{centre:g}"),
+                "min": least,
+                "first_quartile": first,
+                "median": median,
+                "third_quartile": third,
+                "max": most,
+                "outliers": [outlier for outlier in outliers if not least <= outlier <= most],
+            }
+        )
+    return {"type": "box_and_whisker", "elements": elements, **_label("x", across), **_label("y", along)}
+
+
 def _lines(axes: Any) -> Chart | None:
     lines = [line for line in axes.get_lines() if len(line.get_xydata())]
-    # A box plot and its like are drawn as lines that hide from the legend, and are no series.
+    # Error bars and their like are drawn as lines that hide from the legend, and are no series.
     if any(line.get_label() == "_nolegend_" for line in lines):
         return None
     kind = "scatter" if all(line.get_linestyle() == "None" for line in lines) else "line"
