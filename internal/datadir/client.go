@@ -34,7 +34,7 @@ func ReadClient(path string) (Client, error) {
 
 // WriteClient stores client where only the server's user can read it.
 func (d Dir) WriteClient(client Client) error {
-	text, err := json.MarshalIndent(client, "", "  ") //nolint:gosec // holding the key is this file's job
+	text, err := json.MarshalIndent(client, "", "  ")
 	if err != nil {
 		return err
 	}

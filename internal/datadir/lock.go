@@ -63,7 +63,7 @@ func (d Dir) lock() (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil { //nolint:gosec // descriptors are small
+	if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
 		return func() { _ = file.Close() }, nil
 	}
 	_ = file.Close()
@@ -97,7 +97,7 @@ func (d Dir) initialise() error {
 	}
 	// Guests' setuid files live beneath it.
 	if entries, err := os.ReadDir(string(d)); err == nil && len(entries) <= 1 {
-		if err := os.Chmod(string(d), 0o700); err != nil { //nolint:gosec // a directory needs its search bit
+		if err := os.Chmod(string(d), 0o700); err != nil {
 			return err
 		}
 	}

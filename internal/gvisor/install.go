@@ -82,7 +82,6 @@ func install(from string, names []string, place func(digest string) string) (str
 	return digest, durable.Rename(partial, place(digest))
 }
 
-//nolint:gosec // every user of a guest must be able to run the agent
 func copyProgram(to, from string) error {
 	dir := filepath.Dir(to)
 	if err := os.MkdirAll(dir, 0o755); err != nil {

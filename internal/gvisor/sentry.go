@@ -29,7 +29,7 @@ func OpenSentry(pid int) (*Sentry, error) {
 		_ = unix.Close(fd)
 		return nil, err
 	}
-	return &Sentry{PID: pid, handle: os.NewFile(uintptr(fd), "sentry")}, nil //nolint:gosec // a descriptor is not negative
+	return &Sentry{PID: pid, handle: os.NewFile(uintptr(fd), "sentry")}, nil
 }
 
 // Wait returns true when the process has ended, and false when Close is called.
@@ -40,8 +40,8 @@ func (s *Sentry) Wait() bool {
 	}
 	return conn.Read(func(fd uintptr) bool {
 		for {
-			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) //nolint:gosec // descriptors are small
-			if err != unix.EINTR {                                                          //nolint:errorlint // a raw errno
+			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			if err != unix.EINTR { //nolint:errorlint // a raw errno
 				return ready > 0
 			}
 		}

@@ -72,7 +72,7 @@ type Manager struct {
 	locks         keyedLocks
 	background    sync.WaitGroup
 	// life ends when Shutdown begins.
-	life context.Context //nolint:containedctx // the manager's own lifetime, not a request's
+	life context.Context
 	end  context.CancelFunc
 
 	space  spaceGuard

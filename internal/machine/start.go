@@ -40,7 +40,7 @@ func (m *Machine) memoryLimit() int64 {
 func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox) (*Machine, error) {
 	m := h.newMachine(sandbox.NewID("i"), sb)
 	m.excused = true
-	if err := errors.Join(os.MkdirAll(m.path("volumes"), 0o700), os.Chmod(m.path("volumes"), 0o755), os.MkdirAll(m.container.Shared, 0o700)); err != nil { //nolint:gosec // every user of the guest enters it
+	if err := errors.Join(os.MkdirAll(m.path("volumes"), 0o700), os.Chmod(m.path("volumes"), 0o755), os.MkdirAll(m.container.Shared, 0o700)); err != nil {
 		return nil, err
 	}
 	layers := make([]string, len(sb.Image.Layers))

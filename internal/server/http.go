@@ -45,7 +45,7 @@ func (s *server) listen(ctx context.Context) error {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	s.onClose(func() error { _ = listener.Close(); return nil })
-	s.listener, s.client = listener, s.addresses(listener.Addr().(*net.TCPAddr)) //nolint:forcetypeassert // it listens on TCP
+	s.listener, s.client = listener, s.addresses(listener.Addr().(*net.TCPAddr))
 	if secure != nil {
 		s.listener = tls.NewListener(listener, secure)
 	}

@@ -1,0 +1,9 @@
+package lifecycle
+
+import (
+	"testing"
+
+	"torpor/test/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
