@@ -19,9 +19,10 @@ compile() {
 	mkdir -p "$out/engine/gvisor-bin"
 	# The module cache is read-only, so the patches go on a vendored copy.
 	mkdir "$out/source"
-	cp -R go.mod go.sum sentry "$out/source"
+	cp -R go.mod go.sum sentry precompile "$out/source"
 	go mod vendor -o "$out/source/vendor"
 	cat patches/*.patch | patch --quiet --fuzz=0 -p1 -d "$out/source/vendor/$module"
+	go run -C "$out/source" -mod=vendor -trimpath -buildvcs=false ./precompile "vendor/$module"
 	go build -C "$out/source" -mod=vendor -trimpath -buildvcs=false \
 		-ldflags "-s -w -X $module/runsc/version.version=$version" -o "$out/engine/" $module/runsc ./sentry
 	rm -rf "$out/source"
@@ -36,7 +37,7 @@ compile() {
 	printf '\nThis build of gVisor is modified: see engine/patches in the source of Torpor.\n' >>"$out/LICENSE.gvisor"
 }
 
-key=$({ cat go.mod go.sum build.sh sentry/*.go patches/*; go env GOVERSION GOARCH; "$cc" --version; } | sha256sum | cut -c1-16)
+key=$({ cat go.mod go.sum build.sh sentry/*.go precompile/*.go patches/*; go env GOVERSION GOARCH; "$cc" --version; } | sha256sum | cut -c1-16)
 if [[ -x $target/engine/runsc && $(cat "$target/.engine-inputs" 2>/dev/null) == "$key" ]]; then
 	exit 0
 fi

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,6 +30,8 @@ type Container struct {
 	Dir, Shared string
 	Engine      string
 	Launch      Launch
+	// HoldPages makes a restore load only the pages that the guest touches, until LoadPages.
+	HoldPages bool
 	// Spawn starts the commands whose children are the sandbox's processes.
 	Spawn func(*exec.Cmd) error
 }
@@ -37,7 +40,12 @@ func (c *Container) path(name string) string { return filepath.Join(c.Dir, name)
 
 // WriteBundle must come before Boot or Restore.
 func (c *Container) WriteBundle(paths Paths) error {
-	spec, err := json.Marshal(c.Launch.At(paths))
+	bundle := c.Launch.At(paths)
+	if c.HoldPages {
+		bundle.Annotations = map[string]string{holdPagesAnnotation: holdPagesLimit.String()}
+		maps.Copy(bundle.Annotations, c.Launch.Spec.Annotations)
+	}
+	spec, err := json.Marshal(bundle)
 	if err != nil {
 		return err
 	}
@@ -71,18 +79,32 @@ func (c *Container) Restore(ctx context.Context, imageDir string) error {
 	return c.runsc(ctx, c.Spawn, "restore", "--detach", "--bundle", c.Dir, "--pid-file", c.path("pid"), "--image-path", imageDir)
 }
 
+// Run runs any runsc command on the container, outside its cgroup.
+func (c *Container) Run(ctx context.Context, verb string, args ...string) error {
+	return c.runsc(ctx, (*exec.Cmd).Start, verb, args...)
+}
+
 // Pause stops the guest's processes while its kernel runs on.
-func (c *Container) Pause(ctx context.Context) error { return c.runsc(ctx, (*exec.Cmd).Start, "pause") }
+func (c *Container) Pause(ctx context.Context) error { return c.Run(ctx, "pause") }
 
 // Resume undoes Pause.
 func (c *Container) Resume(ctx context.Context) error {
-	return c.runsc(ctx, (*exec.Cmd).Start, "resume")
+	return c.Run(ctx, "resume")
 }
 
 // Checkpoint writes the guest's memory to a new directory, without syncing it. The guest is always
 // left in being, since gVisor would otherwise destroy it even when the checkpoint fails.
 func (c *Container) Checkpoint(ctx context.Context, imageDir string) error {
-	return c.runsc(ctx, (*exec.Cmd).Start, "checkpoint", "--leave-running", "--compression=none", "--image-path", imageDir)
+	// If this fails while saves are being abandoned, so does the checkpoint.
+	_ = c.abandonSaves(ctx, false)
+	// Ending runsc alone would leave the sentry writing, and the guest standing still, to the end.
+	abandoned := make(chan error)
+	stop := context.AfterFunc(ctx, func() { abandoned <- c.abandonSaves(ctx, true) })
+	err := c.Run(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path", imageDir)
+	if !stop() {
+		return errors.Join(context.Cause(ctx), <-abandoned)
+	}
+	return err
 }
 
 // Status is runsc's word for the container's state, such as "running" or "paused".
@@ -105,9 +127,8 @@ func (c *Container) SentryPID() (int, error) {
 	return strconv.Atoi(strings.TrimSpace(string(text)))
 }
 
-// Forget removes what runsc keeps outside Dir: it puts the control socket in /run when Dir's path
-// is too long for a socket's address.
-func Forget(id string) { _ = os.Remove(filepath.Join("/var/run", "runsc-"+id+".sock")) }
+// Forget removes what runsc keeps outside Dir.
+func Forget(id string) { _ = os.Remove(filepath.Join(spareSocketDir, socketName(id))) }
 
 func (c *Container) command(ctx context.Context, verb string, args ...string) *exec.Cmd {
 	global := []string{"--root", c.Dir, "--shared-root", c.Shared, "--log", c.path(verb + ".log"), "--log-format=json"}

@@ -1,0 +1,83 @@
+package gvisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"time"
+)
+
+// The calls here are those of engine/patches/control.patch. Going straight to the sentry's socket
+// saves the 8 ms that a runsc command takes to start.
+
+const (
+	controlLimit  = 2 * time.Second
+	maxReplyBytes = 4 << 10
+
+	holdPagesAnnotation = "dev.torpor.hold-pages"
+	// holdPagesLimit ends the hold if LoadPages never comes, as when the server dies.
+	holdPagesLimit = 10 * time.Second
+)
+
+// ErrNoAnswer means that the sentry is frozen, or is not being given the CPU.
+var ErrNoAnswer = errors.New("the guest's kernel did not answer in time")
+
+// Activity is what a guest is doing.
+type Activity struct {
+	// Runnable counts the tasks that have a CPU or wait for one.
+	Runnable int
+	// NextTimer is the time until a timer fires. It is not positive if one is overdue.
+	NextTimer time.Duration
+}
+
+// Activity asks the guest's kernel, and runs nothing in the guest.
+func (c *Container) Activity(ctx context.Context) (activity Activity, err error) {
+	err = c.call(ctx, "Torpor.Activity", nil, &activity)
+	return activity, err
+}
+
+// LoadPages lets a restored guest load the rest of its memory.
+func (c *Container) LoadPages(ctx context.Context) error {
+	return c.call(ctx, "Torpor.LoadPages", nil, nil)
+}
+
+func (c *Container) abandonSaves(ctx context.Context, abandon bool) error {
+	return c.call(context.WithoutCancel(ctx), "Torpor.AbandonSaves", abandon, nil)
+}
+
+func (c *Container) call(ctx context.Context, method string, arg, result any) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, controlLimit, ErrNoAnswer)
+	defer cancel()
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, "unix", c.path(socketName(c.ID)))
+	if err != nil {
+		if conn, err = dialer.DialContext(ctx, "unix", filepath.Join(spareSocketDir, socketName(c.ID))); err != nil {
+			return fmt.Errorf("%s: %w", method, err)
+		}
+	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	reply := struct {
+		Success bool
+		Err     string
+		Result  any
+	}{Result: result}
+	if err = json.NewEncoder(conn).Encode(map[string]any{"method": method, "arg": arg}); err == nil {
+		err = json.NewDecoder(io.LimitReader(conn, maxReplyBytes)).Decode(&reply)
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("%s: %w", method, errors.Join(context.Cause(ctx), err))
+	case !reply.Success:
+		return fmt.Errorf("%s: %q", method, reply.Err)
+	}
+	return nil
+}
+
+// spareSocketDir is where runsc puts the control socket when Dir's path is too long for its address.
+const spareSocketDir = "/var/run"
+
+func socketName(id string) string { return "runsc-" + id + ".sock" }
