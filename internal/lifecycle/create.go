@@ -74,7 +74,9 @@ func (m *Manager) Create(ctx context.Context, req sandbox.Request) (sb sandbox.S
 		defer release()
 		sb.Mounts = mounts
 	}
-	sb, err = m.spawn(ctx, sb, from)
+	if sb, err = m.spawn(ctx, sb, from); err == nil && m.opts.PoolSize > 0 && req.Image == nil && fitsPool(sb, from) {
+		m.pool.note(sb, cmp.Or(req.Template, defaultTemplate))
+	}
 	return sb, err == nil, err
 }
 
@@ -184,24 +186,46 @@ func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (s
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transitionLimit)
 	defer cancel()
 
-	copied := sandbox.Saved{Disk: newDiskName(), Copied: true}
+	sb.Boots, sb.Revision, sb.Build = 1, 1, m.opts.Build
+	if s := m.takeSpare(ctx, sb, from); s != nil {
+		defer s.unpin()
+		sb.Saved, sb.Scratch = sandbox.Saved{Disk: s.disk}, s.scratch
+		if err = o.begin(ctx, sb, from, firstGuest{machine: s.machine}, start); err != nil {
+			m.discard(ctx, s.files())
+		}
+	} else {
+		err = o.beginAfresh(ctx, sb, from, start)
+	}
+	if err != nil {
+		return sandbox.Sandbox{}, sandbox.Errorf(sandbox.KindOf(err), "cannot create a sandbox: %v", err)
+	}
+	return o.current(), nil
+}
+
+// beginAfresh makes a new sandbox's files, and starts its guest on them.
+func (o *owner) beginAfresh(ctx context.Context, sb sandbox.Sandbox, from source, start time.Time) (err error) {
+	m, copied := o.m, sandbox.Saved{Disk: newDiskName(), Copied: true}
 	if from.saved.Memory != "" && !m.isRetired(from.build.Engine) {
 		copied.Memory, copied.MemoryBytes = newMemoryName(), from.saved.MemoryBytes
 	}
-	sb.Saved, sb.Scratch, sb.Boots, sb.Revision = sandbox.Saved{Disk: copied.Disk}, newDiskName(), 1, 1
+	sb.Saved, sb.Scratch = sandbox.Saved{Disk: copied.Disk}, newDiskName()
 	files := store.Files(copied, sb.Scratch)
 	if err = m.expect(ctx, files); err == nil {
 		err = m.makeFiles(ctx, from, copied, sb)
 	}
+	var first firstGuest
 	if err == nil {
-		err = o.begin(ctx, sb, from, copied, start)
+		first, err = m.launchFirst(ctx, &sb, from, copied)
+	}
+	if err == nil {
+		err = o.begin(ctx, sb, from, first, start)
 	}
 	if err != nil {
 		m.discard(ctx, files)
-		return sandbox.Sandbox{}, sandbox.Errorf(sandbox.KindOf(err), "cannot create a sandbox: %v", err)
+		return err
 	}
 	m.discardLater(ctx, memoryFile(copied.Memory))
-	return o.current(), nil
+	return nil
 }
 
 func (m *Manager) makeFiles(ctx context.Context, from source, copied sandbox.Saved, sb sandbox.Sandbox) error {
@@ -229,29 +253,35 @@ func (m *Manager) copySource(ctx context.Context, from source, to sandbox.Saved)
 	return errors.Join(memimage.Link(m.host.Data.Memory(from.saved.Memory), m.host.Data.Memory(to.Memory)), fault.Point("copy.memory"))
 }
 
-// begin starts a new sandbox's first guest, and stores its record.
-func (o *owner) begin(ctx context.Context, sb sandbox.Sandbox, from source, copied sandbox.Saved, start time.Time) error {
-	var mach *machine.Machine
-	var err error
-	lost, nothing := "", func(*machine.Machine) error { return nil }
+// firstGuest is how a new sandbox started.
+type firstGuest struct {
+	machine  *machine.Machine
+	restored bool
+	// lost says why the source's memory was not restored, if it had any.
+	lost string
+}
+
+// launchFirst restores the copied memory if it can, and otherwise boots from the copied disk.
+func (m *Manager) launchFirst(ctx context.Context, sb *sandbox.Sandbox, from source, copied sandbox.Saved) (first firstGuest, err error) {
 	if copied.Memory != "" {
 		sb.Build = from.build
-		mach, err = o.m.launch(ctx, sb, copied, nothing)
-		if damage, ok := errors.AsType[*damagedMemory](err); ok {
-			lost, err = damage.Error(), nil
+		first.machine, err = m.launch(ctx, *sb, copied, nothingBeforeRun)
+		damage, damaged := errors.AsType[*damagedMemory](err)
+		if first.restored = err == nil; !damaged {
+			return first, err
 		}
+		first.lost = damage.Error()
 	} else if from.saved.Memory != "" {
-		lost = "the engine that saved its memory was retired"
+		first.lost = "the engine that saved its memory was retired"
 	}
-	restored := mach != nil
-	if err == nil && !restored {
-		sb.Build = o.m.opts.Build
-		mach, err = o.m.launch(ctx, sb, sb.Saved, nothing)
-	}
-	if err != nil {
-		return err
-	}
+	sb.Build = m.opts.Build
+	first.machine, err = m.launch(ctx, *sb, sb.Saved, nothingBeforeRun)
+	return first, err
+}
 
+// begin runs a new sandbox's hooks, and stores its record.
+func (o *owner) begin(ctx context.Context, sb sandbox.Sandbox, from source, first firstGuest, start time.Time) error {
+	mach, restored, lost := first.machine, first.restored, first.lost
 	now := time.Now()
 	sb.CreatedAt, sb.StartedAt, sb.RuntimeLeft, sb.Host = now, now, sb.Policy.MaxRuntime, mach.Placement()
 	sb.Enter(sandbox.Running, sandbox.CauseUser, now)

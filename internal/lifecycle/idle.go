@@ -35,6 +35,10 @@ type watcher struct {
 	// quiet means that the last sample found no work.
 	quiet    bool
 	thawedAt time.Time
+	// timerAt is when the paused guest's next timer is due, or zero if that is not known.
+	timerAt time.Time
+	// No pause is tried before starvedUntil, since a task was last seen waiting for the CPU.
+	starvedUntil time.Time
 	// After a failure nothing is tried again before retryAt.
 	retryAt  time.Time
 	retryGap time.Duration
@@ -108,14 +112,14 @@ func (w *watcher) nextLook(sb sandbox.Sandbox) time.Time {
 	}
 	if sb.State != sandbox.Running {
 		if actAt = latest(actAt, w.retryAt); keepsAppointments(sb) {
-			return sandbox.Earliest(actAt, nextThaw(sb.StateSince, w.thawedAt))
+			return sandbox.Earliest(actAt, nextThaw(sb.StateSince, w.thawedAt, w.timerAt))
 		}
 		return actAt
 	}
 	if left := sb.RuntimeLeftAt(now); left != units.Never {
 		actAt = sandbox.Earliest(actAt, now.Add(left))
 	}
-	actAt = latest(sandbox.Earliest(actAt, w.idleAt(sb.Policy.AutoPause)), w.retryAt)
+	actAt = latest(sandbox.Earliest(actAt, w.idleAt(sb.Policy.AutoPause)), latest(w.retryAt, w.starvedUntil))
 	return sandbox.Earliest(actAt, latest(w.sampledAt, sb.StateSince).Add(sampleGap(sb.Policy)))
 }
 
@@ -168,19 +172,19 @@ func (w *watcher) look(ctx context.Context, packet bool) error {
 	case !mayAct:
 	case running && sb.RuntimeLeftAt(time.Now()) == 0:
 		return w.pause(ctx, sleep{cause: sandbox.CauseTimeout, hold: sandbox.HoldRuntime, detail: "its max runtime is used up"})
-	case isDue(sb.TimeoutAt()) && (sb.Timeout.Action != sandbox.PauseWhenIdle || !running || (w.quiet && w.claimIdle(ctx, 0))):
+	case isDue(sb.TimeoutAt()) && (sb.Timeout.Action != sandbox.PauseWhenIdle || !running || (w.quiet && w.claimSettled(ctx, 0))):
 		return w.timeOut(ctx)
 	case isDue(sb.RetentionAt()) && w.claimIdle(ctx, 0):
 		return w.retain(ctx)
 	case isDue(w.snapshotDue(sb)):
 		w.guest.snapshotAt = time.Now()
 		return w.snapshotPeriodically(ctx)
-	case isDue(w.idleAt(sb.Policy.HibernateAfter)) && w.claimIdle(ctx, sb.Policy.HibernateAfter):
+	case isDue(w.idleAt(sb.Policy.HibernateAfter)) && w.claimSettled(ctx, sb.Policy.HibernateAfter):
 		return w.hibernate(ctx, sleep{cause: sandbox.CauseIdle, yield: true})
-	case running && isDue(w.idleAt(sb.Policy.AutoPause)) && w.claimIdle(ctx, sb.Policy.AutoPause):
+	case running && isDue(w.idleAt(sb.Policy.AutoPause)) && w.claimSettled(ctx, sb.Policy.AutoPause):
 		return w.pause(ctx, sleep{cause: sandbox.CauseIdle})
 	}
-	if keepsAppointments(sb) && isDue(nextThaw(sb.StateSince, w.thawedAt)) {
+	if keepsAppointments(sb) && isDue(nextThaw(sb.StateSince, w.thawedAt, w.timerAt)) {
 		return w.keepAppointments(ctx)
 	}
 	return nil
@@ -205,6 +209,21 @@ func (w *watcher) sample(ctx context.Context) {
 		w.lastBusy = now
 	}
 	w.quiet = now.Sub(w.lastBusy) >= sampleGap(sb.Policy)/2
+}
+
+// claimSettled is claimIdle, but for a guest whose job looks idle because it is getting no CPU. That
+// does not reset the idle clock, or a timer that happened to fire just then would.
+func (w *watcher) claimSettled(ctx context.Context, idleFor time.Duration) bool {
+	// The claim comes first, since it may ask the guest something, which sets timers in it.
+	if !w.claimIdle(ctx, idleFor) {
+		return false
+	}
+	if w.current().State != sandbox.Running || w.settled(ctx) {
+		return true
+	}
+	w.unbar()
+	w.starvedUntil = time.Now().Add(minSampleGap)
+	return false
 }
 
 // claimIdle bars requests if the sandbox has been idle for a time, and otherwise counts it as busy.

@@ -44,6 +44,8 @@ type Options struct {
 	// RetiredEngines may no longer run: their guests boot from disk under Build.
 	RetiredEngines   []string
 	ExpiredRetention time.Duration
+	// PoolSize is how many guests are booted ahead for each template and size in demand.
+	PoolSize int
 }
 
 // Manager is safe for concurrent use. Its methods see only the sandboxes of the context's actor,
@@ -77,6 +79,7 @@ type Manager struct {
 
 	space  spaceGuard
 	memory memoryGuard
+	pool   pool
 
 	mu     sync.Mutex
 	owners map[string]*owner
@@ -89,6 +92,7 @@ func New(opts Options) *Manager {
 	m := &Manager{
 		opts: opts, store: opts.Store, host: opts.Host, log: opts.Log,
 		starts: make(chan struct{}, 4*runtime.NumCPU()), saves: make(chan struct{}, 2*runtime.NumCPU()),
+		pool:   pool{demands: map[shape]*demand{}, asked: make(chan struct{}, 1)},
 		owners: map[string]*owner{}, unstored: map[chan struct{}]bool{},
 	}
 	m.life, m.end = context.WithCancel(sandbox.AsSystem(context.Background()))

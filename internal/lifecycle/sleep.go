@@ -123,6 +123,9 @@ func (o *owner) hibernate(ctx context.Context, s sleep) error {
 			o.logFailure("carry on after a failed hibernation", o.carryOn(ctx, guest))
 		}
 		if errors.Is(err, errYielded) {
+			event := newEvent(ctx, kind, sb, sb, s.cause, start)
+			event.Error = "abandoned: " + errYielded.Error()
+			o.m.background.Go(func() { o.logFailure("store an event", o.m.store.Apply(context.WithoutCancel(ctx), events(event))) })
 			return err
 		}
 		return o.fail(ctx, kind, s.cause, start, err)
@@ -177,7 +180,10 @@ func (o *owner) saveMemory(ctx context.Context, guest *Guest, yield bool) (sandb
 		err = mach.Disconnect()
 	}
 	if err == nil {
+		writing, stop := context.WithCancel(work)
+		go memimage.WriteBehind(writing, dir)
 		manifest, err = mach.Checkpoint(work, dir)
+		stop()
 	}
 	if err == nil {
 		saved.MemoryBytes, err = o.m.sealWithDisks(work, dir, manifest, mach.SyncDisks)

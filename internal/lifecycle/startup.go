@@ -65,6 +65,7 @@ func (m *Manager) Start(ctx context.Context) error {
 	m.every(reclaimGap, m.reclaimSpace)
 	m.background.Go(m.guardSpace)
 	m.background.Go(m.guardMemory)
+	m.background.Go(m.keepPool)
 	return nil
 }
 

@@ -23,6 +23,8 @@ const (
 	startLimit     = 5 * time.Minute
 	// Memory of up to this size is checked whole before the restore, and more while it loads.
 	checkedFirst = 256 * units.MiB
+	loadDelay    = 100 * time.Millisecond
+	maxLoadDelay = 5 * time.Second
 )
 
 // wakeup says why and how a sandbox wakes.
@@ -102,8 +104,9 @@ func (o *owner) thaw(ctx context.Context, w wakeup, settled func()) error {
 	}
 	next := w.awake(sb)
 	commit := events(withDetail(newEvent(ctx, sandbox.EventWake, sb, next, w.cause, start), w.detail))
-	if w.storeLater && sb.Hold == sandbox.HoldNone && !guest.warned {
-		// A crash before this is stored costs nothing: the next server finds an idle pause.
+	if w.storeLater && (!guest.warned || sb.Hooks.OnResume == "") {
+		// A crash before this is stored costs nothing: the next server finds a pause that a request ends.
+		guest.warned = false
 		stored := o.m.expectWake()
 		o.publish(next)
 		o.afterTurn = func() {
@@ -276,7 +279,21 @@ func (m *Manager) launch(ctx context.Context, sb sandbox.Sandbox, from sandbox.S
 		return nil, errors.Join(err, mach.Destroy(ctx))
 	}
 	_ = fault.Point("start.configured")
+	if image != nil {
+		go m.loadRest(mach)
+	}
 	return mach, nil
+}
+
+func nothingBeforeRun(*machine.Machine) error { return nil }
+
+// loadRest has a restored guest load its untouched pages, once that no longer competes with its
+// first command or with other guests' starts.
+func (m *Manager) loadRest(mach *machine.Machine) {
+	for waited := time.Duration(0); waited == 0 || (len(m.starts) > 0 && waited < maxLoadDelay); waited += loadDelay {
+		time.Sleep(loadDelay)
+	}
+	mach.LoadPages(m.life)
 }
 
 func asDamagedMemory(err error) error {

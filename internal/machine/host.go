@@ -50,7 +50,7 @@ func (h *Host) instanceDir(instance string) string { return h.Data.Run("guests",
 func (h *Host) newMachine(instance string, sb sandbox.Sandbox) *Machine {
 	return &Machine{
 		host: h, instance: instance, size: sb.Resources, build: sb.Build,
-		container: &gvisor.Container{ID: instance, Dir: h.instanceDir(instance), Shared: h.Data.Run("runsc"), Engine: h.Data.Engine(sb.Build.Engine)},
+		container: &gvisor.Container{ID: instance, Dir: h.instanceDir(instance), Shared: h.Data.Run("runsc"), Engine: h.Data.Engine(sb.Build.Engine), HoldPages: true},
 	}
 }
 

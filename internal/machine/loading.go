@@ -1,12 +1,19 @@
 package machine
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 const (
 	loadingPoll = 5 * time.Millisecond
 	// stalledPoll is for a guest that was frozen before it had loaded.
 	stalledPoll = 100 * time.Millisecond
 )
+
+// LoadPages lets a restored guest load the pages that it has not touched yet. Its kernel does so
+// unasked after some seconds, so a failure only delays that.
+func (m *Machine) LoadPages(ctx context.Context) { _ = m.container.LoadPages(ctx) }
 
 // excuseLoading keeps the rest of a restore off the tenant's clock. The sentry goes on loading pages
 // while the guest runs, so until it has them all only the guest's own processes count.

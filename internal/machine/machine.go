@@ -70,6 +70,11 @@ func (m *Machine) Freeze(ctx context.Context) error { return m.group.Freeze(ctx)
 // Thaw undoes Freeze.
 func (m *Machine) Thaw() error { return m.group.Thaw() }
 
+// Activity says what a guest that is not frozen is doing.
+func (m *Machine) Activity(ctx context.Context) (gvisor.Activity, error) {
+	return m.container.Activity(ctx)
+}
+
 // Dying reports whether the guest's kernel has ended or been killed.
 func (m *Machine) Dying() bool { return m.sentry.Dying() }
 

@@ -25,6 +25,7 @@ type Config struct {
 	PauseOnTimeout   bool
 	ExpiredRetention time.Duration
 	RetiredEngines   []string
+	PoolSize         int
 
 	TemplateConfig
 	ArchiveConfig
@@ -33,6 +34,8 @@ type Config struct {
 	// Output takes progress, the log, and what to type next.
 	Output io.Writer
 }
+
+const maxPoolSize = 256
 
 var (
 	domainPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:[0-9]{1,5})?$`)
@@ -51,6 +54,9 @@ func (c Config) validate() error {
 	}
 	if c.ExpiredRetention != units.Never && c.ExpiredRetention < time.Second {
 		return fmt.Errorf("--expired-retention must be at least 1s, or never")
+	}
+	if c.PoolSize < 0 || c.PoolSize > maxPoolSize {
+		return fmt.Errorf("--pool takes a number from 0 to %d", maxPoolSize)
 	}
 	for _, digest := range c.RetiredEngines {
 		if !digestPattern.MatchString(digest) {

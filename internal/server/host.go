@@ -76,7 +76,7 @@ func (s *server) openHost(ctx context.Context) (err error) {
 func (s *server) newManager(context.Context) error {
 	s.manager = lifecycle.New(lifecycle.Options{
 		Store: s.store, Host: s.host, Log: s.log, Build: s.build,
-		RetiredEngines: s.config.RetiredEngines, ExpiredRetention: s.config.ExpiredRetention,
+		RetiredEngines: s.config.RetiredEngines, ExpiredRetention: s.config.ExpiredRetention, PoolSize: s.config.PoolSize,
 	})
 	return nil
 }

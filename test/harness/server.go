@@ -169,6 +169,8 @@ func (s *Server) TryStart() error {
 
 	cmd := s.Cgroup.Command(binary, slices.Concat([]string{
 		"serve", "--data", s.Data, "--listen", strings.TrimPrefix(s.URL, "http://"), "--template-cache", Cache("templates"),
+		// Guests booted ahead would count as leaks, and reach fault points. A later flag overrides this.
+		"--pool", "0",
 	}, s.Flags)...)
 	cmd.Env = append(cleanEnv(), s.Options.Env...)
 	cmd.Stdout, cmd.Stderr = log, log

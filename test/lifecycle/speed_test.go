@@ -1,0 +1,98 @@
+package lifecycle
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"torpor/test/harness"
+)
+
+func sentries(s *harness.Server) (count int) {
+	for _, process := range s.Held().Processes {
+		if strings.Contains(process, "runsc-sandbox") {
+			count++
+		}
+	}
+	return count
+}
+
+func TestPooledGuestBecomesTheSandboxAskedFor(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, "--pool", "1")
+	fill := func(sandboxes int) {
+		t.Helper()
+		harness.Until(t, "a guest is booted ahead", func() bool { return sentries(s) == sandboxes+1 })
+	}
+	s.Create(t)
+	s.Create(t)
+	fill(2)
+	// A guest that was booted ahead is older than its sandbox. One that is still booting is passed over.
+	var id string
+	harness.Until(t, "a create takes a guest from the pool", func() bool {
+		if id != "" {
+			s.CLI(t, "rm", id)
+		}
+		time.Sleep(2 * time.Second)
+		asked := time.Now()
+		id = s.Create(t, "--env", "ROLE=pooled", "--on-start", "echo $ROLE > started")
+		uptime := unixTime(t, s.Exec(t, id, "cut -d' ' -f1 /proc/uptime")).Sub(time.Unix(0, 0))
+		return uptime > time.Since(asked)
+	})
+	s.WantOutput(t, id, "echo $TORPOR_SANDBOX_ID $ROLE; cat started", id+" pooled\npooled")
+	s.StartCounter(t, id)
+	fill(3)
+
+	s.Kill(t)
+	s.Start(t)
+	if got := sentries(s); got != 3 {
+		t.Errorf("%d guests after a crash, want the 3 sandboxes' alone", got)
+	}
+	s.CLI(t, "hibernate", id)
+	s.WantCount(t, id, 1)
+}
+
+func TestRequestAbandonsAnIdleHibernation(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	id := s.Create(t, "--auto-pause", "never")
+	s.StartCounter(t, id)
+	sum := s.Exec(t, id, "yes memory | head -c 200M > /dev/shm/held; cksum < /dev/shm/held")
+	count := 0
+	abandoned := func() bool {
+		for _, event := range s.EventsOfType(t, id, "hibernate") {
+			if strings.Contains(event.String("error"), "abandoned") {
+				return true
+			}
+		}
+		return false
+	}
+	s.CLI(t, "update", id, "--hibernate-after", "500ms")
+	harness.Until(t, "a request meets a hibernation", func() bool {
+		time.Sleep(500*time.Millisecond + time.Duration(count%8)*100*time.Millisecond)
+		count++
+		s.WantCount(t, id, count)
+		return abandoned()
+	})
+	s.WaitState(t, id, "hibernated")
+	s.WantOutput(t, id, "cksum < /dev/shm/held", sum)
+	s.WantCount(t, id, count+1)
+}
+
+func TestBenchMeasuresAndCleansUp(t *testing.T) {
+	t.Parallel()
+	s, dir := harness.Shared(t), t.TempDir()
+	var results []struct {
+		Case    string
+		Figures []struct{ Value float64 }
+	}
+	s.JSON(t, &results, "bench", "wake", "--rounds", "1", "--dir", dir, "--template-cache", harness.Cache("templates"))
+	if len(results) != 1 || len(results[0].Figures) != 2 || results[0].Figures[0].Value <= 0 {
+		t.Errorf("results = %+v, want a warm and a cold ratio", results)
+	}
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("left behind: %v (%v)", left, err)
+	}
+	s.Fails(t, "no case", "bench", "nothing")
+}
