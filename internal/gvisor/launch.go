@@ -57,7 +57,8 @@ func NewLaunch(size sandbox.Resources) Launch {
 			{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"nosuid", "mode=1777", fmt.Sprint("size=", size.MemoryBytes/2)}},
 			{Destination: sandbox.AgentDir, Type: "bind", Options: []string{"bind", "ro"}},
 			{Destination: sandbox.ScratchDir, Type: "bind", Options: []string{"bind", "rw"}},
-			{Destination: sandbox.VolumesDir, Type: "bind", Options: []string{"rbind", "rw"}},
+			// A cached file stays open on the host: it would not be uploaded, nor its room freed when another sandbox deletes it.
+			{Destination: sandbox.VolumesDir, Type: "bind", Options: []string{"rbind", "rw", "dcache=0"}},
 		},
 		Linux: &specs.Linux{Namespaces: []specs.LinuxNamespace{
 			{Type: specs.PIDNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
