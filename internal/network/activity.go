@@ -49,22 +49,9 @@ func (l *Link) readCounters() (received, sent uint64, err error) {
 // WaitPacket returns nil once a packet from outside has arrived for the guest since the last
 // return of Packets or WaitPacket. So none is missed between a check for idleness and the wait.
 func (l *Link) WaitPacket(ctx context.Context) error {
-	tap, err := l.openTap()
-	if err != nil {
-		return fmt.Errorf("watch link: %w", err)
-	}
-	// Closing a packet socket takes the kernel milliseconds, and a wake is waiting.
-	defer func() { go func() { _ = tap.Close() }() }()
-	interrupt := func() { _ = tap.SetReadDeadline(time.Now()) }
-	defer context.AfterFunc(ctx, interrupt)()
-	defer context.AfterFunc(l.alive, interrupt)()
-
-	received, _, err := l.readCounters()
-	if err == nil && received == l.received.Load() {
-		if _, err = tap.Read(make([]byte, 1)); err == nil {
-			received, _, err = l.readCounters()
-		}
-	}
+	l.tapMu.Lock()
+	defer l.tapMu.Unlock()
+	received, err := l.awaitReceived(ctx)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -76,7 +63,33 @@ func (l *Link) WaitPacket(ctx context.Context) error {
 	return err
 }
 
-// openTap returns a socket that gets a copy of each packet that the host sends to the router.
+// awaitReceived takes the tap only as a hint to read the counters, since it may hold old packets.
+func (l *Link) awaitReceived(ctx context.Context) (received uint64, err error) {
+	if l.tap == nil {
+		if l.tap, err = l.openTap(); err != nil {
+			return 0, fmt.Errorf("watch link: %w", err)
+		}
+	}
+	tap := l.tap
+	interrupt := func() { _ = tap.SetReadDeadline(time.Now()) }
+	defer context.AfterFunc(ctx, interrupt)()
+	defer context.AfterFunc(l.alive, interrupt)()
+	for {
+		// The interrupt of an earlier wait may still come, so only the contexts say when to stop.
+		if err := errors.Join(tap.SetReadDeadline(time.Time{}), ctx.Err(), l.alive.Err()); err != nil {
+			return 0, err
+		}
+		if received, _, err = l.readCounters(); err != nil || received != l.received.Load() {
+			return received, err
+		}
+		if _, err := tap.Read(make([]byte, 1)); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			return 0, err
+		}
+	}
+}
+
+// openTap returns a socket that gets a copy of each packet that the host sends to the router, until
+// its tiny buffer is full. It stays open, because closing one takes the kernel milliseconds.
 func (l *Link) openTap() (tap *os.File, err error) {
 	err = inside(l.router, func() error {
 		uplink, err := netlink.LinkByName(uplinkDevice)
@@ -88,7 +101,8 @@ func (l *Link) openTap() (tap *os.File, err error) {
 			return err
 		}
 		protocol := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_IP))
-		if err := unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: protocol, Ifindex: uplink.Attrs().Index}); err != nil {
+		address := &unix.SockaddrLinklayer{Protocol: protocol, Ifindex: uplink.Attrs().Index}
+		if err := errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 1), unix.Bind(fd, address)); err != nil {
 			return errors.Join(err, unix.Close(fd))
 		}
 		tap = os.NewFile(uintptr(fd), "tap")

@@ -1,9 +1,11 @@
 package network
 
 import (
+	"errors"
 	"fmt"
-	"net"
 	"net/netip"
+
+	"github.com/vishvananda/netlink"
 
 	"torpor/internal/sandbox"
 )
@@ -44,14 +46,18 @@ func newGuards(allowPrivate []string) (guards, error) {
 // current returns the guarded addresses. The host's firewall guards the host's own too, but
 // another program may flush that.
 func (g guards) current() (addressSet, error) {
-	addresses, err := net.InterfaceAddrs()
+	// Unlike the standard library, this does not list every device too.
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_V4)
+	for try := 1; try < 5 && errors.Is(err, netlink.ErrDumpInterrupted); try++ {
+		addresses, err = netlink.AddrList(nil, netlink.FAMILY_V4)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("list host addresses: %w", err)
 	}
 	var own []netip.Prefix
-	for _, address := range addresses {
-		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
-			own = append(own, single(prefix.Addr()))
+	for _, entry := range addresses {
+		if address, ok := netip.AddrFromSlice(entry.IP.To4()); ok {
+			own = append(own, single(address))
 		}
 	}
 	sensitive := metadataRanges.union(setOf(own...)).minus(g.named)

@@ -20,6 +20,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -27,10 +28,7 @@ import (
 	"torpor/internal/sandbox"
 )
 
-const (
-	poolSize      = 4
-	checkInterval = 2 * time.Second
-)
+const checkInterval = 2 * time.Second
 
 // Options configure a Host.
 type Options struct {
@@ -53,13 +51,16 @@ type Host struct {
 	upstream *upstream
 	firewall *firewall
 
-	pool       chan *Link
+	// guarded is what guards.current last returned.
+	guarded atomic.Pointer[addressSet]
+
+	pool       pool
 	stop       context.CancelFunc
 	background sync.WaitGroup
 
 	// mu is never held while taking a Link's.
 	mu sync.Mutex
-	// links has a nil value for a name that is being built or torn down.
+	// links has a nil value for a name that is spare, or being built or torn down.
 	links map[string]*Link
 }
 
@@ -81,10 +82,13 @@ func Open(ctx context.Context, options Options) (*Host, error) {
 	id := fmt.Sprintf("%x", digest[:3])
 	h := &Host{
 		dir: options.Dir, prefix: "tp" + id + "-", log: options.Log, guards: guards, upstream: upstream,
-		pool: make(chan *Link, poolSize-1), links: map[string]*Link{},
+		pool: pool{changed: make(chan struct{}, 1)}, links: map[string]*Link{},
 	}
 	if h.log == nil {
 		h.log = slog.Default()
+	}
+	if err := h.refreshGuards(); err != nil {
+		return nil, err
 	}
 	h.firewall = &firewall{name: "torpor-" + id, prefix: h.prefix, opened: guards.named}
 	if err := h.firewall.install(); err != nil {
@@ -105,21 +109,19 @@ func (h *Host) Acquire(ctx context.Context, egress sandbox.Egress) (*Link, error
 	if err != nil {
 		return nil, err
 	}
-	var link *Link
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case link = <-h.pool:
-	default:
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	link := h.pool.take()
+	if link == nil {
 		if link, err = h.build(); err != nil {
 			return nil, fmt.Errorf("make network link: %w", err)
 		}
 	}
-	if !policy.isDefault() {
-		if err := link.setPolicy(policy); err != nil {
-			return nil, errors.Join(err, link.Close())
-		}
+	if err := link.activate(policy); err != nil {
+		return nil, errors.Join(fmt.Errorf("open network link: %w", err), link.Close())
 	}
+	h.register(link)
 	return link, nil
 }
 
@@ -149,12 +151,24 @@ func (h *Host) Sweep(keep []string) error {
 	if err != nil {
 		return err
 	}
+	var strays []*Link
 	for _, name := range names {
 		if address, ok := h.addressOf(name); ok && !slices.Contains(keep, name) && h.reserve(name) {
-			link := newLink(h, name, address)
-			err = errors.Join(err, link.unpin(), link.unplug())
-			h.forget(name)
+			strays = append(strays, newLink(h, name, address))
 		}
+	}
+	return h.remove(strays)
+}
+
+// remove unpins all the links before it unplugs any. The kernel then frees their namespaces in one
+// batch, where deleting each device would take tens of milliseconds.
+func (h *Host) remove(links []*Link) (err error) {
+	for _, link := range links {
+		err = errors.Join(err, link.unpin())
+	}
+	for _, link := range links {
+		err = errors.Join(err, link.unplug())
+		h.forget(link.name)
 	}
 	return err
 }
@@ -164,11 +178,7 @@ func (h *Host) Sweep(keep []string) error {
 func (h *Host) Close() error {
 	h.stop()
 	h.background.Wait()
-	var err error
-	for len(h.pool) > 0 {
-		err = errors.Join(err, (<-h.pool).Close())
-	}
-	h.background.Wait()
+	err := h.remove(h.pool.drain())
 	for _, link := range h.liveLinks() {
 		link.release()
 	}
@@ -177,24 +187,6 @@ func (h *Host) Close() error {
 		return errors.Join(err, h.firewall.remove(context.Background()))
 	}
 	return errors.Join(err, listErr)
-}
-
-func (h *Host) fillPool(ctx context.Context) {
-	for ctx.Err() == nil {
-		link, err := h.build()
-		if err != nil {
-			h.log.Warn("cannot make a network link ahead", "error", err)
-			sleep(ctx, time.Minute)
-			continue
-		}
-		select {
-		case h.pool <- link:
-		case <-ctx.Done():
-			if err := link.Close(); err != nil {
-				h.log.Warn("cannot remove a network link", "error", err)
-			}
-		}
-	}
 }
 
 // followHost keeps up with what others do to the host: a firewall that is reloaded, a Docker that
@@ -217,6 +209,7 @@ func (h *Host) refreshGuards() error {
 	if err != nil {
 		return err
 	}
+	h.guarded.Store(&guarded)
 	for _, link := range h.liveLinks() {
 		err = errors.Join(err, link.setGuarded(guarded))
 	}

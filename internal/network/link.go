@@ -42,6 +42,9 @@ type Link struct {
 
 	closeOnce sync.Once
 
+	tapMu sync.Mutex // held for the whole of a WaitPacket
+	tap   *os.File   // nil until the first
+
 	mu    sync.Mutex
 	rules *rules // nil once released
 }
@@ -77,12 +80,31 @@ func (l *Link) reopen(policy policy) (err error) {
 	return nil
 }
 
-func (l *Link) openRules(policy policy) error {
-	guarded, err := l.host.guards.current()
-	if err != nil {
+// shelve closes the files of a link that was just built.
+func (l *Link) shelve() {
+	l.rules.disconnect()
+	_ = l.router.Close()
+	l.router = nil
+}
+
+// activate readies a link that was just built, or shelved.
+func (l *Link) activate(policy policy) (err error) {
+	if l.router == nil {
+		if l.router, err = os.Open(l.path(routerFile)); err != nil {
+			return err
+		}
+		if err := l.rules.connect(l.router); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(l.setGuarded(*l.host.guarded.Load()), l.openServices()); err != nil || policy.isDefault() {
 		return err
 	}
-	if l.rules, err = openRules(l.router, guarded, policy); err != nil {
+	return l.setPolicy(policy)
+}
+
+func (l *Link) openRules(policy policy) (err error) {
+	if l.rules, err = openRules(l.router, *l.host.guarded.Load(), policy); err != nil {
 		return fmt.Errorf("write rules: %w", err)
 	}
 	return nil
@@ -170,6 +192,7 @@ func (l *Link) Close() (err error) {
 		received, sent, _ := l.readCounters()
 		l.end()
 		err = l.unpin()
+		l.host.Expect(1)
 		l.host.background.Go(func() {
 			defer l.host.forget(l.name)
 			l.release()
@@ -191,10 +214,13 @@ func (l *Link) release() {
 	if l.resolver != nil {
 		l.resolver.stop()
 	}
+	l.tapMu.Lock()
+	_ = l.tap.Close()
+	l.tapMu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.rules != nil {
-		_ = l.rules.conn.CloseLasting()
+		l.rules.disconnect()
 		l.rules = nil
 	}
 	_, _ = l.counters.Close(), l.router.Close()

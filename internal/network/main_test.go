@@ -38,14 +38,14 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func eventually(t *testing.T, what string, done func() bool) {
+func eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -89,7 +89,8 @@ func (g guest) run(work func() error) error {
 
 func (g guest) dial(network, address string, limit time.Duration) (conn net.Conn, err error) {
 	err = g.run(func() (err error) {
-		conn, err = net.DialTimeout(network, address, limit)
+		// A keepalive would draw the reset that some tests want for another reason.
+		conn, err = (&net.Dialer{Timeout: limit, KeepAlive: -1}).Dial(network, address)
 		return err
 	})
 	if err == nil {

@@ -20,11 +20,9 @@ const (
 	source      side = 12
 	destination side = 16
 
-	tcpFlagsOffset    = 13
-	tcpChecksumOffset = 16
-	tcpSYN            = 0x02
-	tcpRST            = 0x04
-	icmpPortClosed    = 3
+	tcpFlagsOffset = 13
+	tcpSYN         = 0x02
+	icmpPortClosed = 3
 )
 
 var (

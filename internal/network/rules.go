@@ -43,17 +43,29 @@ type resolvedAddress struct {
 
 // openRules writes the whole table, over that of an earlier server if there is one.
 func openRules(router *os.File, guarded addressSet, policy policy) (*rules, error) {
-	conn, err := nftables.New(nftables.AsLasting(), nftables.WithNetNSFd(int(router.Fd())))
-	if err != nil {
+	r := &rules{table: newTable(nil, "torpor"), guarded: guarded}
+	if err := r.connect(router); err != nil {
 		return nil, err
 	}
-	r := &rules{table: newTable(conn, "torpor"), guarded: guarded}
 	r.guardedSet, r.deniedSet = r.rangeSet("guarded"), r.rangeSet("denied")
 	r.resolvedSet = &nftables.Set{Table: r.Table, Name: "resolved", KeyType: nftables.TypeIPAddr}
 	if err := r.write(policy); err != nil {
-		return nil, errors.Join(err, conn.CloseLasting())
+		r.disconnect()
+		return nil, err
 	}
 	return r, nil
+}
+
+func (r *rules) connect(router *os.File) (err error) {
+	r.conn, err = nftables.New(nftables.AsLasting(), nftables.WithNetNSFd(int(router.Fd())))
+	return err
+}
+
+func (r *rules) disconnect() {
+	if r.conn != nil {
+		_ = r.conn.CloseLasting()
+		r.conn = nil
+	}
 }
 
 func (r *rules) write(policy policy) error {
@@ -100,16 +112,10 @@ func (r *rules) writeForwarding() {
 	r.rule(refuse, isTCP, resetTCP)
 	r.rule(refuse, rejectICMP)
 
-	// A guest that only reads would wait for ever, so what arrives for it is turned into a reset.
+	// A guest that only reads would wait for ever. So TCP still arrives, and the guest's
+	// acknowledgement draws the reset.
 	cut := r.chain("cut", "", nil, nil)
-	r.rule(cut, isTCP, clause{
-		transport(tcpFlagsOffset-1, 2),
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 2, Mask: []byte{0xff, 0}, Xor: []byte{0, tcpRST}},
-		&expr.Payload{
-			OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseTransportHeader,
-			Offset: tcpFlagsOffset - 1, Len: 2, CsumType: expr.CsumTypeInet, CsumOffset: tcpChecksumOffset,
-		},
-	}, accept)
+	r.rule(cut, isTCP, accept)
 	r.rule(cut, drop)
 
 	outbound := r.chain("outbound", "", nil, nil)

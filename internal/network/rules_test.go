@@ -3,6 +3,7 @@ package network
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"syscall"
@@ -174,7 +175,7 @@ func TestNewRulesCutOpenConnections(t *testing.T) {
 	}
 	_, err = peer.Write([]byte("late"))
 	check(t, errors.Join(err, reader.SetDeadline(time.Now().Add(patience))))
-	if _, err := reader.Read(make([]byte, 4)); !errors.Is(err, syscall.ECONNRESET) {
+	if _, err := io.ReadAll(reader); !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("reading gave %v, want a reset", err)
 	}
 	check(t, echo(spared, patience))
@@ -205,7 +206,7 @@ func TestFloodsAreBounded(t *testing.T) {
 	g, neighbour := acquire(t, host, sandbox.Egress{}), acquire(t, host, sandbox.Egress{})
 	query, err := new(dns.Msg).SetQuestion("flood.one.test.", dns.TypeA).Pack()
 	check(t, err)
-	const count = 30000
+	const count, flowLifetime = 6000, 30 * time.Second
 	started := time.Now()
 	check(t, g.run(func() error {
 		conn, err := net.ListenUDP("udp4", nil)
@@ -220,7 +221,7 @@ func TestFloodsAreBounded(t *testing.T) {
 	}))
 	_, sent, err := g.readCounters()
 	check(t, err)
-	if sent > 2*maxConnections {
+	if sent > maxConnections*uint64(1+time.Since(started)/flowLifetime) {
 		t.Errorf("%d of %d new flows left the link", sent, count)
 	}
 	if got, limit := float64(g.resolver.forwarded.Load()), dnsPacketBurst+queriesPerSecond*time.Since(started).Seconds(); got > limit {

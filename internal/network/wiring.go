@@ -51,8 +51,8 @@ func (h *Host) addressOf(name string) (netip.Addr, bool) {
 	return netip.AddrFrom4(address), ours && err == nil
 }
 
-// build makes a link with the default rules. The kernel refuses a second route to one address,
-// which is how servers that share a host keep out of each other's way.
+// build makes a link with the default rules, for activate or shelve. The kernel refuses a second
+// route to one address, which is how servers that share a host keep out of each other's way.
 func (h *Host) build() (*Link, error) {
 	for range 32 {
 		name := fmt.Sprintf("%s%04x", h.prefix, rand.N(1<<16)) //nolint:gosec // Not a secret.
@@ -70,10 +70,10 @@ func (h *Host) build() (*Link, error) {
 		}
 		err := link.create()
 		if err == nil {
-			h.register(link)
 			return link, nil
 		}
-		if err := errors.Join(err, link.Close()); !errors.Is(err, unix.EEXIST) {
+		link.release()
+		if err := errors.Join(err, h.remove([]*Link{link})); !errors.Is(err, unix.EEXIST) {
 			return nil, err
 		}
 	}
@@ -108,7 +108,7 @@ func (l *Link) create() error {
 	if err := inside(guest, wireGuest); err != nil {
 		return fmt.Errorf("wire guest: %w", err)
 	}
-	return l.openServices()
+	return nil
 }
 
 func (l *Link) wireHost() error {

@@ -14,6 +14,7 @@ import (
 	"torpor/internal/lifecycle"
 	"torpor/internal/machine"
 	"torpor/internal/network"
+	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
 
@@ -90,5 +91,14 @@ func (s *server) startSandboxes(ctx context.Context) error {
 		}
 		return s.manager.Shutdown(ctx)
 	})
-	return s.manager.Start(ctx)
+	if err := s.manager.Start(ctx); err != nil {
+		return err
+	}
+	totals, err := s.store.StateTotals(ctx, "")
+	for _, total := range totals {
+		if total.State == sandbox.Hibernated {
+			s.host.Network.Expect(int(total.Sandboxes))
+		}
+	}
+	return err
 }
