@@ -7,6 +7,8 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"torpor/internal/sandbox"
 )
@@ -25,7 +27,10 @@ func parseBucket(address string) (bucket, error) {
 	if err != nil || len(address) > maxAddressLen || parsed.Scheme != "s3" || parsed.User != nil || !bucketPattern.MatchString(parsed.Host) {
 		return bucket{}, invalid
 	}
-	query := parsed.Query()
+	query, err := url.ParseQuery(parsed.RawQuery)
+	if err != nil || parsed.Fragment != "" {
+		return bucket{}, invalid
+	}
 	b := bucket{
 		path:     parsed.Host + strings.TrimSuffix(path.Clean("/"+parsed.Path), "/"),
 		endpoint: cmp.Or(query.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")),
@@ -33,7 +38,7 @@ func parseBucket(address string) (bucket, error) {
 	}
 	query.Del("endpoint")
 	query.Del("region")
-	if len(query) > 0 {
+	if text := b.path + b.region + b.endpoint; len(query) > 0 || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
 		return bucket{}, invalid
 	}
 	if endpoint, err := url.Parse(b.endpoint); b.endpoint != "" && (err != nil || endpoint.Host == "" || endpoint.User != nil) {
