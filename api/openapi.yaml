@@ -1708,6 +1708,8 @@ components:
       properties:
         bills:
           type: array
+          description: One for each rate card. Empty if the server cannot read its
+            cards.
           items:
             type: object
             required: [card, title, source, dated, total, busy, idle, storage, creations,

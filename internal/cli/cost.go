@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -117,6 +118,8 @@ func (a *app) price(cmd *cobra.Command, o costOptions, args []string) (costAnswe
 	}
 	if o.rates != "" {
 		report.Cost = cost.Compare(cards, recordedUsage(report))
+	} else if len(report.Cost.Bills) == 0 {
+		return costAnswer{}, errors.New("the server's rate cards cannot be read: its log says why, or pass your own with --rates")
 	}
 	total := report.Total
 	return costAnswer{Comparison: report.Cost, DutyCycle: total.DutyCycle, subject: fmt.Sprintf(

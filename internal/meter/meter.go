@@ -85,9 +85,7 @@ func Open(ctx context.Context, opts Options) (*Meter, error) {
 		opts.Now = time.Now
 	}
 	m := &Meter{opts: opts, metrics: newMetrics(), guests: map[string]guest{}, resting: map[string]bool{}, restEnded: map[string]time.Time{}}
-	if _, err := m.cards(); err != nil {
-		return nil, err
-	}
+	m.cards() // logs a slip at once, but a price list must not keep sandboxes from running
 	cursors, err := opts.Store.Cursors(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("open meter: %w", err)

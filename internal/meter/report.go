@@ -70,7 +70,8 @@ type Report struct {
 	// Rows come in order of date or else of CPU time, most first.
 	Rows  []*Row
 	Total Row
-	Cost  cost.Comparison
+	// Cost has no bills if the operator's rate cards cannot be read.
+	Cost cost.Comparison
 }
 
 // Report adds up the usage that the actor sees.
@@ -78,13 +79,9 @@ func (m *Meter) Report(ctx context.Context, query Query) (Report, error) {
 	if err := query.settle(sandbox.ActorOf(ctx)); err != nil {
 		return Report{}, err
 	}
-	cards, err := m.cards()
-	if err != nil {
-		m.opts.Log.Error("cannot price usage", "error", err)
-		return Report{}, sandbox.Errorf(sandbox.Unavailable, "the server's rate cards cannot be read: its operator will find the reason in its log")
-	}
 	var only store.Account
 	if query.Sandbox != "" {
+		var err error
 		if only, err = m.find(ctx, cmp.Or(query.Team, sandbox.ActorOf(ctx).Team), query.Sandbox); err != nil {
 			return Report{}, err
 		}
@@ -102,7 +99,7 @@ func (m *Meter) Report(ctx context.Context, query Query) (Report, error) {
 		return Report{}, err
 	}
 	report, usage := tally(query, filter, slices.DeleteFunc(accounts, query.excludes), spans)
-	report.Cost = cost.Compare(cards, usage)
+	report.Cost = cost.Compare(m.cards(), usage)
 	return report, nil
 }
 
@@ -216,10 +213,13 @@ func (r *Row) take(account *store.Account, piece store.Amounts, withStored bool)
 }
 
 // cards reads the file for each report, so that an edit needs no restart.
-func (m *Meter) cards() ([]cost.Card, error) {
+func (m *Meter) cards() []cost.Card {
 	cards, err := cost.Load(m.opts.RatesFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return cost.Load("")
+		cards, err = cost.Load("")
 	}
-	return cards, err
+	if err != nil {
+		m.opts.Log.Error("cannot price usage", "error", err)
+	}
+	return cards
 }

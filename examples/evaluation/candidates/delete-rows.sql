@@ -1,0 +1,1 @@
+DELETE FROM orders WHERE cents < 90;
