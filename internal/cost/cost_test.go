@@ -180,3 +180,16 @@ func FuzzParseGaps(f *testing.F) {
 		}
 	})
 }
+
+func FuzzParse(f *testing.F) {
+	f.Add(ShippedFile)
+	f.Add("version = 1\n[[card]]\nname = 'a'\nper_machine_hour = 1e9\nmachine_vcpus = 0.01\nmachine_gib = 1")
+	f.Fuzz(func(t *testing.T, text string) {
+		cards, _ := Parse(strings.NewReader(text))
+		for _, bill := range Compare(cards, usageOf(0.5, time.Hour)).Bills {
+			if math.IsNaN(bill.Total) || math.IsInf(bill.Total, 0) || bill.Total < 0 {
+				t.Errorf("an accepted card bills %v", bill.Total)
+			}
+		}
+	})
+}
