@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"slices"
 	"syscall"
 	"time"
 
@@ -188,6 +189,8 @@ func commandOf(body apiv1.CommandRequest) (agent.Command, error) {
 		return command, sandbox.Errorf(sandbox.Invalid, "the command is empty: give a shell line, or a program and its arguments")
 	case int64(len(body.Line)) > maxArgBytes:
 		return command, sandbox.Errorf(sandbox.TooLarge, "a shell line is at most %s: put a longer one in a file", units.FormatSize(maxArgBytes))
+	case slices.ContainsFunc(body.Args, func(arg string) bool { return int64(len(arg)) > maxArgBytes }):
+		return command, sandbox.Errorf(sandbox.TooLarge, "an argument is at most %s: put a longer one in a file", units.FormatSize(maxArgBytes))
 	case body.Terminal == nil:
 		return command, nil
 	case body.Line == "" && len(body.Args) == 0:

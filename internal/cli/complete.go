@@ -2,16 +2,22 @@ package cli
 
 import (
 	"context"
+	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"torpor/internal/apiv1"
 )
 
-// glanceLimit is for requests that a command can do without, so a slow server hangs no shell.
+// glanceLimit is for requests that a command can do without, so that a slow server hangs no shell.
 const glanceLimit = 2 * time.Second
+
+var localPlaceholder = regexp.MustCompile(`FILE|DIR|PATH|IMAGE`)
 
 var completionExamples = map[string]string{
 	"bash":       "  source <(torpor completion bash)",
@@ -42,40 +48,108 @@ func completeArgs(byPosition ...cobra.CompletionFunc) cobra.CompletionFunc {
 	}
 }
 
-func (a *app) completeSandboxes(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+// completeFrom offers the records that list fetches. If the server is slow or away, it offers none.
+func completeFrom[T any](cmd *cobra.Command, typed string, list func(context.Context) []T, describe func(T) (name, id, description string)) ([]cobra.Completion, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), glanceLimit)
 	defer cancel()
-	all, _ := a.allSandboxes(ctx, apiv1.ListSandboxesParams{})
 	var choices []cobra.Completion
-	for _, sb := range all {
-		choices = appendChoice(choices, typed, sb.Name, sb.ID, string(sb.State))
+	for _, record := range list(ctx) {
+		name, id, description := describe(record)
+		choices = appendChoice(choices, typed, name, id, harmless(description))
 	}
 	return choices, cobra.ShellCompDirectiveNoFileComp
 }
 
-func (a *app) completeSnapshots(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), glanceLimit)
-	defer cancel()
-	all, _ := a.allSnapshots(ctx, apiv1.ListSnapshotsParams{})
-	var choices []cobra.Completion
-	for _, snapshot := range all {
-		choices = appendChoice(choices, typed, snapshot.Name, snapshot.ID, ago(snapshot.CreatedAt))
+func (a *app) completeSandboxes(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return completeFrom(cmd, typed, func(ctx context.Context) []apiv1.Sandbox {
+		all, _ := a.allSandboxes(ctx, apiv1.ListSandboxesParams{})
+		return all
+	}, func(sb apiv1.Sandbox) (string, string, string) { return sb.Name, sb.ID, string(sb.State) })
+}
+
+// completePlaces leaves to the shell whatever could be a file here, and otherwise offers SANDBOX:.
+func (a *app) completePlaces(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if local, _ := filepath.Glob(typed + "*"); len(local) > 0 || strings.ContainsAny(typed, "/:~") {
+		return nil, cobra.ShellCompDirectiveDefault
 	}
-	return choices, cobra.ShellCompDirectiveNoFileComp
+	choices, _ := a.completeSandboxes(cmd, args, typed)
+	for i, choice := range choices {
+		choices[i] = strings.Replace(choice, "\t", ":\t", 1)
+	}
+	return choices, cobra.ShellCompDirectiveNoSpace
+}
+
+func (a *app) completeSnapshots(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return completeFrom(cmd, typed, func(ctx context.Context) []apiv1.Snapshot {
+		all, _ := a.allSnapshots(ctx, apiv1.ListSnapshotsParams{})
+		return all
+	}, func(s apiv1.Snapshot) (string, string, string) { return s.Name, s.ID, ago(s.CreatedAt) })
 }
 
 func (a *app) completeThreads(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), glanceLimit)
-	defer cancel()
-	list, _ := apiv1.Decode[apiv1.ThreadList](a.api.ListThreads(ctx, args[0]))
-	var choices []cobra.Completion
-	for _, thread := range list.Threads {
-		choices = appendChoice(choices, typed, thread.Name, "", ago(thread.LastUsedAt))
+	return completeFrom(cmd, typed, func(ctx context.Context) []apiv1.Thread {
+		list, _ := apiv1.Decode[apiv1.ThreadList](a.api.ListThreads(ctx, args[0]))
+		return list.Threads
+	}, func(t apiv1.Thread) (string, string, string) { return t.Name, "", ago(t.LastUsedAt) })
+}
+
+func (a *app) completeVolumes(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return completeFrom(cmd, typed, func(ctx context.Context) []apiv1.Volume {
+		list, _ := apiv1.Decode[apiv1.VolumeList](a.api.ListVolumes(ctx))
+		return list.Volumes
+	}, func(v apiv1.Volume) (string, string, string) { return v.Name, v.ID, ago(v.CreatedAt) })
+}
+
+func (a *app) completeKeys(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return completeFrom(cmd, typed, func(ctx context.Context) []apiv1.Key {
+		list, _ := apiv1.Decode[apiv1.KeyList](a.api.ListKeys(ctx, nil))
+		return slices.DeleteFunc(list.Keys, func(key apiv1.Key) bool { return !key.RevokedAt.IsZero() })
+	}, func(key apiv1.Key) (string, string, string) { return "", key.ID, key.Team + " " + key.Name })
+}
+
+func (a *app) completeTeams(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return completeFrom(cmd, typed, func(ctx context.Context) []apiv1.Team {
+		list, _ := apiv1.Decode[apiv1.TeamList](a.api.ListTeams(ctx))
+		return list.Teams
+	}, func(team apiv1.Team) (string, string, string) { return team.Name, "", "" })
+}
+
+func (a *app) completeWebhooks(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return completeFrom(cmd, typed, func(ctx context.Context) []apiv1.Webhook {
+		list, _ := apiv1.Decode[apiv1.WebhookList](a.api.ListWebhooks(ctx))
+		return list.Webhooks
+	}, func(hook apiv1.Webhook) (string, string, string) { return "", hook.ID, hook.URL })
+}
+
+// completeByPlaceholder gives each flag, and each first argument, that has no completion of its own
+// the one that its placeholder in the help calls for. Paths are left to the shell.
+func (a *app) completeByPlaceholder(cmd *cobra.Command) {
+	byPlaceholder := map[string]cobra.CompletionFunc{
+		"[SANDBOX]": a.completeSandboxes, "SNAPSHOT": a.completeSnapshots, "TEMPLATE": a.completeTemplates, "TEAM": a.completeTeams,
+		"VOLUME...": a.completeVolumes, "KEY-ID": a.completeKeys, "WEBHOOK-ID": a.completeWebhooks,
 	}
-	return choices, cobra.ShellCompDirectiveNoFileComp
+	choose := func(placeholder string) cobra.CompletionFunc {
+		if complete := byPlaceholder[placeholder]; complete != nil {
+			return complete
+		}
+		if localPlaceholder.MatchString(placeholder) {
+			return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+		}
+		return cobra.NoFileCompletions
+	}
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		placeholder, _ := pflag.UnquoteUsage(flag)
+		_ = cmd.RegisterFlagCompletionFunc(flag.Name, choose(placeholder)) // It fails for a flag that has its own.
+	})
+	if _, arguments, _ := strings.Cut(cmd.Use, " "); cmd.ValidArgsFunction == nil && !cmd.HasSubCommands() {
+		cmd.ValidArgsFunction = choose(arguments)
+	}
+	for _, child := range cmd.Commands() {
+		a.completeByPlaceholder(child)
+	}
 }
 
 // appendChoice offers a record once: by its name if that fits what was typed, or else by its id.

@@ -48,7 +48,8 @@ that a sandbox sends is written outside DST. Copying a folder needs tar in the s
   torpor cp data.csv demo:/tmp/input.csv
   torpor cp demo:server.log - | tail
   torpor cp demo:model other:`,
-		Args: wantArgs("SRC", "DST"),
+		Args:              wantArgs("SRC", "DST"),
+		ValidArgsFunction: completeArgs(a.completePlaces, a.completePlaces),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			from, to := parsePlace(args[0]), parsePlace(args[1])
 			if from.sandbox == "" && to.sandbox == "" {
@@ -186,9 +187,9 @@ func (c *copier) look(ctx context.Context, at place) (exists, isFolder bool, err
 	return err == nil, file.Type == apiv1.GuestFileTypeFolder, err
 }
 
-func (c *copier) openLocal(_ context.Context, at place) (source, error) {
+func (c *copier) openLocal(ctx context.Context, at place) (source, error) {
 	if at.path == "-" {
-		return source{ReadCloser: io.NopCloser(c.in)}, nil
+		return source{ReadCloser: interruptible(ctx, c.in)}, nil
 	}
 	info, err := os.Stat(at.path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -198,6 +199,9 @@ func (c *copier) openLocal(_ context.Context, at place) (source, error) {
 	}
 	if !info.IsDir() {
 		file, err := os.Open(filepath.Clean(at.path))
+		if err == nil {
+			context.AfterFunc(ctx, func() { _ = file.Close() }) // It may be a named pipe with nothing to read.
+		}
 		return source{ReadCloser: file, mode: info.Mode().Perm(), size: info.Size()}, err
 	}
 	size, err := folder.PackedSize(at.path)
@@ -207,6 +211,17 @@ func (c *copier) openLocal(_ context.Context, at place) (source, error) {
 	reader, writer := io.Pipe()
 	go func() { writer.CloseWithError(folder.Pack(writer, at.path, c.skipped)) }()
 	return source{ReadCloser: reader, folder: true, size: size}, nil
+}
+
+// interruptible ends a read when ctx ends. A request does not return while its body is being read.
+func interruptible(ctx context.Context, in io.Reader) io.ReadCloser {
+	reader, writer := io.Pipe()
+	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
+	go func() {
+		_, err := io.Copy(writer, in)
+		writer.CloseWithError(err)
+	}()
+	return reader
 }
 
 func (c *copier) openRemote(ctx context.Context, at place) (source, error) {

@@ -65,7 +65,6 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	flags.StringVar(&request.Hooks.OnResume, "on-resume", "", "run `CMD` after a wake or a fork")
 	flags.Var(durationFlag{&request.Hooks.Timeout}, "hook-timeout", withDefault("how long each hook may run", units.FormatDuration(sandbox.DefaultHookTimeout)))
 	refuseEmpty(cmd, "template", "snapshot", "name", "allow", "deny")
-	_ = cmd.RegisterFlagCompletionFunc("snapshot", a.completeSnapshots)
 	return cmd
 }
 

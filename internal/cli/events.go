@@ -55,7 +55,6 @@ once it is deleted only its id finds them. With -f, --json prints one object a l
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on to print events as they happen")
 	cmd.Flags().Var(durationFlag{&since}, "since", "show all events of this last stretch of time")
 	cmd.Flags().VarP(countFlag{&params.Limit}, "limit", "n", withDefault("show only the newest N, up to 1000", fullPage))
-	_ = cmd.RegisterFlagCompletionFunc("since", cobra.NoFileCompletions)
 	return cmd
 }
 

@@ -122,6 +122,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 			root.AddCommand(cmd)
 		}
 	}
+	a.completeByPlaceholder(root)
 	addShellCompletion(root)
 	return root
 }

@@ -58,6 +58,7 @@ MEMORY is provisioned and RESIDENT is really held, both in GiB-hours. Days and d
 		},
 	}
 	cmd.Flags().StringVar(&selection.By, "by", "sandbox", "group by `WHAT`: sandbox, team, day or label:KEY")
+	_ = cmd.RegisterFlagCompletionFunc("by", cobra.FixedCompletions([]string{"sandbox", "team", "day", "label:"}, cobra.ShellCompDirectiveNoFileComp))
 	selection.addFlags(cmd.Flags())
 	cmd.Flags().Var(countFlag{&selection.Top}, "top", "show only the first N rows; the total still covers all")
 	cmd.Flags().StringVar(&format, "format", "table", "print in this `FORMAT`: table, json or csv")
