@@ -81,6 +81,9 @@ func (h *Handler) serve(route Route, w http.ResponseWriter, r *http.Request) err
 		return route.handle(w, r)
 	}
 	actor, err := h.Keys.Authenticate(r)
+	if sandbox.KindOf(err) == sandbox.Exhausted { // Clients retry a 429 only with this, and only the rate's passes by itself.
+		w.Header().Set("Retry-After", "1")
+	}
 	if err != nil {
 		return err
 	}
