@@ -130,7 +130,7 @@ func tarFailure(code int, complaint string) error {
 	switch {
 	case code == shellNotFound:
 		return sandbox.Errorf(sandbox.Conflict, "copying a folder needs tar in the sandbox: install it, or copy the files one by one")
-	case strings.Contains(complaint, "No space left"):
+	case strings.Contains(complaint, "No space left"), strings.Contains(complaint, "Wrote only"):
 		return sandbox.Errorf(sandbox.NoSpace, "the sandbox's disk is full: remove some files, or create one with a larger --disk")
 	}
 	return sandbox.Errorf(sandbox.Invalid, "tar failed in the sandbox: %q", strings.TrimSpace(complaint))
