@@ -54,7 +54,7 @@ next start adopts them.`,
 	flags.StringVar(&onTimeout, "on-timeout", "kill", "the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")
 	flags.StringVar(&retention, "expired-retention", retention, "delete expired sandboxes after this `DURATION`")
 	flags.StringSliceVar(&config.RetiredEngines, "retire-engine", nil, "never run this `ENGINE` again: its sandboxes keep their files and lose their memory (repeatable)")
-	flags.IntVar(&config.PoolSize, "pool", 4, "keep `N` guests booted for each template and size that was created twice in 10 minutes")
+	flags.IntVar(&config.PoolSize, "pool", 4, "keep `N` guests ready for each template and size that was created, and each size that was woken, twice in 10 minutes")
 	addTemplateFlags(cmd, &config.TemplateConfig)
 	addArchiveFlags(cmd, &config.ArchiveConfig)
 	return []*cobra.Command{cmd}

@@ -161,10 +161,16 @@ func (m *Mount) imageDir() string { return filepath.Join(m.dir, imagePoint) }
 // Path returns the tree to show the guest.
 func (m *Mount) Path() string {
 	if m.overlay {
-		return filepath.Join(m.dir, overlayPoint)
+		return RootPath(m.dir)
 	}
-	return filepath.Join(m.imageDir(), dataDir)
+	return PlainPath(m.dir)
 }
+
+// RootPath is the Path of what MountRoot mounts in dir.
+func RootPath(dir string) string { return filepath.Join(dir, overlayPoint) }
+
+// PlainPath is the Path of what MountPlain mounts in dir.
+func PlainPath(dir string) string { return filepath.Join(dir, imagePoint, dataDir) }
 
 // Upper returns the overlay's upper directory: all that the guest changed in its template.
 func (m *Mount) Upper() string { return filepath.Join(m.imageDir(), upperDir) }

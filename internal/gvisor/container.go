@@ -34,6 +34,9 @@ type Container struct {
 	HoldPages bool
 	// Spawn starts the commands whose children are the sandbox's processes.
 	Spawn func(*exec.Cmd) error
+
+	created bool
+	gate    *os.File
 }
 
 func (c *Container) path(name string) string { return filepath.Join(c.Dir, name) }
@@ -71,6 +74,9 @@ func (c *Container) ReadBundle() error {
 
 // Boot starts the guest from its disk.
 func (c *Container) Boot(ctx context.Context) error {
+	if c.created {
+		return c.runsc(ctx, c.Spawn, "start")
+	}
 	return c.runsc(ctx, c.Spawn, "run", "--detach", "--bundle", c.Dir, "--pid-file", c.path("pid"))
 }
 

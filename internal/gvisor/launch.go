@@ -1,6 +1,8 @@
 package gvisor
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"runtime"
 	"slices"
@@ -75,6 +77,13 @@ func NewLaunch(size sandbox.Resources) Launch {
 		},
 		Spec: spec, CPUs: size.CPUs, MemoryBytes: size.MemoryBytes,
 	}
+}
+
+// Equal compares the stored forms, in which an empty list is the same as none.
+func (l Launch) Equal(other Launch) bool {
+	first, firstErr := json.Marshal(l)
+	second, secondErr := json.Marshal(other)
+	return firstErr == nil && secondErr == nil && bytes.Equal(first, second)
 }
 
 // At returns the spec with the host's paths filled in.

@@ -75,7 +75,7 @@ func (m *Manager) Create(ctx context.Context, req sandbox.Request) (sb sandbox.S
 		sb.Mounts = mounts
 	}
 	if sb, err = m.spawn(ctx, sb, from); err == nil && m.opts.PoolSize > 0 && req.Image == nil && fitsPool(sb, from) {
-		m.pool.note(sb, cmp.Or(req.Template, defaultTemplate))
+		m.pool.note(shapeOf(sb), sb.Team, cmp.Or(req.Template, defaultTemplate))
 	}
 	return sb, err == nil, err
 }

@@ -44,7 +44,7 @@ type Options struct {
 	// RetiredEngines may no longer run: their guests boot from disk under Build.
 	RetiredEngines   []string
 	ExpiredRetention time.Duration
-	// PoolSize is how many guests are booted ahead for each template and size in demand.
+	// PoolSize is how many machines are made ahead for each shape in demand.
 	PoolSize int
 }
 

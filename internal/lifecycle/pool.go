@@ -1,8 +1,6 @@
 package lifecycle
 
 import (
-	"context"
-	"errors"
 	"strings"
 	"sync"
 	"time"
@@ -13,15 +11,16 @@ import (
 )
 
 const (
-	// poolMemory is how long a create counts as demand for more of its shape.
+	// poolMemory is how long a create or a wake counts as demand for more of its shape.
 	poolMemory = 10 * time.Minute
-	maxShapes  = 4
+	maxShapes  = 8
 	// refillGap keeps a refill out of the way of the first commands of the sandbox just made.
 	refillGap = 200 * time.Millisecond
 	spareID   = "spare"
 )
 
-// shape is all of a sandbox that is fixed once its guest has booted.
+// shape is all that is fixed in a machine that was made ahead. One with no layers is blank, and serves
+// any start of its size. The others have booted, and serve creates.
 type shape struct {
 	layers string
 	size   sandbox.Resources
@@ -31,8 +30,8 @@ func shapeOf(sb sandbox.Sandbox) shape {
 	return shape{strings.Join(sb.Image.Layers, " "), sb.Resources}
 }
 
-// spare is a guest that was booted ahead of a create. It has no record, so that after a crash its
-// guest is swept and its disks are leftovers.
+// spare is a machine that was made ahead. It has no record, so that after a crash it is swept and its
+// disks are leftovers.
 type spare struct {
 	machine       *machine.Machine
 	disk, scratch string
@@ -45,12 +44,12 @@ func (s *spare) files() []store.File { return store.Files(sandbox.Saved{Disk: s.
 type demand struct {
 	team, template string
 	askedAt        time.Time
-	// repeated is false after a single create, which is no reason to keep guests waiting.
+	// repeated is false after a single start, which is no reason to keep guests waiting.
 	repeated bool
 	spares   []*spare
 }
 
-// pool keeps guests booted for the shapes that are being created.
+// pool keeps machines ready for the shapes that are in demand.
 type pool struct {
 	mu      sync.Mutex
 	demands map[shape]*demand
@@ -58,19 +57,19 @@ type pool struct {
 	asked chan struct{}
 }
 
-// note records a create from a template.
-func (p *pool) note(sb sandbox.Sandbox, template string) {
+// note records a demand. A blank shape needs no team or template.
+func (p *pool) note(key shape, team, template string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	d, known := p.demands[shapeOf(sb)]
+	d, known := p.demands[key]
 	if !known {
 		if len(p.demands) >= maxShapes {
 			return
 		}
 		d = &demand{}
-		p.demands[shapeOf(sb)] = d
+		p.demands[key] = d
 	}
-	d.team, d.template, d.askedAt, d.repeated = sb.Team, template, time.Now(), known
+	d.team, d.template, d.askedAt, d.repeated = team, template, time.Now(), known
 	select {
 	case p.asked <- struct{}{}:
 	default:
@@ -120,99 +119,4 @@ func (p *pool) add(key shape, s *spare) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.demands[key].spares = append(p.demands[key].spares, s)
-}
-
-// keepPool fills the pool while the host has room and nothing else is starting, until Shutdown.
-func (m *Manager) keepPool() {
-	ctx := context.WithoutCancel(m.life)
-	drain := func(matches func(shape, *demand) bool) {
-		for _, s := range m.pool.forget(matches) {
-			m.dropSpare(ctx, s)
-		}
-	}
-	defer drain(func(shape, *demand) bool { return true })
-	for m.life.Err() == nil {
-		// The pool gives way well before any sandbox has to.
-		available, spare := m.memory.measure()
-		short := available-m.memory.wanted.Load() < spare*3/2 || m.checkRoomToCreate() != nil
-		drain(func(_ shape, d *demand) bool { return short || time.Since(d.askedAt) > poolMemory })
-		key, wanted, active := m.pool.lacking(m.opts.PoolSize)
-		switch {
-		case !active:
-			select {
-			case <-m.pool.asked:
-			case <-m.life.Done():
-			}
-		case wanted == nil || len(m.starts) > 0 || available < 2*spare:
-			_ = rest(m.life, refillGap)
-		default:
-			if s, err := m.bootSpare(ctx, key, wanted); err == nil {
-				m.pool.add(key, s)
-			} else {
-				m.log.Debug("cannot boot a guest ahead", "template", wanted.template, "error", err)
-				drain(func(other shape, _ *demand) bool { return other == key })
-			}
-		}
-	}
-}
-
-func (m *Manager) bootSpare(ctx context.Context, key shape, wanted *demand) (_ *spare, err error) {
-	origin, unpin, err := m.Templates.Resolve(m.life, wanted.team, wanted.template)
-	if err != nil {
-		return nil, err
-	}
-	s := &spare{disk: newDiskName(), scratch: newDiskName(), unpin: unpin}
-	defer func() {
-		if err != nil {
-			m.dropSpare(ctx, s)
-		}
-	}()
-	sb := sandbox.Sandbox{
-		ID: spareID, Image: sandbox.Image{Layers: origin.Image.Layers, User: origin.Image.User}, Resources: key.size,
-		Egress: sandbox.Egress{NoInternet: true}, Saved: sandbox.Saved{Disk: s.disk}, Scratch: s.scratch, Build: m.opts.Build,
-	}
-	if shapeOf(sb) != key {
-		return nil, errors.New("the template was rebuilt")
-	}
-	if err := m.expect(ctx, s.files()); err != nil {
-		return nil, err
-	}
-	if err := m.makeFiles(ctx, source{}, sb.Saved, sb); err != nil {
-		return nil, err
-	}
-	if s.machine, err = m.launch(ctx, sb, sb.Saved, nothingBeforeRun); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, hookGrace)
-	defer cancel()
-	return s, s.machine.Park(ctx)
-}
-
-func (m *Manager) dropSpare(ctx context.Context, s *spare) {
-	if s.machine != nil {
-		m.destroy(ctx, s.machine)
-	}
-	m.discard(ctx, s.files())
-	s.unpin()
-}
-
-// takeSpare returns a running guest that is now sb's, or nil if sb has to start its own.
-func (m *Manager) takeSpare(ctx context.Context, sb sandbox.Sandbox, from source) *spare {
-	if !fitsPool(sb, from) {
-		return nil
-	}
-	s := m.pool.take(shapeOf(sb))
-	if s == nil {
-		return nil
-	}
-	if err := s.machine.Assign(ctx, sb.Egress, configOf(sb)); err != nil {
-		m.log.Warn("cannot use a guest from the pool", "error", err)
-		m.dropSpare(ctx, s)
-		return nil
-	}
-	return s
-}
-
-func fitsPool(sb sandbox.Sandbox, from source) bool {
-	return from.saved.Disk == "" && len(sb.Mounts) == 0 && !sb.Hidden
 }

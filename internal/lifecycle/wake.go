@@ -258,7 +258,7 @@ func (m *Manager) launch(ctx context.Context, sb sandbox.Sandbox, from sandbox.S
 			return nil, asDamagedMemory(err)
 		}
 	}
-	mach, err := m.host.Prepare(ctx, sb)
+	mach, err := m.host.Prepare(ctx, sb, m.takeBlank(ctx, sb, image))
 	if err != nil {
 		return nil, err
 	}

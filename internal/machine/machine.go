@@ -161,7 +161,7 @@ func (m *Machine) Kill(ctx context.Context) error {
 		return nil
 	}
 	m.stopTenantClock()
-	return m.group.Destroy(ctx)
+	return errors.Join(m.group.Destroy(ctx), m.container.OpenGate())
 }
 
 // Destroy ends the guest and removes all of it but its disk images. It may be called again after

@@ -11,6 +11,7 @@ import (
 
 	"torpor/internal/agent"
 	"torpor/internal/cgroup"
+	"torpor/internal/disk"
 	"torpor/internal/fault"
 	"torpor/internal/gvisor"
 	"torpor/internal/memimage"
@@ -36,18 +37,44 @@ func (m *Machine) memoryLimit() int64 {
 	return m.size.MemoryBytes + m.size.MemoryBytes/16 + kernelMemory + deletedFileCopies*m.deletedBytes
 }
 
-// Prepare mounts a sandbox's disks and makes its link and cgroup. Nothing runs yet.
-func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox) (*Machine, error) {
+func (h *Host) makeMachine(sb sandbox.Sandbox) (*Machine, error) {
 	m := h.newMachine(sandbox.NewID("i"), sb)
 	m.excused = true
-	if err := errors.Join(os.MkdirAll(m.path("volumes"), 0o700), os.Chmod(m.path("volumes"), 0o755), os.MkdirAll(m.container.Shared, 0o700)); err != nil {
-		return nil, err
+	return m, errors.Join(os.MkdirAll(m.path("volumes"), 0o700), os.Chmod(m.path("volumes"), 0o755), os.MkdirAll(m.container.Shared, 0o700))
+}
+
+func (m *Machine) makeLink(ctx context.Context, egress sandbox.Egress) (err error) {
+	if m.link, err = m.host.Network.Acquire(ctx, egress); err == nil {
+		m.Agent = agent.New(m.link.DialAgent)
+	}
+	return errors.Join(err, fault.Point("start.link"))
+}
+
+func (m *Machine) makeGroup() (err error) {
+	limits := cgroup.Limits{CPUs: m.size.CPUs, MemoryBytes: m.memoryLimit(), Tasks: kernelTasks + tasksPerProcess*m.size.Processes}
+	if m.group, err = m.host.Cgroups.Create(m.instance, limits); err == nil {
+		m.container.Spawn = m.group.Start
+	}
+	return errors.Join(err, fault.Point("start.cgroup"))
+}
+
+// Prepare mounts a sandbox's disks in a blank machine that Takes it, or in a new one if m is nil.
+// Nothing of the sandbox runs yet. After an error the machine is gone.
+func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *Machine, err error) {
+	var work errgroup.Group
+	if m == nil {
+		if m, err = h.makeMachine(sb); err != nil {
+			return nil, err
+		}
+		work.Go(func() error { return m.makeLink(ctx, sb.Egress) })
+		work.Go(m.makeGroup)
+	} else if sb.Egress.NoInternet || len(sb.Egress.Allow)+len(sb.Egress.Deny) > 0 {
+		work.Go(func() error { return m.link.SetEgress(sb.Egress) })
 	}
 	layers := make([]string, len(sb.Image.Layers))
 	for i, layer := range sb.Image.Layers {
 		layers[i] = h.Data.Layer(layer)
 	}
-	var work errgroup.Group
 	work.Go(func() (err error) {
 		m.root, err = h.Disks.MountRoot(ctx, sb.Saved.Disk, layers, m.path("disk"))
 		return errors.Join(err, fault.Point("start.mount"))
@@ -56,22 +83,15 @@ func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox) (*Machine, error
 		m.scratch, err = h.Disks.MountPlain(ctx, sb.Scratch, m.path("scratch"))
 		return err
 	})
-	work.Go(func() (err error) {
-		m.link, err = h.Network.Acquire(ctx, sb.Egress)
-		return errors.Join(err, fault.Point("start.link"))
-	})
-	work.Go(func() (err error) {
-		limits := cgroup.Limits{CPUs: sb.Resources.CPUs, MemoryBytes: m.memoryLimit(), Tasks: kernelTasks + tasksPerProcess*sb.Resources.Processes}
-		m.group, err = h.Cgroups.Create(m.instance, limits)
-		return errors.Join(err, fault.Point("start.cgroup"))
-	})
 	if h.Volumes != nil {
 		work.Go(func() error { return h.Volumes.Attach(ctx, sb.Mounts, m.path("volumes")) })
 	}
-	if err := work.Wait(); err != nil {
+	if err = work.Wait(); err == nil {
+		err = m.container.OpenGate()
+	}
+	if err != nil {
 		return nil, errors.Join(err, m.Destroy(ctx))
 	}
-	m.container.Spawn, m.Agent = m.group.Start, agent.New(m.link.DialAgent)
 	return m, nil
 }
 
@@ -84,7 +104,11 @@ func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agent
 	if err := m.launch(ctx, image); err != nil {
 		return err
 	}
-	err := errors.Join(m.findSentry(), fault.Point("start.launched"))
+	var err error
+	if m.sentry == nil {
+		err = m.findSentry()
+	}
+	err = errors.Join(err, fault.Point("start.launched"))
 	if err == nil {
 		err = m.Configure(ctx, config)
 	}
@@ -97,17 +121,21 @@ func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agent
 	return nil
 }
 
-func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
-	m.image, m.container.Launch = image, gvisor.NewLaunch(m.size)
-	if image != nil {
-		m.container.Launch = image.Launch
-	}
-	err := m.container.WriteBundle(gvisor.Paths{
-		Root: m.root.Path(), Agent: m.host.Data.Agent(m.build.Agent), Scratch: m.scratch.Path(),
+func (m *Machine) writeBundle() error {
+	return m.container.WriteBundle(gvisor.Paths{
+		Root: disk.RootPath(m.path("disk")), Agent: m.host.Data.Agent(m.build.Agent), Scratch: disk.PlainPath(m.path("scratch")),
 		Volumes: m.path("volumes"), Network: m.link.NamespacePath(),
 	})
-	if err != nil {
-		return err
+}
+
+func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
+	if m.image = image; !m.container.Created() {
+		if m.container.Launch = gvisor.NewLaunch(m.size); image != nil {
+			m.container.Launch = image.Launch
+		}
+		if err := m.writeBundle(); err != nil {
+			return err
+		}
 	}
 	if image == nil {
 		return m.container.Boot(ctx)
@@ -117,7 +145,8 @@ func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
 			return err
 		}
 	}
-	if err = m.container.Restore(ctx, image.Dir); err != nil && !errors.Is(err, gvisor.ErrRefused) {
+	err := m.container.Restore(ctx, image.Dir)
+	if err != nil && !errors.Is(err, gvisor.ErrRefused) {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
 	}
 	return err

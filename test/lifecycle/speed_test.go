@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,13 +10,13 @@ import (
 	"torpor/test/harness"
 )
 
-func sentries(s *harness.Server) (count int) {
+func sentries(s *harness.Server) (found []string) {
 	for _, process := range s.Held().Processes {
 		if strings.Contains(process, "runsc-sandbox") {
-			count++
+			found = append(found, process)
 		}
 	}
-	return count
+	return found
 }
 
 func TestPooledGuestBecomesTheSandboxAskedFor(t *testing.T) {
@@ -23,7 +24,7 @@ func TestPooledGuestBecomesTheSandboxAskedFor(t *testing.T) {
 	s := harness.Start(t, "--pool", "1")
 	fill := func(sandboxes int) {
 		t.Helper()
-		harness.Until(t, "a guest is booted ahead", func() bool { return sentries(s) == sandboxes+1 })
+		harness.Until(t, "a booted and a blank guest are ready", func() bool { return len(sentries(s)) == sandboxes+2 })
 	}
 	s.Create(t)
 	s.Create(t)
@@ -46,11 +47,40 @@ func TestPooledGuestBecomesTheSandboxAskedFor(t *testing.T) {
 
 	s.Kill(t)
 	s.Start(t)
-	if got := sentries(s); got != 3 {
+	if got := len(sentries(s)); got != 3 {
 		t.Errorf("%d guests after a crash, want the 3 sandboxes' alone", got)
 	}
 	s.CLI(t, "hibernate", id)
 	s.WantCount(t, id, 1)
+}
+
+func TestWakeTakesAGuestThatWasStartedAhead(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, "--pool", "1")
+	s.CLI(t, "volume", "create", "shared")
+	id := s.Create(t, "--volume", "shared:/data", "--auto-pause", "never")
+	s.StartCounter(t, id)
+	s.Exec(t, id, "echo kept | tee notes /scratch/notes /data/notes")
+	for i, flags := range [][]string{nil, nil, {"--files-only"}} {
+		s.CLI(t, append([]string{"hibernate", id}, flags...)...)
+		var ahead []string
+		if i > 0 {
+			harness.Until(t, "a blank guest is ready", func() bool {
+				return len(sentries(s)) == 1 && !strings.Contains(strings.Join(s.Held().Processes, "\n"), "/runsc --root")
+			})
+			time.Sleep(time.Second) // for the server to learn that runsc has ended
+			ahead = sentries(s)
+		}
+		s.WantOutput(t, id, "cat notes /scratch/notes /data/notes | xargs", "kept kept kept")
+		s.WantCount(t, id, []int{1, 2, 0}[i])
+		if i > 0 {
+			harness.Until(t, "the pool is full again", func() bool { return len(sentries(s)) == 2 })
+			s.CLI(t, "hibernate", id)
+			if slices.Contains(sentries(s), ahead[0]) {
+				t.Errorf("round %d: the guest that was ready was not the one that woke", i)
+			}
+		}
+	}
 }
 
 func TestRequestAbandonsAnIdleHibernation(t *testing.T) {
