@@ -3,7 +3,7 @@
 TEMPLATE_CACHE := $(abspath $(TORPOR_CACHE))/templates
 BUILTIN_TEMPLATES := $(addprefix template-,base agent code-interpreter-v1)
 
-TEST_PACKAGES += docker-registry busybox-static musl
+TEST_PACKAGES += docker-registry busybox-static musl-tools
 TEST_DEPS += $(BUILTIN_TEMPLATES)
 
 .PHONY: $(BUILTIN_TEMPLATES)

@@ -58,7 +58,7 @@ func (a *app) uploadImage(ctx context.Context, path string) (string, error) {
 	if path == standardInput {
 		return a.upload(ctx, a.in, 0)
 	}
-	file, err := os.Open(path) //nolint:gosec // the user's own file
+	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
@@ -109,7 +109,7 @@ func (a *app) addDockerfile(ctx context.Context, request *apiv1.TemplateBuildReq
 func (a *app) readDockerfile(path string) (string, error) {
 	source := a.in
 	if path != standardInput {
-		file, err := os.Open(path) //nolint:gosec // the user's own file
+		file, err := os.Open(path)
 		if err != nil {
 			return "", err
 		}

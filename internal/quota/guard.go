@@ -76,7 +76,7 @@ func (g *Guard) CheckStorage(ctx context.Context, team string) error {
 	if err != nil || stored < limit {
 		return err
 	}
-	return sandbox.Errorf(sandbox.Exhausted, "team %s stores %s, and its storage quota is %s: delete a sandbox, snapshot or volume%s",
+	return sandbox.Errorf(sandbox.Exhausted, "team %s stores %s, and its storage quota is %s: delete a sandbox, snapshot, volume or template%s",
 		team, units.FormatSize(stored), units.FormatSize(limit), orAsk)
 }
 

@@ -37,7 +37,7 @@ func (s *server) openAPI(context.Context) error {
 	return nil
 }
 
-// storedBytes returns the size of a team's sandboxes, snapshots and volumes.
+// storedBytes returns the size of a team's sandboxes, snapshots, volumes and templates.
 func (s *server) storedBytes(ctx context.Context, team string) (int64, error) {
 	stored, err := s.api.Meter.StoredBytes(ctx, team)
 	if err != nil {
@@ -47,7 +47,7 @@ func (s *server) storedBytes(ctx context.Context, team string) (int64, error) {
 	for _, volume := range volumes {
 		stored += volume.StoredBytes
 	}
-	return stored, err
+	return stored + s.templates.StoredBytes(team), err
 }
 
 func (s *server) routeAPI(context.Context) error {

@@ -24,7 +24,8 @@ func (s *server) openTemplates(ctx context.Context) error {
 		return err
 	}
 	s.templates, err = template.Open(ctx, template.Options{
-		Dir: s.data, Store: s.store, Log: s.log, Cache: s.config.TemplateCache, MaxBytes: s.config.TemplateMaxBytes, Reachable: reach.Allows,
+		Dir: s.data, Store: s.store, Log: s.log, Cache: s.config.TemplateCache, MaxBytes: s.config.TemplateMaxBytes,
+		Reachable: reach.Allows, CheckStorage: s.api.Quotas.CheckStorage,
 	})
 	s.manager.Templates, s.api.Templates, s.e2b.Templates = s.templates, s.templates, s.templates
 	return err
@@ -32,6 +33,6 @@ func (s *server) openTemplates(ctx context.Context) error {
 
 func (s *server) startTemplates(ctx context.Context) error {
 	s.onClose(s.templates.Close)
-	s.templates.Attach(s.manager) //nolint:contextcheck // it collects until Close
+	s.templates.Attach(s.manager)
 	return s.templates.EnsureBase(ctx, s.config.Output)
 }

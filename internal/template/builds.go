@@ -45,6 +45,9 @@ func (s *Service) NewBuild(ctx context.Context, request BuildRequest) (Template,
 	if err == nil {
 		err = validateName(ref, team)
 	}
+	if err == nil {
+		err = s.options.CheckStorage(ctx, team)
+	}
 	if err != nil {
 		return Template{}, Build{}, err
 	}

@@ -226,7 +226,7 @@ func (s *Service) linkLayer(l builtin.Layer, work string) error {
 
 func (s *Service) copyLayer(ctx context.Context, l builtin.Layer, work string) error {
 	copied := filepath.Join(work, l.ID)
-	if output, err := exec.CommandContext(ctx, "cp", "-a", "--reflink=auto", l.Dir, copied).CombinedOutput(); err != nil { //nolint:gosec // the operator's directory
+	if output, err := exec.CommandContext(ctx, "cp", "-a", "--reflink=auto", l.Dir, copied).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %.500s", err, output)
 	}
 	return s.layers.AddDurably(l.ID, copied)

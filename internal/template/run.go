@@ -73,7 +73,7 @@ func (s *Service) StartBuild(ctx context.Context, ref, buildID string, spec Spec
 		cancel: cancel, done: make(chan struct{}),
 	}
 	s.running[b.ID] = run
-	return s.spawn(func() { //nolint:contextcheck // a build outlives its request
+	return s.spawn(func() {
 		defer close(run.done)
 		defer cancel(nil)
 		run.run(life, slots)
@@ -98,6 +98,7 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 	err := r.makeInTurn(ctx, slots, builder)
 	var syncErr error
 	r.build.Cache, syncErr = builder.Used()
+	r.build.LayerBytes = s.sizes(slices.AppendSeq(slices.Clone(r.build.Image.Layers), maps.Values(r.build.Cache)))
 	r.build.Step, r.build.StepText = r.log.Current()
 	if err = cmp.Or(err, syncErr); err != nil {
 		r.build.fail(r.explain(err))
@@ -211,10 +212,7 @@ func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
 	if err := builder.EnsureUser(ctx, &state, build.DefaultUser); err != nil {
 		return err
 	}
-	if _, err := builder.Account(state, state.Image().User); err != nil {
-		return err
-	}
-	if err := sandbox.ValidateEnv(state.Env); err != nil {
+	if err := builder.Check(state); err != nil {
 		return err
 	}
 	b := &r.build
@@ -224,7 +222,7 @@ func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
 	b.Resources = b.Resources.Or(state.Resources)
 	b.Image = sandbox.Image{Layers: state.Layers, Env: state.Env, User: state.User, Workdir: state.Workdir, Start: build.StartLine(b.Start)}
 	for _, id := range state.Layers {
-		size, err := layer.Size(builder.Layers.Dir(id))
+		size, err := builder.Layers.Size(id)
 		if err != nil {
 			return err
 		}

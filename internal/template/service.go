@@ -32,6 +32,8 @@ type Options struct {
 	// Reachable says which addresses the server may fetch from for anyone but the operator.
 	// Nil means none.
 	Reachable func(netip.Addr) (bool, error)
+	// CheckStorage, if set, may refuse a team's next build or upload.
+	CheckStorage func(ctx context.Context, team string) error
 }
 
 // Service owns all templates. Its methods are scoped by the actor of their context.
@@ -43,7 +45,7 @@ type Service struct {
 	sandboxes build.Sandboxes
 
 	// life ends at Close. Builds run under it, never under a request.
-	life       context.Context //nolint:containedctx // the service's own lifetime
+	life       context.Context
 	end        context.CancelCauseFunc
 	background sync.WaitGroup
 	collectNow chan struct{}
@@ -72,6 +74,9 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	options.MaxBytes = cmp.Or(options.MaxBytes, layer.DefaultMaxBytes)
 	if options.Reachable == nil {
 		options.Reachable = func(netip.Addr) (bool, error) { return false, nil }
+	}
+	if options.CheckStorage == nil {
+		options.CheckStorage = func(context.Context, string) error { return nil }
 	}
 	s := &Service{
 		options: options, layers: layers, uploads: newUploads(), collectNow: make(chan struct{}, 1),

@@ -83,6 +83,8 @@ type Build struct {
 	SnapshotID string `json:"snapshotID,omitempty"`
 	// Cache holds the layer that each step made, by a digest of all that went into the step.
 	Cache map[string]string `json:"cache,omitempty"`
+	// LayerBytes holds the size of each layer in Image and Cache.
+	LayerBytes map[string]int64 `json:"layerBytes,omitempty"`
 	// Recipe is a digest of how a built-in template was made.
 	Recipe string `json:"recipe,omitempty"`
 }

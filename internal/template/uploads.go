@@ -62,6 +62,9 @@ func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader)
 		return sandbox.Errorf(sandbox.Exhausted, "the team has %d uploads of %s in all: each is dropped an hour after its last use",
 			count, units.FormatSize(bytes))
 	}
+	if err := s.options.CheckStorage(ctx, key.team); err != nil {
+		return err
+	}
 	work, err := s.layers.NewWork()
 	if err != nil {
 		return err

@@ -104,7 +104,7 @@ func (b *Builder) copyOne(ctx context.Context, state *State, name string, mode f
 	if name = path.Base(path.Join("/", name)); name == "/" {
 		name = "download"
 	}
-	file, err := os.Create(path.Join(work, name)) //nolint:gosec // one part, which is no dot
+	file, err := os.Create(path.Join(work, name))
 	if err != nil {
 		return sandbox.Errorf(sandbox.Invalid, "%.200q cannot be the name of a file", name)
 	}
@@ -209,7 +209,7 @@ func (c copier) unpack(ctx context.Context, source *layer.Tree, name string) (bo
 	defer func() { _ = file.Close() }()
 	plain, err := layer.DecompressAny(file)
 	if err != nil {
-		return false, nil //nolint:nilerr // it only begins like a compressed file
+		return false, nil // it only begins like a compressed file
 	}
 	defer func() { _ = plain.Close() }()
 	const magicAt, magic = 257, "ustar"

@@ -46,7 +46,7 @@ func (b *Builder) Run(ctx context.Context, state *State, c Command) error {
 		return err
 	}
 	return b.step(state, []any{"run", c, state.Env}, func(work string) error {
-		if _, err := b.Account(*state, c.User); err != nil {
+		if err := b.view(*state, func(tree *layer.Tree) error { return checkBootable(tree, c.User) }); err != nil {
 			return err
 		}
 		image := sandbox.Image{Layers: state.Layers, Env: state.Env, User: Root, Workdir: "/"}

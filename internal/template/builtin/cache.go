@@ -50,7 +50,7 @@ func (c Cache) Lookup(r Recipe, lower []Layer) (Layer, error) {
 	if err != nil {
 		return Layer{}, err
 	}
-	data, err := os.ReadFile(filepath.Join(entry, entryFile)) //nolint:gosec // the operator's directory
+	data, err := os.ReadFile(filepath.Join(entry, entryFile))
 	if err != nil {
 		return Layer{}, err
 	}
@@ -114,7 +114,7 @@ func (c Cache) lock(ctx context.Context, name string) (*os.File, error) {
 	if err := os.MkdirAll(string(c), 0o700); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(string(c), "."+name+".lock"), os.O_CREATE|os.O_RDWR, 0o600) //nolint:gosec // a recipe's name
+	file, err := os.OpenFile(filepath.Join(string(c), "."+name+".lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}

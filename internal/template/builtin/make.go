@@ -47,7 +47,7 @@ func (r Recipe) installDebian(ctx context.Context, work string, output io.Writer
 			"run `apt-get install mmdebstrap`, or fill a directory with `torpor template cache DIR` on a host that has it "+
 			"and start with `--template-cache DIR`")
 	}
-	if err := os.WriteFile(filepath.Join(work, "debian.asc"), []byte(script("debian-13-keys.asc")), 0o644); err != nil { //nolint:gosec // public keys, read by apt's own user
+	if err := os.WriteFile(filepath.Join(work, "debian.asc"), []byte(script("debian-13-keys.asc")), 0o644); err != nil {
 		return err
 	}
 	if err := runIsolated(ctx, "debian.sh", r.Packages, []string{"WORK=" + work}, output); err != nil {
@@ -67,7 +67,7 @@ func (r Recipe) installDebian(ctx context.Context, work string, output io.Writer
 func (r Recipe) stage(ctx context.Context, work string) error {
 	for _, name := range []string{"root", "host", "files"} {
 		dir := filepath.Join(work, name)
-		if err := errors.Join(os.Mkdir(dir, 0o700), os.Chmod(dir, 0o755)); err != nil { //nolint:gosec // a guest's tree
+		if err := errors.Join(os.Mkdir(dir, 0o700), os.Chmod(dir, 0o755)); err != nil {
 			return err
 		}
 	}
@@ -104,7 +104,7 @@ func writeReadable(path string, data []byte) error {
 
 func firstFile(paths ...string) []byte {
 	for _, path := range paths {
-		if data, err := os.ReadFile(path); err == nil { //nolint:gosec // the operator's own settings
+		if data, err := os.ReadFile(path); err == nil {
 			return data
 		}
 	}
@@ -128,7 +128,7 @@ var inheritedEnv = []string{
 // runIsolated runs a script in mount and PID namespaces of its own, so that its mounts and
 // processes end with it, and it with the server.
 func runIsolated(ctx context.Context, name string, args, env []string, output io.Writer) error {
-	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-euc", "umask 022\n" + script(name), name}, args...)...) //nolint:gosec // an embedded script
+	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-euc", "umask 022\n" + script(name), name}, args...)...)
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "LC_ALL=C.UTF-8"}, env...)
 	for _, variable := range inheritedEnv {
 		if value, ok := os.LookupEnv(variable); ok {

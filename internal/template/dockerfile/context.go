@@ -18,7 +18,7 @@ import (
 // else those of the context's .dockerignore.
 func ReadIgnore(dockerfile, dir string) ([]string, error) {
 	for _, name := range []string{dockerfile + ".dockerignore", filepath.Join(dir, ".dockerignore")} {
-		data, err := os.ReadFile(name) //nolint:gosec // the user's own file
+		data, err := os.ReadFile(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -102,7 +102,7 @@ func packEntry(archive *tar.Writer, path, name string, entry fs.DirEntry) error 
 	if err := archive.WriteHeader(header); err != nil || !entry.Type().IsRegular() {
 		return err
 	}
-	file, err := os.Open(path) //nolint:gosec // the user's own file
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
+	"github.com/mikelolasagasti/xz"
 
 	"torpor/internal/sandbox"
 )
@@ -23,6 +23,7 @@ const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
 
+	// maxWindow bounds the memory that a compressed stream can ask for.
 	maxWindow  = 128 << 20
 	maxTrailer = 16 << 20
 	bufferSize = 256 << 10
@@ -53,7 +54,7 @@ func DecompressAny(stream io.Reader) (io.ReadCloser, error) {
 	case bytes.HasPrefix(magic, []byte("BZh")) && bytes.HasSuffix(magic, []byte("1AY&SY")):
 		return io.NopCloser(bzip2.NewReader(buffered)), nil
 	case bytes.HasPrefix(magic, []byte("\xfd7zXZ\x00")):
-		reader, err := xz.NewReader(buffered)
+		reader, err := xz.NewReader(buffered, maxWindow)
 		return io.NopCloser(reader), err
 	}
 	return Decompress(buffered)
@@ -61,12 +62,15 @@ func DecompressAny(stream io.Reader) (io.ReadCloser, error) {
 
 // ReadTar shows the entries of a tar stream, which may be compressed. It reads to the very end,
 // where checksums are checked.
-func ReadTar(stream io.Reader, visit Visit) error {
-	plain, err := Decompress(stream)
+func ReadTar(stream io.Reader, visit Visit) error { return readTar(stream, io.Discard, visit) }
+
+func readTar(stream io.Reader, sum io.Writer, visit Visit) error {
+	decompressed, err := Decompress(stream)
 	if err != nil {
 		return unreadable(err)
 	}
-	defer func() { _ = plain.Close() }()
+	defer func() { _ = decompressed.Close() }()
+	plain := io.TeeReader(decompressed, sum)
 	archive := tar.NewReader(plain)
 	for {
 		entry, err := archive.Next()
@@ -135,11 +139,12 @@ func (t *Tree) Pack(stream io.Writer) error {
 	return archive.Close()
 }
 
-// Apply lays one layer of an OCI image over those that the tree already holds.
-func (w *Writer) Apply(ctx context.Context, stream io.Reader) error {
+// Apply lays one layer of an OCI image over those that the tree already holds. It writes the
+// whole uncompressed stream to sum.
+func (w *Writer) Apply(ctx context.Context, stream io.Reader, sum io.Writer) error {
 	defer w.Finish()
 	added := pathSet{seed: maphash.MakeSeed(), hashes: map[uint64]struct{}{}}
-	return ReadTar(stream, func(entry *tar.Header, contents io.Reader) error {
+	return readTar(stream, sum, func(entry *tar.Header, contents io.Reader) error {
 		name := clean(entry.Name)
 		parent, base := path.Split(name)
 		if !strings.Contains(name, "/"+whiteoutPrefix) {

@@ -83,7 +83,7 @@ func (b *Budget) spend(ctx context.Context, dir *os.File, size int64) error {
 	if err := unix.Fstatfs(fdOf(dir), &stat); err != nil {
 		return err
 	}
-	if free := int64(stat.Bavail) * stat.Bsize; free-size < reserveBytes { //nolint:gosec // no disk has 2^63 blocks
+	if free := int64(stat.Bavail) * stat.Bsize; free-size < reserveBytes {
 		return sandbox.Errorf(sandbox.NoSpace, "the server's disk has only %s free: delete templates, snapshots or sandboxes", units.FormatSize(free))
 	}
 	return nil

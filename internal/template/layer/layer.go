@@ -40,7 +40,7 @@ func Size(dir string) (int64, error) {
 
 // Sync flushes a layer. One pass over its file system costs far less than a sync of each file.
 func Sync(dir string) error {
-	file, err := os.Open(dir) //nolint:gosec // the server's own directory
+	file, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func Sync(dir string) error {
 
 // IsEmpty reports whether a directory has no entries.
 func IsEmpty(dir string) (bool, error) {
-	file, err := os.Open(dir) //nolint:gosec // the server's own directory
+	file, err := os.Open(dir)
 	if err != nil {
 		return false, err
 	}

@@ -30,7 +30,7 @@ func Overlay(layerDirs []string, work string) (*Tree, error) {
 	slices.Reverse(dirs)
 	paths := make([]string, len(dirs))
 	for i, dir := range dirs {
-		file, err := os.Open(dir) //nolint:gosec // the server's own directories
+		file, err := os.Open(dir)
 		if err != nil {
 			return nil, err
 		}

@@ -20,11 +20,13 @@ type Store struct {
 
 	mu   sync.Mutex
 	pins map[string]int
+	// sizes remembers what Size found, since a layer never changes.
+	sizes map[string]int64
 }
 
 // OpenStore also clears what an earlier server left half made.
 func OpenStore(dir datadir.Dir) (*Store, error) {
-	s := &Store{dir: dir, pins: map[string]int{}}
+	s := &Store{dir: dir, pins: map[string]int{}, sizes: map[string]int64{}}
 	// Layers hold set-uid programs, which are not for the host's users.
 	if err := errors.Join(os.MkdirAll(s.Dir(""), 0o700), os.MkdirAll(s.workDir(), 0o700)); err != nil {
 		return nil, err
@@ -58,6 +60,23 @@ func (s *Store) Has(ids ...string) bool {
 		}
 	}
 	return true
+}
+
+// Size adds up the lengths of a layer's files.
+func (s *Store) Size(id string) (int64, error) {
+	s.mu.Lock()
+	size, known := s.sizes[id]
+	s.mu.Unlock()
+	if known {
+		return size, nil
+	}
+	size, err := Size(s.Dir(id))
+	if err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.sizes[id] = size
+	}
+	return size, err
 }
 
 // IDs lists the layers.
@@ -124,6 +143,7 @@ func (s *Store) Remove(id string) error {
 	s.mu.Lock()
 	if s.pins[id] == 0 {
 		err = os.Rename(s.Dir(id), filepath.Join(work, id))
+		delete(s.sizes, id)
 	}
 	s.mu.Unlock()
 	// Were the rename lost in a crash, the layer would come back with files missing.

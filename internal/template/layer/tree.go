@@ -24,7 +24,7 @@ type Tree struct {
 
 // Open opens a directory of the server's own choosing.
 func Open(dir string) (*Tree, error) {
-	root, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0) //nolint:gosec // the server's own directory
+	root, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func clean(name string) string { return path.Join("/", name) }
 
 func (t *Tree) open(name string, flags int) (*os.File, error) {
 	how := unix.OpenHow{
-		Flags:   uint64(flags | unix.O_CLOEXEC), //nolint:gosec // flags are positive
+		Flags:   uint64(flags | unix.O_CLOEXEC),
 		Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
 	}
 	for {

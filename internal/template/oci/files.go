@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"hash"
 	"io"
 	"io/fs"
 	"path"
@@ -14,7 +13,6 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
 )
 
@@ -39,7 +37,7 @@ func readJSON(files *layer.Tree, name string, value any) ([]byte, error) {
 		return nil, missing(name, err)
 	}
 	if want, sum := digestInName(name), sha256.Sum256(data); want != "" && want != hex.EncodeToString(sum[:]) {
-		return nil, errMismatch(name)
+		return nil, invalid("%.200q does not match its digest: save the image again", name)
 	}
 	if err := json.Unmarshal(data, value); err != nil {
 		return nil, invalid("%.200q is not valid: %.200v", name, err)
@@ -52,10 +50,6 @@ func missing(name string, err error) error {
 		return invalid("%.200q: %v", name, failure.Err)
 	}
 	return err
-}
-
-func errMismatch(name string) error {
-	return sandbox.Errorf(sandbox.Invalid, "%.200q does not match its digest: save the image again", name)
 }
 
 func blobName(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
@@ -116,13 +110,9 @@ func loadIndex(files *layer.Tree, name string, depth int) (*Image, error) {
 }
 
 func loadImage(files *layer.Tree, configName string, layers []string) (*Image, error) {
-	var config v1.ConfigFile
-	rawConfig, err := readJSON(files, configName, &config)
+	rawConfig, err := readJSON(files, configName, new(json.RawMessage))
 	if err != nil {
 		return nil, err
-	}
-	if len(config.RootFS.DiffIDs) != len(layers) {
-		return nil, invalid("its manifest has %d layers and its configuration %d", len(layers), len(config.RootFS.DiffIDs))
 	}
 	blobs := make([]blob, len(layers))
 	for i, name := range layers {
@@ -130,34 +120,7 @@ func loadImage(files *layer.Tree, configName string, layers []string) (*Image, e
 		if err != nil {
 			return nil, missing(name, err)
 		}
-		// Older Dockers save plain tar files, whose digests are in the configuration.
-		want := digestInName(name)
-		if strings.HasSuffix(name, ".tar") {
-			want = config.RootFS.DiffIDs[i].Hex
-		}
-		blobs[i] = blob{size: info.Size(), open: func() (io.ReadCloser, error) {
-			file, err := files.Open(name)
-			if err != nil {
-				return nil, err
-			}
-			return &checkedReader{ReadCloser: file, name: name, want: want, sum: sha256.New()}, nil
-		}}
+		blobs[i] = blob{size: info.Size(), open: func() (io.ReadCloser, error) { return files.Open(name) }}
 	}
 	return newImage(rawConfig, blobs)
-}
-
-// checkedReader fails at the end of a file that lacks the wanted digest, if one is known.
-type checkedReader struct {
-	io.ReadCloser
-	name, want string
-	sum        hash.Hash
-}
-
-func (r *checkedReader) Read(buffer []byte) (int, error) {
-	n, err := r.ReadCloser.Read(buffer)
-	r.sum.Write(buffer[:n])
-	if errors.Is(err, io.EOF) && r.want != "" && r.want != hex.EncodeToString(r.sum.Sum(nil)) {
-		return n, errMismatch(r.name)
-	}
-	return n, err
 }

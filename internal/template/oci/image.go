@@ -4,6 +4,7 @@ package oci
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"runtime"
@@ -34,10 +35,12 @@ type Image struct {
 	blobs []blob
 }
 
-// blob is a layer. Its reader fails at the end if the bytes are not the ones promised.
+// blob is a layer, which may be compressed.
 type blob struct {
 	size int64
 	open func() (io.ReadCloser, error)
+	// content is the digest that the configuration gives for the plain tar file.
+	content v1.Hash
 }
 
 func newImage(rawConfig []byte, blobs []blob) (*Image, error) {
@@ -50,6 +53,12 @@ func newImage(rawConfig []byte, blobs []blob) (*Image, error) {
 	}
 	if len(blobs) > maxLayers {
 		return nil, sandbox.Errorf(sandbox.TooLarge, "it has %d layers, and the limit is %d", len(blobs), maxLayers)
+	}
+	if len(config.RootFS.DiffIDs) != len(blobs) {
+		return nil, invalid("its manifest has %d layers and its configuration %d", len(blobs), len(config.RootFS.DiffIDs))
+	}
+	for i, content := range config.RootFS.DiffIDs {
+		blobs[i].content = content
 	}
 	digest, _, err := v1.SHA256(bytes.NewReader(rawConfig))
 	if err != nil {
@@ -82,14 +91,30 @@ func (i *Image) Unpack(ctx context.Context, writer *layer.Writer, progress io.Wr
 	}
 	for n, blob := range i.blobs {
 		_, _ = fmt.Fprintf(progress, "Unpacking layer %d of %d (%s)\n", n+1, len(i.blobs), units.FormatSize(blob.size))
-		stream, err := blob.open()
-		if err == nil {
-			err = writer.Apply(ctx, stream)
-			_ = stream.Close()
-		}
-		if err != nil {
+		if err := blob.apply(ctx, writer); err != nil {
 			return fmt.Errorf("layer %d of the image: %w", n+1, err)
 		}
+	}
+	return nil
+}
+
+// apply checks the layer against the configuration. Builds reuse an image by that alone, so another
+// image with a copied configuration could otherwise take its place.
+func (b blob) apply(ctx context.Context, writer *layer.Writer) error {
+	sum, err := v1.Hasher(b.content.Algorithm)
+	if err != nil {
+		return invalid("%.100v", err)
+	}
+	stream, err := b.open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stream.Close() }()
+	if err := writer.Apply(ctx, stream, sum); err != nil {
+		return err
+	}
+	if hex.EncodeToString(sum.Sum(nil)) != b.content.Hex {
+		return sandbox.Errorf(sandbox.Invalid, "it does not match its digest: the image is damaged")
 	}
 	return nil
 }

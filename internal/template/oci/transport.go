@@ -58,7 +58,7 @@ func (g *guard) proxy(request *http.Request) (*url.URL, error) {
 	}
 	target := request.URL.Hostname()
 	if _, isProxy := g.proxies.Load(target); proxy == nil && !isProxy {
-		return nil, nil //nolint:nilnil // no proxy
+		return nil, nil // no proxy
 	}
 	addresses, err := net.DefaultResolver.LookupNetIP(request.Context(), "ip4", target)
 	if err != nil {

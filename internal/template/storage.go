@@ -1,0 +1,42 @@
+package template
+
+import (
+	"maps"
+	"time"
+)
+
+// sizes measures layers for a build's record. A step that changed nothing has the empty id.
+func (s *Service) sizes(ids []string) map[string]int64 {
+	sizes := map[string]int64{}
+	for _, id := range ids {
+		if id != "" {
+			sizes[id], _ = s.layers.Size(id) // a layer that cannot be read is not held against a quota
+		}
+	}
+	return sizes
+}
+
+// StoredBytes returns the size of the layers that a team's templates keep. A layer counts once,
+// and those of the built-in templates not at all.
+func (s *Service) StoredBytes(team string) (total int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sizes := map[string]int64{}
+	var free []string
+	for _, t := range s.templates {
+		if t.BuiltIn() {
+			free = append(free, t.Layers()...)
+		} else if t.Team == team {
+			for _, b := range t.cachedBuilds(time.Now()) {
+				maps.Copy(sizes, b.LayerBytes)
+			}
+		}
+	}
+	for _, id := range free {
+		delete(sizes, id)
+	}
+	for _, size := range sizes {
+		total += size
+	}
+	return total
+}
