@@ -14,3 +14,9 @@ $(BUILTIN_TEMPLATES): template-%:
 	@go run ./test/fillcache $(TEMPLATE_CACHE) $*
 
 template-agent template-code-interpreter-v1: template-base
+
+.PHONY: bench-import
+
+# It needs 5 GB of disk. See docs/templates.md.
+bench-import: build template-base
+	go test -vet=off -run '^$$' -bench Import -benchtime 1x -timeout 30m ./test/templates

@@ -1,0 +1,100 @@
+package templates
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"torpor/test/harness"
+)
+
+// npmRegistry serves one package.
+func npmRegistry(t *testing.T) string {
+	t.Helper()
+	var tarball bytes.Buffer
+	compressor := gzip.NewWriter(&tarball)
+	_, err := compressor.Write(pack(t,
+		file("package/package.json", `{"name": "shout", "version": "1.0.0"}`),
+		file("package/index.js", "module.exports = (text) => text.toUpperCase();")))
+	must(t, err)
+	must(t, compressor.Close())
+	mux := http.NewServeMux()
+	mux.HandleFunc("/shout.tgz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(tarball.Bytes()) })
+	mux.HandleFunc("/shout", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"name": "shout", "dist-tags": {"latest": "1.0.0"},
+			"versions": {"1.0.0": {"name": "shout", "version": "1.0.0", "dist": {"tarball": "http://%s/shout.tgz"}}}}`, r.Host)
+	})
+	return serve(t, mux)
+}
+
+func TestRealWorkInTheAgentTemplate(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	project := files{
+		".npmrc":       "registry=" + npmRegistry(t) + "\naudit=false\nfund=false\nupdate-notifier=false\n",
+		"package.json": `{"dependencies": {"shout": "^1"}, "scripts": {"install": "cc -o native native.c", "test": "node --test", "dev": "node server.js"}}`,
+		"native.c":     "#include <stdio.h>\nint main(void) { printf(\"native\"); }\n",
+		"server.js": `let count = 0;
+			require("http").createServer((_, response) => response.end(require("shout")("visit ") + ++count)).listen(3000);`,
+		"app.test.js": `const assert = require("assert"), test = require("node:test");
+			test("server", async () => assert.equal(await (await fetch("http://localhost:3000")).text(), "VISIT 2"));
+			test("native", () => assert.equal(require("child_process").execSync("./native"), "native"));`,
+	}.write(t, filepath.Join(t.TempDir(), "project"))
+
+	id := s.Create(t, "--template", "agent")
+	s.CLI(t, "cp", project, id+":/home/user/project")
+	mentions(t, s.Exec(t, id, "node --version; gh --version"), "v24.", "gh version")
+	s.Exec(t, id, "cd project && npm install && { nohup npm run dev > dev.log 2>&1 & }")
+	prints(t, s, id, "until curl -s localhost:3000; do sleep 0.2; done", "VISIT 1")
+	s.CLI(t, "hibernate", id)
+	mentions(t, s.Exec(t, id, "cd project && npm test"), "pass 2")
+
+	s.CLI(t, "hibernate", id)
+	request, err := http.NewRequest(http.MethodGet, s.URL, nil)
+	must(t, err)
+	request.Host = "3000-" + id + "." + s.Domain
+	if got := harness.Do(t, request); got.Body != "VISIT 3" {
+		t.Errorf("the dev server answered %+v", got)
+	}
+}
+
+// A stand-in for mmdebstrap injects the faults: it leaves half a tree, and hangs once and then fails.
+func TestAnInterruptedBaseIsNeverUsed(t *testing.T) {
+	t.Parallel()
+	cache, tools := t.TempDir(), t.TempDir()
+	files{"mmdebstrap": `#!/bin/sh
+ls "$WORK/root"
+mkdir "$WORK/root/half-made"
+if mkdir "$0.began" 2>/dev/null; then sleep 500; fi
+echo the mirror went away
+exit 1
+`}.write(t, tools)
+	path := "PATH=" + tools + ":" + os.Getenv("PATH")
+	s := harness.New(t, harness.Options{Flags: []string{"--template-cache", cache}, Env: []string{path}})
+
+	first := s.Command("template", "cache", cache, "base")
+	first.Env = append(first.Env, path)
+	must(t, first.Start())
+	harness.Eventually(t, func() error {
+		_, err := os.Stat(filepath.Join(tools, "mmdebstrap.began"))
+		return err
+	})
+	must(t, first.Process.Kill())
+	_ = first.Wait()
+
+	for range 2 {
+		err := s.TryStart()
+		if err == nil {
+			t.Fatal("the server started on half a template")
+		}
+		mentions(t, err.Error(), "base could not be built", "the mirror went away")
+	}
+	if strings.Contains(s.Log(), "half-made") {
+		t.Errorf("a build began on the files of an earlier one:\n%s", s.Log())
+	}
+}
