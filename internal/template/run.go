@@ -105,7 +105,7 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 		r.build.Output = r.log.Fail(r.build.Error)
 	} else {
 		r.log.Notef(build.LevelInfo, "Built %s (%s) in %s.", r.template.Name, units.FormatSize(r.build.Bytes),
-			units.FormatDuration(time.Since(r.build.CreatedAt).Round(time.Second/10)))
+			time.Since(r.build.CreatedAt).Round(time.Second/10))
 	}
 	stopFlushing()
 	_, saveErr := s.updateBuild(lasting, r.template.ID, r.build.ID, func(t *Template, b *Build) error {

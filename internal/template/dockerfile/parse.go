@@ -110,7 +110,10 @@ func atLine(line int, err error) error {
 
 func parseError(err error) error {
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 {
-		return atLine(lineOf(located.Locations[0]), located.Unwrap())
+		if err = located.Unwrap(); strings.Contains(err.Error(), "unterminated heredoc") {
+			err = fmt.Errorf("%w: its closing word must be alone on a line, with no space before or after", err)
+		}
+		return atLine(lineOf(located.Locations[0]), err)
 	}
 	return sandbox.Errorf(sandbox.Invalid, "Dockerfile: %.400v", err)
 }
