@@ -112,6 +112,9 @@ type Archive struct {
 	// answered is the last roll call that was answered. Only that job uses it.
 	answered []byte
 
+	// copied tells eviction that it has a new candidate.
+	copied chan struct{}
+
 	// started means that the Host may be asked to change things.
 	started atomic.Bool
 	stop    context.CancelFunc
@@ -126,7 +129,10 @@ type Archive struct {
 // Open claims the archive and adds to this host whatever only the archive knows. It must come
 // before anything else reads the records.
 func Open(ctx context.Context, options Options) (*Archive, error) {
-	a := &Archive{Options: options, failures: map[string]failure{}, wokeAt: map[string]time.Time{}, written: map[string]string{}}
+	a := &Archive{
+		Options: options, copied: make(chan struct{}, 1),
+		failures: map[string]failure{}, wokeAt: map[string]time.Time{}, written: map[string]string{},
+	}
 	var err error
 	if a.bucket, err = bucket.Open(a.URL); err != nil {
 		return nil, err

@@ -101,6 +101,10 @@ func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r rec
 		}
 		a.report(ctx, r, sandbox.Event{Duration: time.Since(started), Detail: "copied " + detail + "; sent " + units.FormatSize(upload.Sent())})
 	}
+	select {
+	case a.copied <- struct{}{}:
+	default:
+	}
 	return nil
 }
 

@@ -73,7 +73,7 @@ func (a *Archive) fetchTemplates(ctx context.Context) error {
 	for _, key := range trees {
 		// One damaged layer must not keep back all that is made of others.
 		if err := a.fetchTree(ctx, key); sandbox.KindOf(err) == sandbox.Damaged {
-			a.Log.Error("cannot recover a part of the archive", "error", err)
+			a.note(ctx, "recover "+key, err)
 		} else if err != nil {
 			return err
 		}
@@ -126,7 +126,7 @@ func (a *Archive) findStrangers(ctx context.Context, local []store.ArchiveState)
 			}
 			stranger, err := a.readStranger(ctx, object.Key)
 			if sandbox.KindOf(err) == sandbox.Damaged {
-				a.Log.Error("cannot recover a part of the archive", "error", err)
+				a.note(ctx, "recover "+object.Key, err)
 				return nil
 			}
 			mu.Lock()

@@ -44,12 +44,12 @@ func (a *Archive) Start() {
 	a.stop = cancel
 	a.started.Store(true)
 	a.running.Go(func() { a.copyChanges(ctx) })
-	a.repeat(ctx, jobAnswer, answerEvery, a.answerRollCall)
-	a.repeat(ctx, jobNotices, pollEvery, a.sendNotices)
-	a.repeat(ctx, jobTemplates, pollEvery, a.copyTemplates)
-	a.repeat(ctx, jobEvict, pollEvery, func(ctx context.Context) error { return a.evictUntil(ctx, 0) })
+	a.repeat(ctx, jobAnswer, answerEvery, nil, a.answerRollCall)
+	a.repeat(ctx, jobNotices, pollEvery, nil, a.sendNotices)
+	a.repeat(ctx, jobTemplates, pollEvery, nil, a.copyTemplates)
+	a.repeat(ctx, jobEvict, pollEvery, a.copied, func(ctx context.Context) error { return a.evictUntil(ctx, 0) })
 	if a.CollectEvery != units.Never {
-		a.repeat(ctx, jobCollect, a.CollectEvery, a.collect)
+		a.repeat(ctx, jobCollect, a.CollectEvery, nil, a.collect)
 	}
 }
 
@@ -61,9 +61,16 @@ func (a *Archive) Stop() {
 	a.running.Wait()
 }
 
-func (a *Archive) repeat(ctx context.Context, job string, every time.Duration, work func(context.Context) error) {
+// repeat runs a job at each interval, and also when sooner delivers.
+func (a *Archive) repeat(ctx context.Context, job string, every time.Duration, sooner <-chan struct{}, work func(context.Context) error) {
 	a.running.Go(func() {
-		for sleep(ctx, every) {
+		for {
+			select {
+			case <-time.After(every):
+			case <-sooner:
+			case <-ctx.Done():
+				return
+			}
 			if a.mayTry(job) {
 				a.note(ctx, job, work(ctx))
 			}
@@ -183,7 +190,7 @@ func (a *Archive) note(ctx context.Context, job string, err error) {
 		return
 	}
 	if !wasFailing {
-		a.Log.Error("an archive job failed, and will be tried again", "job", job, "error", err)
+		a.Log.Error("an archive job failed", "job", job, "error", err)
 	}
 	delay := min(max(2*last.delay, time.Second), maxRetryDelay)
 	a.failures[job] = failure{err: err, delay: delay, retryAt: time.Now().Add(delay)}
