@@ -1,0 +1,99 @@
+package archive
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"torpor/test/harness"
+	"torpor/test/isolate"
+)
+
+func TestEvictedFilesComeBackWhenNeeded(t *testing.T) {
+	t.Parallel()
+	b := newBucket(t)
+	s := start(t, b.options(evictAll))
+	w := newWork(t, s)
+	earlier, snapshot := w, s.CLI(t, "snapshot", "create", w.id)
+	w.files = s.Exec(t, w.id, changeFiles)
+	evict := func() {
+		s.CLI(t, "hibernate", w.id)
+		waitEvicted(t, s, w.id)
+	}
+
+	evict()
+	waitLocalFiles(t, s, 1, 0) // only /scratch
+	if got := status(t, s); got.Number("evicted") != 2 || got.Number("waiting") != 0 {
+		t.Errorf("status = %v", got)
+	}
+	s.CLI(t, "update", w.id, "--label", "changed=while-evicted")
+	s.CLI(t, "archive", "sync")
+	w.check(t, s)
+	expect(t, "/scratch", s.Exec(t, w.id, "cat /scratch/note"), "kept")
+
+	evict()
+	w.as(s.CLI(t, "fork", w.id)).check(t, s)
+	earlier.as(s.Create(t, "--snapshot", snapshot)).check(t, s)
+	waitEvicted(t, s, w.id)
+	s.CLI(t, "rollback", w.id, snapshot)
+	earlier.check(t, s)
+
+	evict()
+	s.Stop(t)
+	s.Flags = newBucket(t).options().Flags
+	refusesToStart(t, s, "only in the one that this server used before")
+	s.Flags = nil
+	s.Start(t)
+	s.Fails(t, "the same --archive", "exec", w.id, "--", "true")
+	s.Flags = b.options().Flags
+	s.Restart(t)
+	earlier.check(t, s)
+}
+
+func TestAShortDiskEvictsTheOldestAndMakesRoomToFetchIt(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	options := newBucket(t).options()
+	options.Data = filepath.Join(dir, "data")
+	const script = `truncate -s 1200M "$0.xfs" && mkfs.xfs -q "$0.xfs" && mkdir "$0" && mount -o loop "$0.xfs" "$0"`
+	if result := harness.Run(exec.Command("sh", "-c", script, options.Data)); result.Code != 0 {
+		t.Fatal(result)
+	}
+	t.Cleanup(func() { must(t, isolate.Release(dir)) })
+	s := start(t, options)
+	evicted := func(w work) bool { return s.Inspect(t, w.id).Bool("evicted") }
+
+	oldest, newest := newWork(t, s), newWork(t, s)
+	for _, w := range []work{oldest, newest} {
+		s.Exec(t, w.id, `head -c 1048576 /dev/urandom >/tmp/piece; for i in $(seq 250); do cat /tmp/piece; done >/tmp/large`)
+		archive(t, s, w)
+	}
+	if evicted(oldest) || evicted(newest) {
+		t.Fatal("evicted while there was room")
+	}
+	leaveFree := func(name, mebibytes string) {
+		const script = `fallocate -l "$(($(df --output=avail -BM "$0" | tr -dc 0-9) - $2))M" "$0/$1"`
+		if result := harness.Run(exec.Command("sh", "-c", script, s.Data, name, mebibytes)); result.Code != 0 {
+			t.Fatal(result)
+		}
+	}
+	leaveFree("filler", "200")
+	waitEvent(t, s, oldest.id, "evicted")
+	waitLocalFiles(t, s, 3, 1)
+	leaveFree("more", "320")
+	if evicted(newest) {
+		t.Fatal("more was evicted than needed")
+	}
+
+	oldest.check(t, s)
+	if !evicted(newest) {
+		t.Fatal("nothing made room for the fetch")
+	}
+	s.Fails(t, "the host's disk lacks", "exec", newest.id, "--", "true")
+	must(t, os.Remove(filepath.Join(s.Data, "filler")))
+	must(t, os.Remove(filepath.Join(s.Data, "more")))
+	s.CLI(t, "rm", oldest.id)
+	harness.Until(t, "there is room to wake it", func() bool { return s.Try("resume", newest.id).Code == 0 })
+	newest.check(t, s)
+}
