@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -46,4 +47,22 @@ func TestFindLayout(t *testing.T) {
 			}
 		})
 	}
+}
+
+func FuzzRef(f *testing.F) {
+	f.Add((&Group{place: place{memory: "/c/" + treePrefix + "1/a b", pids: "/d/" + treePrefix + "1/a&b"}}).Ref())
+	f.Fuzz(func(t *testing.T, ref string) {
+		found, err := parseRef(ref)
+		if err != nil {
+			return
+		}
+		for _, dir := range found {
+			if !strings.Contains("/"+dir, "/"+treePrefix) {
+				t.Errorf("%q names %s, which is no sandbox's", ref, dir)
+			}
+		}
+		if again, err := parseRef((&Group{place: found}).Ref()); err != nil || !maps.Equal(again, found) {
+			t.Errorf("%v is read back as %v, %v", found, again, err)
+		}
+	})
 }

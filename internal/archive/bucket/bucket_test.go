@@ -151,3 +151,27 @@ func TestBadLocationsAreExplained(t *testing.T) {
 		}
 	}
 }
+
+func FuzzOpen(f *testing.F) {
+	f.Add("s3://bucket/a/b?endpoint=http://127.0.0.1:1&region=x")
+	f.Add("file:///mnt/archive")
+	f.Setenv("AWS_ACCESS_KEY_ID", "key")
+	f.Setenv("AWS_SECRET_ACCESS_KEY", "secret")
+	f.Fuzz(func(t *testing.T, location string) {
+		opened, err := Open(location)
+		switch b := opened.(type) {
+		case directory:
+			if !filepath.IsAbs(string(b)) {
+				t.Errorf("%q is the directory %q", location, b)
+			}
+		case *s3:
+			if checkKey(b.prefix+"key") != nil {
+				t.Errorf("%q has the prefix %q", location, b.prefix)
+			}
+		default:
+			if sandbox.KindOf(err) != sandbox.Invalid {
+				t.Errorf("Open(%q): %v", location, err)
+			}
+		}
+	})
+}

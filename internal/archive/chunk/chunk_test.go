@@ -16,14 +16,14 @@ import (
 	"torpor/internal/units"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func openStore(t *testing.T, dir string) *Store {
+func openStore(t testing.TB, dir string) *Store {
 	b, err := bucket.Open("file://" + dir)
 	must(t, err)
 	store, err := NewStore(b)
@@ -38,7 +38,7 @@ func random(size int64) []byte {
 	return data
 }
 
-func newFile(t *testing.T, size int64, pieces map[int64][]byte) *os.File {
+func newFile(t testing.TB, size int64, pieces map[int64][]byte) *os.File {
 	file, err := os.CreateTemp(t.TempDir(), "")
 	must(t, err)
 	t.Cleanup(func() { file.Close() })
@@ -50,7 +50,7 @@ func newFile(t *testing.T, size int64, pieces map[int64][]byte) *os.File {
 	return file
 }
 
-func put(t *testing.T, store *Store, file *os.File, previous ...File) (File, int64) {
+func put(t testing.TB, store *Store, file *os.File, previous ...File) (File, int64) {
 	upload := store.BeginUpload(previous...)
 	defer upload.Close()
 	stored, err := upload.PutFile(t.Context(), file)
