@@ -27,7 +27,10 @@ func (m *Manager) Rollback(ctx context.Context, ref, snapshotRef string) (sb san
 		if o.current().Refusal() != nil {
 			return nil
 		}
-		return o.wake(ctx, wakeup{cause: sandbox.CauseUser, resumeCause: "rollback"})
+		if err := o.wake(ctx, wakeup{cause: sandbox.CauseUser, resumeCause: "rollback"}); err != nil {
+			return sandbox.Errorf(sandbox.KindOf(err), "sandbox %s was rolled back, with its earlier state kept as %s, but is not awake: %v", o.id, kept.ID, err)
+		}
+		return nil
 	})
 	return sb, kept, err
 }
