@@ -13,7 +13,7 @@ import (
 
 // Point appends its name to the file "trace" in the directory $TORPOR_FAULTS, and acts once on a
 // file of its own name there: "fail" returns an error, "kill" ends the server as kill -9 would,
-// and "stall" waits until the file is removed.
+// and "stall" waits until the file is removed. Each "pass " before the word lets one call through.
 func Point(name string) error {
 	dir := os.Getenv("TORPOR_FAULTS")
 	if dir == "" {
@@ -25,6 +25,9 @@ func Point(name string) error {
 	}
 	path := filepath.Join(dir, name)
 	order, _ := os.ReadFile(path)
+	if rest, passes := strings.CutPrefix(string(order), "pass "); passes {
+		return os.WriteFile(path, []byte(rest), 0o600)
+	}
 	switch strings.TrimSpace(string(order)) {
 	case "fail":
 		if os.Remove(path) == nil {
