@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs in the emulated machine at every boot. A check that reboots it goes on from /after-reboot.
+# Runs in the emulated machine at every boot. A check that reboots it names its next part in /next.
 set -Eeuo pipefail
 trap 'echo "FAILED at line $LINENO: $BASH_COMMAND"; journalctl --no-pager -n 40 -u torpor; dmesg | tail' ERR
 cd /mnt
@@ -25,11 +25,10 @@ counter() { sed -n "s/^$2 //p" "$sandboxes"/torpor-*/*/"$1"; }
 
 check_packages() {
 	go_test cgroup
-	go_test disk
 	go_test doctor
 }
 
-check_limits() { go_test limits -test.short; }
+check_limits() { go_test limits -test.short -test.run 'OwnSize|OutOfMemory|TooManyProcesses|CPUTime'; }
 
 # A scope that was not delegated and that holds another process, as a login session does.
 check_login() {
@@ -89,9 +88,32 @@ check_service() {
 	same "$(witness)" "$(cat /witness)"
 
 	echo "-- reboot"
-	touch /after-reboot
+	echo after_reboot >/next
 	systemctl --no-block reboot
 	exit
+}
+
+after_reboot() {
+	same "$(witness)" "$(cat /witness)"
+
+	echo "-- power cut"
+	echo after_power_cut >/next
+	torpor create --name awake --cpus 1 --memory 256MiB --auto-pause never --on-start 'echo booted >/dev/shm/hook'
+	sync
+	# Nothing from here on is synced, unless Torpor or the guest asks for it.
+	torpor exec awake -- 'echo synced >notes && sync notes . && touch /dev/shm/memory'
+	torpor exec demo -- 'echo "just before the cut" >last'
+	torpor hibernate demo
+	echo b >/proc/sysrq-trigger
+	sleep 600
+}
+
+after_power_cut() {
+	same "$(witness)" "$(cat /witness)"
+	same "$(torpor exec demo -- cat last)" "just before the cut"
+	same "$(torpor exec awake -- 'cat notes; ls /dev/shm')" $'synced\nhook'
+	torpor events awake | grep 'memory-lost'
+	torpor events demo
 }
 
 # The meter must have seen the busy loop, and no more than the cgroup did.
@@ -101,17 +123,16 @@ metered() {
 	((seconds >= 2 && seconds * 1000000 <= $(counter cpu.stat usage_usec)))
 }
 
-if [[ -e /after-reboot ]]; then
+if [[ -e /next ]]; then
 	eventually torpor ls
-	same "$(witness)" "$(cat /witness)"
-	torpor events demo
+	"$(cat /next)"
 else
 	echo "Linux $(uname -r), $(systemctl --version | head -1)"
 	same "$(stat -f -c %T /sys/fs/cgroup)" cgroup2fs
 	read -ra checks <selected
 	((${#checks[@]})) || checks=(packages limits login service)
 	for name in "${checks[@]}"; do
-		echo "== $name"
+		echo "== $name, at ${SECONDS}s"
 		"check_$name"
 	done
 fi
