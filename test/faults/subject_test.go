@@ -121,9 +121,6 @@ func (s *subject) survive(t *testing.T, word string) (memoryLost bool) {
 	return memoryLost
 }
 
-// spareLinks is how many network namespaces a server makes ahead.
-const spareLinks = 4
-
 // wantNoLeaks compares the host with a server none of whose sandboxes is awake, and whose records
 // name so many disks and memory images.
 func wantNoLeaks(t *testing.T, server *harness.Server, disks, memories int) {
@@ -136,7 +133,12 @@ func wantNoLeaks(t *testing.T, server *harness.Server, disks, memories int) {
 	harness.Eventually(t, func() error {
 		held := server.Held()
 		groups := slices.DeleteFunc(held.Cgroups, func(dir string) bool { return !strings.HasPrefix(filepath.Base(filepath.Dir(dir)), "torpor-") })
-		links := slices.DeleteFunc(held.Namespaces, func(path string) bool { return filepath.Base(path) != "guest" })
+		// A server makes network namespaces ahead, and keeps the counters of those in use open.
+		// Whether any outlives it is checked when it stops.
+		links := slices.DeleteFunc(list(fmt.Sprintf("/proc/%d/fd/*", server.PID())), func(fd string) bool {
+			target, _ := os.Readlink(fd)
+			return !strings.HasSuffix(target, "/net/dev")
+		})
 		for _, kind := range []struct {
 			name  string
 			found []string
@@ -144,7 +146,7 @@ func wantNoLeaks(t *testing.T, server *harness.Server, disks, memories int) {
 		}{
 			{"cgroups", groups, 0},
 			{"guest directories", list(server.Data + "/run/guests/*"), 0},
-			{"network namespaces", links, min(len(links), spareLinks)},
+			{"network namespaces in use", links, 0},
 			{"disks", list(server.Data + "/disks/[^.]*"), disks},
 			{"memory images", list(server.Data + "/memory/*"), memories},
 		} {
