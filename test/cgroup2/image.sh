@@ -21,6 +21,9 @@ ExecStart=/bin/sh -c 'mount /dev/vdb /mnt && exec /mnt/test/cgroup2/inside.sh'
 StandardOutput=tty
 TTYPath=/dev/ttyS0
 TasksMax=infinity
+# The checks make cgroups, and run processes out of memory.
+Delegate=yes
+OOMPolicy=continue
 ExecStopPost=/bin/sh -c '[ "$SERVICE_RESULT" = success ] || systemctl poweroff'
 
 [Install]
