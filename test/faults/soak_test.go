@@ -73,6 +73,8 @@ func TestHibernationsInARow(t *testing.T) {
 		s.CLI(t, "hibernate", id)
 		if last = measure(t, s); cycle == min(10, *cycles) {
 			first = last
+		} else if cycle%100 == 0 {
+			t.Logf("after %d: %v", cycle, last)
 		}
 		answer := s.Exec(t, id, "cat </dev/tcp/127.0.0.1/7000 || cat log")
 		var gotPID, whole string
