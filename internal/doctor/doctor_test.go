@@ -62,6 +62,10 @@ func TestAHealthyHostPassesAndIsLeftAlone(t *testing.T) {
 }
 
 func TestFaultsNameTheirCure(t *testing.T) {
+	cgroupCure := "make cgroups"
+	if isolate.Top().V2() {
+		cgroupCure = "delegate them"
+	}
 	for cure, spoil := range map[string]func(*testing.T, *string){
 		"make build":         func(t *testing.T, _ *string) { t.Setenv("TORPOR_LIBEXEC", t.TempDir()) },
 		"is not a directory": func(_ *testing.T, data *string) { *data = "/etc/passwd/data" },
@@ -72,7 +76,7 @@ func TestFaultsNameTheirCure(t *testing.T) {
 		},
 		"modprobe loop":   func(t *testing.T, _ *string) { mount(t, "tmpfs", "/dev", "tmpfs", 0, "") },
 		"install the e2f": func(t *testing.T, _ *string) { mount(t, "tmpfs", "/sbin", "tmpfs", 0, ""); t.Setenv("PATH", "") },
-		"make cgroups":    func(t *testing.T, _ *string) { mount(t, "tmpfs", "/sys/fs/cgroup", "tmpfs", unix.MS_RDONLY, "") },
+		cgroupCure:        func(t *testing.T, _ *string) { mount(t, "tmpfs", "/sys/fs/cgroup", "tmpfs", unix.MS_RDONLY, "") },
 		"sysctl user.max": func(t *testing.T, _ *string) { mount(t, "tmpfs", "/proc/sys/user", "tmpfs", 0, "") },
 	} {
 		t.Run(cure, func(t *testing.T) {

@@ -90,7 +90,7 @@ check_service() {
 	echo "-- reboot"
 	echo after_reboot >/next
 	systemctl --no-block reboot
-	exit
+	sleep 600
 }
 
 after_reboot() {
@@ -133,8 +133,10 @@ else
 	((${#checks[@]})) || checks=(packages limits login service)
 	for name in "${checks[@]}"; do
 		echo "== $name, at ${SECONDS}s"
-		"check_$name"
+		# As the left side of ||, the check itself would not stop at its first failure.
+		"check_$name" &
+		wait $! || echo "$name" >>/failed
 	done
 fi
-echo "All checks passed."
+if [[ -e /failed ]]; then echo "These checks failed: $(xargs </failed)"; else echo "All checks passed."; fi
 systemctl --no-block poweroff
