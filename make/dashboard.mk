@@ -9,7 +9,7 @@ BUNDLE_DASHBOARD = $(ESBUILD) internal/web/src/main.ts --bundle --minify --forma
 TEST_PACKAGES += chromium
 LINTERS += lint-dashboard
 
-.PHONY: dashboard lint-dashboard
+.PHONY: dashboard lint-dashboard dashboard-screenshots
 
 $(ESBUILD):
 	GOBIN=$@.partial go install github.com/evanw/esbuild/cmd/esbuild@$(ESBUILD_VERSION)
@@ -21,3 +21,10 @@ dashboard: $(ESBUILD) ## Compile the dashboard's TypeScript
 lint-dashboard: $(ESBUILD) node-modules ## Check the dashboard's types, and that its compiled script is current
 	$(NODE) node_modules/typescript/bin/tsc -p internal/web
 	@$(BUNDLE_DASHBOARD) | cmp -s - $(DASHBOARD) || { echo '$(DASHBOARD) is stale: run `make dashboard`' >&2; exit 1; }
+
+SCREENSHOTS := dist/screenshots
+
+dashboard-screenshots: node-modules ## Picture every page of the dashboard, and renew docs/dashboard.png
+	@mkdir -p $(SCREENSHOTS)
+	NODE=$(NODE) SCREENSHOTS=$(SCREENSHOTS) $(MAKE) shell SCRIPT=test/dashboard/stage.sh
+	cp $(SCREENSHOTS)/overview-light.png docs/dashboard.png

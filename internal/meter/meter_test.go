@@ -408,6 +408,12 @@ func TestTimeline(t *testing.T) {
 	if err != nil || len(recent.Points) != 0 || len(recent.Stays) != 1 || recent.Stays[0].State != sandbox.Hibernated {
 		t.Errorf("the last second = %+v, %v", recent, err)
 	}
+
+	w.change("a", sandbox.EventDelete, sandbox.Deleted)
+	w.tick(time.Hour)
+	timeline, err = w.meter.Timeline(w.as("red"), "a", time.Time{})
+	w.must(err)
+	w.near("length once it is deleted", timeline.To.Sub(timeline.From).Seconds(), 75)
 }
 
 func TestStoredBytesFollowDisksAndSnapshots(t *testing.T) {

@@ -90,6 +90,9 @@ func (m *Meter) series(ctx context.Context, ref string, from, to time.Time) (Tim
 	if !to.IsZero() {
 		timeline.To = earlier(to, timeline.To)
 	}
+	if account.State == sandbox.Deleted && account.StateSince.After(timeline.From) {
+		timeline.To = earlier(account.StateSince.Add(instant), timeline.To)
+	}
 	timeline.Step = stepFor(timeline.To.Sub(timeline.From))
 	accounts, spans, err := m.opts.Store.Usage(ctx, store.UsageFilter{SandboxID: account.SandboxID, From: timeline.From, To: timeline.To, Step: timeline.Step})
 	if err != nil || len(accounts) == 0 {

@@ -25,12 +25,13 @@ interface View {
 
 async function load(ref: string, seconds: number, signal: AbortSignal): Promise<View | undefined> {
   const sandbox = await call<Sandbox>(sandboxPath(ref), { signal }).catch(ifMissing);
-  const id = sandbox?.id ?? ref;
-  const timeline = await call<Timeline>(`${sandboxPath(id)}/timeline`, { signal, query: { since: since(seconds) } }).catch(ifMissing);
-  if (!timeline) return undefined;
+  // Once it is deleted, only the meter knows its name.
+  const usage = await call<UsageReport>("/usage", { signal, query: { sandbox: sandbox?.id ?? ref } }).catch(ifMissing);
+  if (!usage) return undefined;
+  const id = sandbox?.id ?? usage.rows[0]?.key ?? ref;
   const listing = { signal, query: { sandbox: id, limit: listLimit } };
-  const [usage, events, snapshots] = await Promise.all([
-    call<UsageReport>("/usage", { signal, query: { sandbox: id } }),
+  const [timeline, events, snapshots] = await Promise.all([
+    call<Timeline>(`${sandboxPath(id)}/timeline`, { signal, query: { since: since(seconds) } }),
     call<{ events: SandboxEvent[] }>("/events", listing).catch(ifMissing),
     call<{ snapshots: Snapshot[] }>("/snapshots", listing).catch(ifMissing),
   ]);
