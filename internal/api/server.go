@@ -58,9 +58,8 @@ func New(deps Deps) *Server {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	actor, err := s.Keys.Authenticate(r)
-	if err != nil {
-		s.fail(w, r, err)
+	actor, ok := s.authenticate(w, r)
+	if !ok {
 		return
 	}
 	ctx, cancel := s.Keys.UntilRevoked(r)
@@ -69,6 +68,18 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodGet || r.Method == http.MethodHead || s.allowMember(w, r) {
 		s.routes.ServeHTTP(w, r)
 	}
+}
+
+// authenticate returns false, having answered the request, if its key may not be used now.
+func (s *Server) authenticate(w http.ResponseWriter, r *http.Request) (sandbox.Actor, bool) {
+	actor, err := s.Keys.Authenticate(r)
+	if sandbox.KindOf(err) == sandbox.Exhausted { // Of all the quotas, only the rate's passes by itself.
+		w.Header().Set("Retry-After", "1")
+	}
+	if err != nil {
+		s.fail(w, r, err)
+	}
+	return actor, err == nil
 }
 
 // allowMember returns false, having answered the request, if the key is read-only.

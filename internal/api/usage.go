@@ -69,9 +69,8 @@ func (s *Server) GetTimeline(w http.ResponseWriter, r *http.Request, ref string,
 
 // ServeMetrics answers Prometheus, which expects its route outside Prefix.
 func (s *Server) ServeMetrics(w http.ResponseWriter, r *http.Request) {
-	actor, err := s.Keys.Authenticate(r)
-	if err != nil {
-		s.fail(w, r, err)
+	actor, ok := s.authenticate(w, r)
+	if !ok {
 		return
 	}
 	w.Header().Set("Cache-Control", "no-store")

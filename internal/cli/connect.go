@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"torpor/internal/apiv1"
 	"torpor/internal/datadir"
@@ -77,11 +78,35 @@ func (d serverDoer) Do(request *http.Request) (*http.Response, error) {
 	}
 	request.Header.Set("Authorization", "Bearer "+server.APIKey)
 
-	response, err := httpClient.Do(request)
+	response, err := sendPatiently(request)
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
 		return nil, fmt.Errorf("cannot reach the server at %s (%w): is `torpor serve` running?", server.URL, failure.Err)
 	} else if failure, ok := errors.AsType[*url.Error](err); ok {
 		return nil, fmt.Errorf("the request to %s failed: %w", server.URL, failure.Err)
 	}
 	return response, err
+}
+
+const rateRetries = 10
+
+// sendPatiently waits out the team's rate quota, which refuses a request before it has any effect.
+func sendPatiently(request *http.Request) (*http.Response, error) {
+	repeatable := request.Body == nil || request.GetBody != nil
+	for retries := 0; ; retries++ {
+		response, err := httpClient.Do(request)
+		if err != nil || response.StatusCode != http.StatusTooManyRequests || response.Header.Get("Retry-After") == "" || !repeatable || retries == rateRetries {
+			return response, err
+		}
+		response.Body.Close()
+		select {
+		case <-request.Context().Done():
+			return nil, request.Context().Err()
+		case <-time.After(time.Second):
+		}
+		if request = request.Clone(request.Context()); request.GetBody != nil {
+			if request.Body, err = request.GetBody(); err != nil {
+				return nil, err
+			}
+		}
+	}
 }

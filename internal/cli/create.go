@@ -25,7 +25,12 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
   torpor create --on-start 'python3 -m http.server 8000 &' --private-ports
   torpor create --no-internet --allow pypi.org --allow '*.pythonhosted.org'
   torpor create --snapshot baseline --volume datasets:/data:ro`,
-		Args: wantArgs(),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if err := wantArgs()(cmd, args); err != nil {
+				return usagef("%w: a name goes after --name, and a template after --template", err)
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			for _, text := range volumes {
 				mount, err := parseMount(text)

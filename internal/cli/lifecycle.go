@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"torpor/internal/apiv1"
+	"torpor/internal/sandbox"
 )
 
 func (a *app) lifecycleCommands() []*cobra.Command {
@@ -64,7 +65,8 @@ func (a *app) keepAwakeCommand() *cobra.Command {
 }
 
 func (a *app) removeCommand() *cobra.Command {
-	return &cobra.Command{
+	var force bool
+	cmd := &cobra.Command{
 		Use:               "rm SANDBOX...",
 		Aliases:           []string{"delete"},
 		Short:             "Delete sandboxes for good",
@@ -73,9 +75,17 @@ func (a *app) removeCommand() *cobra.Command {
 		Args:              wantArgs("SANDBOX..."),
 		ValidArgsFunction: a.completeSandboxes,
 		RunE: func(cmd *cobra.Command, refs []string) error {
-			return forEach(refs, func(ref string) error { return apiv1.Check(a.api.DeleteSandbox(cmd.Context(), ref)) })
+			return forEach(refs, func(ref string) error {
+				err := apiv1.Check(a.api.DeleteSandbox(cmd.Context(), ref))
+				if force && sandbox.KindOf(err) == sandbox.NotFound {
+					return nil
+				}
+				return err
+			})
 		},
 	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "ignore sandboxes that do not exist")
+	return cmd
 }
 
 // sandboxCommand returns a command whose one argument is a sandbox.

@@ -127,6 +127,13 @@ the data directory that TORPOR_DATA names, or the default one.`
 	return root
 }
 
+// otherToolsWords beat a guess by spelling, which would answer run with rm.
+var otherToolsWords = map[string]string{
+	"run": "exec", "sh": "exec -it", "shell": "exec -it", "ssh": "exec -it", "logs": "events or attach", "status": "inspect",
+	"start": "create or resume", "wake": "resume", "stop": "pause or hibernate", "sleep": "pause or hibernate", "suspend": "pause or hibernate",
+	"restart": "reboot", "clone": "fork", "restore": "rollback or recover", "new": "create", "copy": "cp",
+}
+
 // group returns a command that only holds others. Its examples are the first of each of theirs.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	var examples []string
@@ -142,7 +149,11 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 			if len(args) == 0 {
 				return cmd.Help()
 			}
-			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			near := cmd.SuggestionsFor(args[0])
+			if meant := otherToolsWords[args[0]]; meant != "" && !cmd.HasParent() {
+				near = []string{meant}
+			}
+			if len(near) > 0 {
 				return usagef("there is no command %.40q: did you mean %s?", args[0], strings.Join(near, " or "))
 			}
 			return usagef("there is no command %.40q", args[0])

@@ -173,7 +173,7 @@ func roughSeconds(seconds float64) string {
 }
 
 func gibHours(byteSeconds float64) string {
-	return fmt.Sprintf("%.3f", byteSeconds/float64(units.GiB)/time.Hour.Seconds())
+	return fmt.Sprintf("%.3fGiBh", byteSeconds/float64(units.GiB)/time.Hour.Seconds())
 }
 
 // writeUsageCSV has no total row, so that a column can be summed.

@@ -73,6 +73,7 @@ func TestListInspectAndUpdate(t *testing.T) {
 	want(t, "bash takes the script", harness.Run(exec.Command("bash", "-c", s.CLI(t, "completion", "bash")+"\ncomplete -p torpor")).Code, 0)
 
 	s.Fails(t, "no sandbox \"missing\"", "rm", plain, "missing", named)
+	s.CLI(t, "rm", "-f", plain)
 	want(t, "left", s.CLI(t, "ls", "-q"), "")
 }
 

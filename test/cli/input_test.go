@@ -18,6 +18,9 @@ func TestBadCommandsNameTheCauseAndChangeNothing(t *testing.T) {
 	before := s.CLI(t, "events", "--json")
 	for line, message := range map[string]string{
 		"hibernat demo":                        "did you mean hibernate?",
+		"run ls":                               "did you mean exec?",
+		"create demo":                          "goes after --name",
+		"key revoke e2b_0123456789":            "beside ...6789",
 		"inspect":                              "SANDBOX is missing",
 		"inspect missing":                      "no sandbox \"missing\": `torpor ls`",
 		"events missing":                       "no sandbox",

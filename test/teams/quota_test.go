@@ -81,6 +81,14 @@ func TestStorageQuotaStopsOnlyWhatIsNew(t *testing.T) {
 	s.Create(t)
 }
 
+func TestLongInputSlowsToTheRateQuota(t *testing.T) {
+	operator, s := limited(t, "piped", "--awake", "1")
+	cmd := s.Command("exec", s.Create(t), "-i", "--", "wc -c")
+	cmd.Stdin = strings.NewReader(strings.Repeat("x", 1<<20))
+	operator.CLI(t, "quota", "set", "piped", "--rate", "5")
+	want(t, "result", harness.Run(cmd), harness.Result{Stdout: "1048576\n"})
+}
+
 func TestRateQuota(t *testing.T) {
 	operator, s := limited(t, "rate", "--rate", "2")
 	for _, path := range []string{"/torpor/v1/sandboxes", "/v2/sandboxes"} {
