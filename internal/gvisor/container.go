@@ -133,9 +133,6 @@ func (c *Container) SentryPID() (int, error) {
 	return strconv.Atoi(strings.TrimSpace(string(text)))
 }
 
-// Forget removes what runsc keeps outside Dir.
-func Forget(id string) { _ = os.Remove(filepath.Join(spareSocketDir, socketName(id))) }
-
 func (c *Container) command(ctx context.Context, verb string, args ...string) *exec.Cmd {
 	global := []string{"--root", c.Dir, "--shared-root", c.Shared, "--log", c.path(verb + ".log"), "--log-format=json"}
 	cmd := exec.CommandContext(ctx, filepath.Join(c.Engine, "runsc"), slices.Concat(global, c.Launch.Flags, []string{verb}, args, []string{c.ID})...)

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"path/filepath"
+	"os"
 	"time"
 )
 
@@ -52,12 +52,9 @@ func (c *Container) abandonSaves(ctx context.Context, abandon bool) error {
 func (c *Container) call(ctx context.Context, method string, arg, result any) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, controlLimit, ErrNoAnswer)
 	defer cancel()
-	var dialer net.Dialer
-	conn, err := dialer.DialContext(ctx, "unix", c.path(socketName(c.ID)))
+	conn, err := c.dialControl(ctx)
 	if err != nil {
-		if conn, err = dialer.DialContext(ctx, "unix", filepath.Join(spareSocketDir, socketName(c.ID))); err != nil {
-			return fmt.Errorf("%s: %w", method, err)
-		}
+		return fmt.Errorf("%s: %w", method, err)
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	reply := struct {
@@ -77,7 +74,12 @@ func (c *Container) call(ctx context.Context, method string, arg, result any) er
 	return nil
 }
 
-// spareSocketDir is where runsc puts the control socket when Dir's path is too long for its address.
-const spareSocketDir = "/var/run"
-
-func socketName(id string) string { return "runsc-" + id + ".sock" }
+// dialControl goes through a descriptor, since Dir's path may be too long for a socket's address.
+func (c *Container) dialControl(ctx context.Context) (net.Conn, error) {
+	dir, err := os.Open(c.Dir)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/runsc-%s.sock", dir.Fd(), c.ID))
+}

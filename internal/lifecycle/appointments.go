@@ -41,8 +41,11 @@ func (w *watcher) settled(ctx context.Context) bool {
 	w.timerAt = time.Time{}
 	asked := time.Now()
 	activity, err := w.guest.machine.Activity(ctx)
-	if err != nil {
-		return !errors.Is(err, gvisor.ErrNoAnswer)
+	if errors.Is(err, gvisor.ErrNoAnswer) || ctx.Err() != nil {
+		return false
+	} else if err != nil {
+		w.logFailure("ask what a guest is doing", err)
+		return true
 	}
 	w.timerAt = asked.Add(min(activity.NextTimer, maxTimerGap))
 	return activity.Runnable == 0 && activity.NextTimer > 0

@@ -128,7 +128,6 @@ func (h *Host) removeInstance(instance string) error {
 	if err := h.Disks.UnmountAllUnder(dir); err != nil {
 		return err
 	}
-	gvisor.Forget(instance)
 	return os.RemoveAll(dir)
 }
 

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -13,7 +14,8 @@ import (
 
 func TestSleepsAndWakesWithEverything(t *testing.T) {
 	t.Parallel()
-	s := harness.Start(t)
+	// The path is longer than a socket's address can be.
+	s := harness.StartWith(t, harness.Options{Data: filepath.Join(t.TempDir(), strings.Repeat("long", 30))})
 	id := s.Create(t, "--auto-pause", "2s", "--hibernate-after", "5s", "--label", "agent=demo")
 	s.Exec(t, id, "nohup python3 -m http.server 8000 > server.log 2>&1 &")
 	pid := s.Exec(t, id, `echo "step 1 done" >> notes.txt; until curl -s localhost:8000 > /dev/null; do sleep 0.1; done; pgrep -x python3`)
@@ -33,6 +35,9 @@ func TestSleepsAndWakesWithEverything(t *testing.T) {
 	}
 	if got := strings.Join(story, " "); !strings.HasPrefix(got, "create/user ") || !strings.Contains(got, "pause/idle hibernate/idle wake/request") {
 		t.Errorf("events are %s", got)
+	}
+	if strings.Contains(s.Log(), "cannot ") {
+		t.Error("the server logged a failure")
 	}
 }
 
