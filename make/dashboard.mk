@@ -24,7 +24,8 @@ lint-dashboard: $(ESBUILD) node-modules ## Check the dashboard's types, and that
 
 SCREENSHOTS := dist/screenshots
 
-dashboard-screenshots: node-modules ## Picture every page of the dashboard, and renew docs/dashboard.png
+dashboard-screenshots: node-modules template-base ## Picture every page of the dashboard, and renew docs/dashboard.png
+	@make/packages.sh chromium
 	@mkdir -p $(SCREENSHOTS)
 	NODE=$(NODE) SCREENSHOTS=$(SCREENSHOTS) $(MAKE) shell SCRIPT=test/dashboard/stage.sh
 	cp $(SCREENSHOTS)/overview-light.png docs/dashboard.png

@@ -96,7 +96,7 @@ func (s *session) forwardInput(ctx context.Context) error {
 		switch kind := sandbox.KindOf(err); {
 		case kind == sandbox.NotFound || kind == sandbox.Conflict:
 			return nil // The command wants no more.
-		case err != nil && !(typed && s.terminal): // A person sees that a key had no echo. A pipe does not.
+		case err != nil && (!typed || !s.terminal): // A person sees that a key had no echo. A pipe does not.
 			return err
 		case ended:
 			return nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"reflect"
 	"regexp"
@@ -66,7 +67,7 @@ func Load(path string) ([]Card, error) {
 	if path == "" {
 		return Parse(strings.NewReader(ShippedFile))
 	}
-	file, err := os.Open(path) //nolint:gosec // The user names their own file.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("rate cards: %w", err)
 	}
@@ -127,8 +128,7 @@ func (c Card) validate() error {
 	for field, value := range reflect.ValueOf(c).Fields() {
 		name := field.Tag.Get("toml")
 		if value.CanFloat() {
-			// Written this way round, the test refuses nan too.
-			if number := value.Float(); !(number >= 0 && number <= maxNumber) { //nolint:staticcheck // See above.
+			if number := value.Float(); math.IsNaN(number) || number < 0 || number > maxNumber {
 				return fmt.Errorf("%s is %v: it must be from 0 to %.0f", name, number, maxNumber)
 			}
 		} else if text := value.String(); len(text) > maxTextLen || strings.ContainsFunc(text, unicode.IsControl) {

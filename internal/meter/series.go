@@ -134,5 +134,5 @@ func stepFor(length time.Duration) time.Duration {
 			return step
 		}
 	}
-	return (length/day/maxPoints + 1) * day
+	return (length / maxPoints).Truncate(day) + day
 }

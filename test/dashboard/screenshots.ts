@@ -4,7 +4,7 @@
 import { launch, operatorKey, origin, signIn } from "./browser.ts";
 
 const browser = await launch();
-const page = await browser.newPage({ viewport: { width: 1280, height: 1080 }, deviceScaleFactor: 1.5 });
+const page = await browser.newPage({ viewport: { width: 1280, height: 1090 }, deviceScaleFactor: 1.5 });
 page.setDefaultTimeout(120_000);
 
 async function save(name: string, fullPage = true): Promise<void> {
@@ -24,7 +24,9 @@ await save("sandboxes");
 await page.getByRole("link", { name: "review-agent" }).click();
 await page.getByRole("button", { name: "Open terminal" }).click();
 await page.locator(".xterm-rows").getByText("$").waitFor();
-await page.keyboard.type("cd checkout && git status --short && python3 total.py\n");
+await page.keyboard.type("cd checkout && git status --short\n");
+await page.locator(".xterm-rows").getByText("?? total.py").waitFor();
+await page.keyboard.type("cat total.py && python3 total.py\n");
 await page.locator(".xterm-rows").getByText("5050").waitFor();
 await page.getByRole("status", { name: "State" }).getByText("running").waitFor();
 await save("sandbox");

@@ -95,7 +95,7 @@ func TestAnAgentWorksThroughMCP(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	request, _ := http.NewRequest("GET", s.URL, nil)
+	request, _ := http.NewRequest(http.MethodGet, s.URL, nil)
 	request.Host = address.Host
 	want(t, "the page of the server that the rollback brought back", harness.Do(t, request).Body, "première")
 }

@@ -76,6 +76,7 @@ func TestStorageQuotaStopsOnlyWhatIsNew(t *testing.T) {
 	s.Fails(t, refusal, "fork", id)
 	s.Fails(t, refusal, "snapshot", "create", id)
 	s.Fails(t, refusal, "volume", "create", "more")
+	s.Fails(t, refusal, "template", "build", "more", "--from", "base")
 	want(t, "size", s.Exec(t, id, "wc -c < big"), "50331648")
 	s.CLI(t, "rm", id)
 	s.Create(t)

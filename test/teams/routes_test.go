@@ -300,7 +300,7 @@ func (e estate) checkIndirectReach(t *testing.T, outsider *harness.Server) {
 	outsider.Fails(t, "operator", "volume", "create", "planted", "--team", "owners")
 
 	// The stream goes in order, so the owner's earlier events would come before the outsider's own.
-	request, _ := http.NewRequestWithContext(t.Context(), "GET", outsider.URL+own+"/events/stream?after=0", nil)
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, outsider.URL+own+"/events/stream?after=0", nil)
 	request.Header.Set("X-API-Key", outsider.Key)
 	for event, err := range apiv1.Lines[apiv1.Event](http.DefaultClient.Do(request)) {
 		if err != nil || event.Team != "outsiders" {

@@ -54,17 +54,21 @@ export class Chart {
     const ceiling = cpuCeilings.find((level) => level >= peak) ?? 100;
     const y = (cpuPercent: number): number => plotHeight * (1 - cpuPercent / ceiling);
     const levels = [0, ceiling / 2, ceiling];
+    const bandOf = (stay: { since: string; until: string }): { x: number; width: number } => {
+      const left = x(Date.parse(stay.since));
+      return { x: left, width: Math.max(x(Date.parse(stay.until)) - left, 0.1) };
+    };
 
     show(this.plot,
       svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },
-        timeline.states.map(({ state, since, until }) => {
-          const left = x(Date.parse(since));
-          const band = { x: left, width: Math.max(x(Date.parse(until)) - left, 0.1) };
-          return svg("g", { class: state },
-            svg("rect", { ...band, class: "wash", height: plotHeight }), svg("rect", { ...band, class: "strip", y: stripTop, height: 100 - stripTop }));
-        }),
+        timeline.states.map((stay) => svg("g", { class: stay.state },
+          svg("rect", { ...bandOf(stay), class: "wash", height: plotHeight }),
+          svg("rect", { ...bandOf(stay), class: "strip", y: stripTop, height: 100 - stripTop }))),
+        // A step that straddles a wake would otherwise show work in a sleeping sandbox.
+        svg("clipPath", { id: "awake" }, svg("rect", { width: x(Date.parse(timeline.states[0]?.since ?? timeline.until)), height: 100 }),
+          timeline.states.map((stay) => stay.state === "running" && svg("rect", { ...bandOf(stay), y: -2, height: 102 }))),
         levels.map((level) => svg("line", { class: "rule", x2: 100, y1: y(level), y2: y(level) })),
-        svg("path", { class: "cpu busy", d: cpuPath(timeline, x, y) }),
+        svg("path", { class: "cpu busy", "clip-path": "url(#awake)", d: cpuPath(timeline, x, y) }),
         this.cursor !== undefined && svg("line", { class: "cursor", x1: this.cursor, x2: this.cursor, y2: 100 })),
       levels.map((level) => h("span", { class: "level", style: `top: ${y(level)}%` }, `${level}%`)),
       h("div", {}, tickPositions.map((position) =>

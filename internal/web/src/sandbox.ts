@@ -103,7 +103,8 @@ function details(sb: Sandbox): Node {
   const ifAhead = (time?: string): Child => time && Date.parse(time) > Date.now() && when(time);
   return facts([
     ["Template", sb.template],
-    ["Size", `${sb.resources.cpus} vCPU · ${size(sb.resources.memoryBytes)} · ${size(sb.resources.diskBytes)} disk`],
+    ["Size", `${sb.resources.cpus} vCPU · ${size(sb.resources.memoryBytes)}`],
+    ["Disk", size(sb.resources.diskBytes)],
     ["Created", when(sb.createdAt)],
     ["Last used", when(sb.lastUsedAt)],
     ["Pauses when idle for", sb.policy.autoPause],
@@ -124,7 +125,7 @@ function eventTable(events: SandboxEvent[]): Node {
     h("td", { class: "muted" }, when(event.time)),
     h("td", {}, event.type),
     h("td", {}, event.to && event.to !== event.from && badge(event.to)),
-    h("td", {}, event.cause),
+    h("td", { title: event.key && `By ${event.key}` }, event.cause),
     h("td", {}, event.durationMs > 0 && duration(event.durationMs / 1000)),
     h("td", { class: "wrap muted" }, event.error && h("div", { class: "failed" }, `Failed: ${event.error}`), event.detail))));
 }

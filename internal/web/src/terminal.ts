@@ -8,7 +8,10 @@ import type { Page } from "./page.ts";
 import type { CommandEvent, Sandbox } from "./types.ts";
 import { button, card } from "./widgets.ts";
 
-const theme = { background: "#0b0d14", foreground: "#e8eaf4", cursor: "#a3a8ff", blue: "#8fa8ff", brightBlue: "#a9bcff" };
+const theme = {
+  background: "#0b0d14", foreground: "#e8eaf4", cursor: "#a3a8ff",
+  red: "#ff7b85", brightRed: "#ff939b", green: "#34c78f", brightGreen: "#4fd6a0", blue: "#8fa8ff", brightBlue: "#a9bcff",
+};
 
 export class TerminalCard {
   private readonly control = h("div", {});

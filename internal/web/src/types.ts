@@ -40,6 +40,7 @@ export interface SandboxEvent {
   durationMs: number;
   error?: string;
   detail?: string;
+  key?: string;
 }
 
 export interface Snapshot {
