@@ -87,6 +87,8 @@ func eachUpload(r *http.Request, body io.Reader, write func(agent.File, io.Reade
 		return writeChecked(file, body, write)
 	}
 
+	// mime/multipart takes the end of a body within a part's headers for the end of the form.
+	body = io.MultiReader(body, strings.NewReader("\r\n"), cutShort{})
 	parts, named := multipart.NewReader(bufio.NewReaderSize(body, readBytes), parameters["boundary"]), file.Path
 	for {
 		part, err := parts.NextRawPart()
@@ -145,6 +147,10 @@ func metadataOf(header http.Header) (map[string]string, error) {
 func malformed(err error) error {
 	return sandbox.Errorf(sandbox.Invalid, "the upload is malformed or was cut short: %v", err)
 }
+
+type cutShort struct{}
+
+func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
 
 // blameClient reports a failure to read an upload as bad input.
 type blameClient struct{ io.Reader }
