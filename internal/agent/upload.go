@@ -52,7 +52,7 @@ func (c *Client) uploadLarge(ctx context.Context, request *http.Request, content
 	answered := make(chan error, 1)
 	go func() {
 		defer hangUp() // an early refusal ends the sending
-		response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxMessageBytes)), request)
+		response, err := http.ReadResponse(bufio.NewReader(http.MaxBytesReader(nil, conn, maxMessageBytes)), request)
 		if err != nil {
 			answered <- explain(ctx, err)
 			return

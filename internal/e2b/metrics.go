@@ -25,11 +25,11 @@ type metric struct {
 
 // metrics reads the samples that the meter has kept, so it never wakes the sandbox.
 func (h *Handler) metrics(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
-	start, err := queryInt(r, "start", 0, 0, maxUnixSeconds)
+	start, err := queryUnixSeconds(r, "start", 0)
 	if err != nil {
 		return err
 	}
-	end, err := queryInt(r, "end", maxUnixSeconds, 0, maxUnixSeconds)
+	end, err := queryUnixSeconds(r, "end", maxUnixSeconds)
 	if err != nil {
 		return err
 	}
@@ -65,4 +65,13 @@ func (h *Handler) metrics(w http.ResponseWriter, r *http.Request, sb sandbox.San
 		})
 	}
 	return writeJSON(w, http.StatusOK, metrics)
+}
+
+// queryUnixSeconds also takes milliseconds, which the Python client of 2025 sends.
+func queryUnixSeconds(r *http.Request, name string, fallback int64) (int64, error) {
+	value, err := queryInt(r, name, fallback, 0, 1000*maxUnixSeconds)
+	if value > maxUnixSeconds {
+		value /= 1000
+	}
+	return value, err
 }

@@ -97,11 +97,15 @@ func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
 
 func writeFailure(w http.ResponseWriter, r *http.Request, status int, message string) {
 	allowAnyOrigin(w.Header())
+	var id string
+	if status == http.StatusBadGateway { // E2B names the sandbox in no other failure
+		id = sandboxID(r.Context())
+	}
 	writeJSON(w, status, struct {
 		SandboxID string `json:"sandboxId,omitempty"`
 		Message   string `json:"message"`
 		Code      int    `json:"code"`
-	}{sandboxID(r.Context()), message, status})
+	}{id, message, status})
 }
 
 func writeJSON(w http.ResponseWriter, status int, value any) {

@@ -49,6 +49,10 @@ func route(r *http.Request, domain string) (address, error) {
 			return address{}, err
 		}
 	}
+	// The Python client of 2025 sends the headers to the control plane too, when it reconnects.
+	if named.id == "" && to.port == sandbox.AgentPort && strings.HasPrefix(r.URL.Path, "/sandboxes/") {
+		return address{}, nil
+	}
 	if named.id == "" {
 		return to, nil
 	}

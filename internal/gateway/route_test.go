@@ -2,12 +2,13 @@ package gateway
 
 import (
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 )
 
 func routed(host, id, port string) (address, error) {
-	return route(&http.Request{Host: host, Header: http.Header{idHeader: {id}, portHeader: {port}}}, "boxes.test")
+	return route(&http.Request{Host: host, URL: &url.URL{Path: "/"}, Header: http.Header{idHeader: {id}, portHeader: {port}}}, "boxes.test")
 }
 
 func TestRoute(t *testing.T) {
