@@ -1,0 +1,2 @@
+# test/dataplane visits sandboxes' ports with both.
+TEST_PACKAGES += chromium curl
