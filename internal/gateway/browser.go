@@ -21,7 +21,7 @@ func isOurPreflight(r *http.Request, to address) bool {
 		return strings.Contains(strings.ToLower(r.Header.Get("Access-Control-Request-Headers")), strings.ToLower(name))
 	}
 	if to.id == "" {
-		return asksFor(idHeader) || isSigned(r)
+		return asksFor(idHeader) || asksFor(accessTokenHeader) || isSigned(r)
 	}
 	return to.port == sandbox.AgentPort || to.port == sandbox.InterpreterPort || asksFor(trafficTokenHeader)
 }

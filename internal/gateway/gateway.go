@@ -36,7 +36,7 @@ type Gateway struct {
 	relay     *relay.Relay
 	domain    string
 	log       *slog.Logger
-	signers   *signerIndex
+	tokens    *tokenIndex
 	dataPlane http.Handler
 	ports     *http.Transport
 }
@@ -45,7 +45,7 @@ type Gateway struct {
 func New(options Options) *Gateway {
 	g := &Gateway{
 		manager: options.Manager, relay: relay.New(options.Manager), domain: hostName(options.Domain), log: options.Log,
-		signers: newSignerIndex(options.Records), ports: newPortTransport(),
+		tokens: newTokenIndex(options.Records), ports: newPortTransport(),
 	}
 	g.dataPlane = g.dataPlaneRoutes()
 	return g
@@ -61,7 +61,7 @@ func (g *Gateway) Wrap(next http.Handler) http.Handler {
 			g.fail(w, r, err)
 		case isOurPreflight(r, to):
 			allowPreflight(w, r)
-		case to.id != "" || isSigned(r):
+		case to.id != "" || isSigned(r) || showsOnlyToken(r):
 			g.serve(w, r.WithContext(sandbox.AsSystem(r.Context())), to)
 		default:
 			next.ServeHTTP(w, r)
@@ -75,7 +75,7 @@ func (g *Gateway) serve(w http.ResponseWriter, r *http.Request, to address) {
 		neverAsPage(w.Header())
 	}
 	if to.id == "" {
-		id, err := g.signers.find(r.Context(), signatureOf(r))
+		id, err := g.tokens.sandboxOf(r)
 		if err != nil {
 			g.fail(w, r, err)
 			return

@@ -196,6 +196,9 @@ func TestTokensAndSignaturesOpenOneSandbox(t *testing.T) {
 			wantStatus(t, plain(http.MethodGet, "/", "", append(headers, "E2b-Sandbox-Port", port)...), http.StatusForbidden, "private")
 		}
 	}
+	// With no routing headers, the access token alone picks the sandbox.
+	wantStatus(t, plain(http.MethodGet, filesPath("note"), "", "X-Access-Token", mine.token), http.StatusOK, "mine")
+	wantStatus(t, plain(http.MethodGet, filesPath("note"), "", "X-Access-Token", other.trafficToken), http.StatusBadGateway, "not found")
 	// A traffic token is for visitors, so it opens neither its own sandbox's files nor the API.
 	wantStatus(t, plain(http.MethodGet, filesPath("note"), "", "E2b-Sandbox-Id", other.id, "X-Access-Token", other.trafficToken), http.StatusUnauthorized, "")
 	wantStatus(t, plain(http.MethodGet, "/torpor/v1/sandboxes", "", "X-Api-Key", mine.token), http.StatusUnauthorized, "")
