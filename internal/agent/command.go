@@ -160,7 +160,7 @@ func ByTag(tag string) *processpb.ProcessSelector {
 // Signal sends a signal to a running command and all that descends from it. After SIGKILL it
 // returns once they are gone.
 func (c *Client) Signal(ctx context.Context, commandID string, signal syscall.Signal) error {
-	_, err := c.Process.SendSignal(ctx, &processpb.SendSignalRequest{Process: ByID(commandID), Signal: processpb.Signal(signal)}) //nolint:gosec // the guest checks the range
+	_, err := c.Process.SendSignal(ctx, &processpb.SendSignalRequest{Process: ByID(commandID), Signal: processpb.Signal(signal)}) // the guest checks the range
 	return err
 }
 

@@ -78,8 +78,8 @@ func sendChunks(w io.Writer, content io.Reader) error {
 	const prefix, suffix, last = len("00000000\r\n"), "\r\n", "0\r\n\r\n"
 	buffer := make([]byte, prefix+pieceBytes+len(suffix)+len(last))
 	for {
-		n, err := wire.Fill(content, buffer[prefix:prefix+pieceBytes])
-		if err != nil && err != io.EOF {
+		n, ended, err := wire.Fill(content, buffer[prefix:prefix+pieceBytes])
+		if err != nil {
 			return err
 		}
 		chunk := buffer[:0]
@@ -87,13 +87,14 @@ func sendChunks(w io.Writer, content io.Reader) error {
 			copy(buffer, fmt.Sprintf("%08x\r\n", n))
 			chunk = append(buffer[:prefix+n], suffix...)
 		}
-		if err == io.EOF {
+		if ended {
 			chunk = append(chunk, last...)
 		}
-		if _, writeErr := w.Write(chunk); writeErr != nil || err == io.EOF {
-			return nil
+		if _, err := w.Write(chunk); err != nil || ended {
+			break
 		}
 	}
+	return nil
 }
 
 func readEntry(ctx context.Context, response *http.Response) (*filesystempb.EntryInfo, error) {

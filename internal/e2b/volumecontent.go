@@ -78,7 +78,7 @@ func (c contentCall) creation(forceByDefault bool) (attributes volume.Attributes
 			return attributes, false, err
 		}
 		if value >= 0 {
-			*field = new(uint32(value)) //nolint:gosec // queryInt checked the range.
+			*field = new(uint32(value)) // queryInt checked the range.
 		}
 	}
 	text := c.r.URL.Query().Get("force")

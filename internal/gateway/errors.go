@@ -83,7 +83,7 @@ func (g *Gateway) rpcError(ctx context.Context, err error) error {
 }
 
 // abort ends the request with no proper end to its answer. net/http recovers, and logs nothing.
-func abort() { panic(http.ErrAbortHandler) } //nolint:forbidigo // see above
+func abort() { panic(http.ErrAbortHandler) }
 
 // fail answers outside Connect.
 func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
@@ -111,5 +111,5 @@ func writeFailure(w http.ResponseWriter, r *http.Request, status int, message st
 func writeJSON(w http.ResponseWriter, status int, value any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value) //nolint:errchkjson // the client has gone
+	_ = json.NewEncoder(w).Encode(value)
 }

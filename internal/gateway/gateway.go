@@ -17,8 +17,8 @@ import (
 const (
 	idHeader           = "E2b-Sandbox-Id"
 	portHeader         = "E2b-Sandbox-Port"
-	accessTokenHeader  = "X-Access-Token"           //nolint:gosec // a name
-	trafficTokenHeader = "E2b-Traffic-Access-Token" //nolint:gosec // a name
+	accessTokenHeader  = "X-Access-Token"
+	trafficTokenHeader = "E2b-Traffic-Access-Token"
 )
 
 // Options are what a Gateway needs.

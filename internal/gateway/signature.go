@@ -44,10 +44,10 @@ func signatureOf(r *http.Request) signature {
 func (s signature) matcher() func(token string) bool {
 	hash := sha256.New()
 	hash.Write([]byte(s.prefix))
-	state, _ := hash.(encoding.BinaryMarshaler).MarshalBinary() //nolint:errcheck,forcetypeassert // sha256 promises it
+	state, _ := hash.(encoding.BinaryMarshaler).MarshalBinary()
 	var rest, sum []byte
 	return func(token string) bool {
-		_ = hash.(encoding.BinaryUnmarshaler).UnmarshalBinary(state) //nolint:errcheck,forcetypeassert // likewise
+		_ = hash.(encoding.BinaryUnmarshaler).UnmarshalBinary(state)
 		if rest = append(rest[:0], token...); s.expiry != "" {
 			rest = append(append(rest, ':'), s.expiry...)
 		}

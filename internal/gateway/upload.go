@@ -92,7 +92,7 @@ func eachUpload(r *http.Request, body io.Reader, write func(agent.File, io.Reade
 	parts, named := multipart.NewReader(bufio.NewReaderSize(body, readBytes), parameters["boundary"]), file.Path
 	for {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a body that was cut short
+		if err == io.EOF { // a wrapped EOF is a body that was cut short
 			return nil
 		}
 		if err != nil {

@@ -90,9 +90,9 @@ func (c *command) supervise() {
 	<-drained
 	_ = c.input.Close()
 
-	exit := &agentpb.Exit{Code: int32(status.ExitStatus()), TimedOut: c.timedOut.Load(), Killed: c.killed.Load(), OutOfMemory: c.outOfMemory.Load()} //nolint:gosec // -1 to 255
+	exit := &agentpb.Exit{Code: int32(status.ExitStatus()), TimedOut: c.timedOut.Load(), Killed: c.killed.Load(), OutOfMemory: c.outOfMemory.Load()}
 	if status.Signaled() {
-		exit.Signal = int32(status.Signal()) //nolint:gosec // 1 to 64
+		exit.Signal = int32(status.Signal())
 	}
 	if exit.GetTimedOut() || exit.GetKilled() {
 		<-c.cutOff // whoever hears of the end may count on the whole tree being gone
@@ -206,6 +206,6 @@ func (c *command) resize(size *processpb.PTY_Size) error {
 	if !c.terminal {
 		return failf(connect.CodeFailedPrecondition, "process %d has no terminal", c.pid)
 	}
-	window := &unix.Winsize{Col: uint16(min(size.GetCols(), math.MaxUint16)), Row: uint16(min(size.GetRows(), math.MaxUint16))} //nolint:gosec // clamped
+	window := &unix.Winsize{Col: uint16(min(size.GetCols(), math.MaxUint16)), Row: uint16(min(size.GetRows(), math.MaxUint16))}
 	return withFD(c.input, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, window) })
 }

@@ -31,7 +31,7 @@ func pathError(path string, err error) error {
 	case !ok:
 		return failf(connect.CodeInternal, "%q: %v", path, err)
 	}
-	switch errno { //nolint:exhaustive // the rest are faults of the request
+	switch errno { // the rest are faults of the request
 	case syscall.ENOSPC, syscall.EDQUOT:
 		return failf(wire.CodeNoSpace, "not enough disk space for %q: delete files, or use a sandbox with a larger disk", path)
 	case syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM:
@@ -58,7 +58,7 @@ func (route plainRoute) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// would reset the connection, and the server might never see why.
 	control := http.NewResponseController(w)
 	_ = control.EnableFullDuplex()
-	body, _ := json.Marshal(failure) //nolint:errchkjson // two strings
+	body, _ := json.Marshal(failure)
 	w.Header().Set("Content-Length", fmt.Sprint(len(body)))
 	w.WriteHeader(http.StatusBadRequest)
 	_, _ = w.Write(body)

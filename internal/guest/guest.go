@@ -68,7 +68,7 @@ func Run() error {
 	if err != nil {
 		return fmt.Errorf("listen: %w", err)
 	}
-	server := &http.Server{ //nolint:gosec // its one client is the server, and a timeout would need a timer
+	server := &http.Server{ // its one client is the server, and a timeout would need a timer
 		Handler:     a.routes(),
 		ConnContext: a.conns.add,
 		ConnState:   a.conns.forgetClosed,

@@ -25,8 +25,8 @@ func (a *agent) Metrics(context.Context, *agentpb.MetricsRequest) (*agentpb.Metr
 		MemoryTotal:    memory["MemTotal"],
 		MemoryUsed:     memory["MemTotal"] - memory["MemAvailable"],
 		MemoryCache:    memory["Cached"],
-		DiskTotal:      int64(disk.Blocks) * disk.Bsize,            //nolint:gosec // far below 2^63
-		DiskUsed:       int64(disk.Blocks-disk.Bfree) * disk.Bsize, //nolint:gosec // likewise
+		DiskTotal:      int64(disk.Blocks) * disk.Bsize,
+		DiskUsed:       int64(disk.Blocks-disk.Bfree) * disk.Bsize,
 	}, nil
 }
 

@@ -16,7 +16,7 @@ import (
 
 const maxSignal = 64
 
-func (c *command) wirePID() uint32 { return uint32(c.pid) } //nolint:gosec // pids are small and positive
+func (c *command) wirePID() uint32 { return uint32(c.pid) } // pids are small and positive
 
 func (c *command) attachment(offset int64) *agentpb.Attachment {
 	return &agentpb.Attachment{CommandId: c.id, Pid: c.wirePID(), Terminal: c.terminal, Offset: offset}

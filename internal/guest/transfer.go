@@ -133,11 +133,11 @@ func receive(file *os.File, r *http.Request) error {
 		size = min(size, r.ContentLength+1)
 	}
 	for buffer := make([]byte, size); ; {
-		n, readErr := wire.Fill(r.Body, buffer)
-		if readErr != nil && readErr != io.EOF {
-			return readErr
+		n, ended, err := wire.Fill(r.Body, buffer)
+		if err != nil {
+			return err
 		}
-		if _, err := file.Write(buffer[:n]); err != nil || readErr == io.EOF {
+		if _, err := file.Write(buffer[:n]); err != nil || ended {
 			return err
 		}
 	}
@@ -157,7 +157,7 @@ func followLinks(path string) (string, error) {
 	for range maxLinkDepth {
 		target, err := os.Readlink(path)
 		if err != nil {
-			return path, nil //nolint:nilerr // not a link
+			return path, nil
 		}
 		if !filepath.IsAbs(target) {
 			dir, err := filepath.EvalSymlinks(filepath.Dir(path))

@@ -122,7 +122,7 @@ func (w *watcher) forget(dir string) {
 		if path == dir || strings.HasPrefix(path, dir+"/") {
 			delete(w.dirs, watch)
 			_ = withFD(w.inotify, func(fd int) error {
-				_, err := unix.InotifyRmWatch(fd, uint32(watch)) //nolint:gosec // watches are positive
+				_, err := unix.InotifyRmWatch(fd, uint32(watch))
 				return err
 			})
 		}
