@@ -26,7 +26,7 @@ type Held struct {
 
 // Held looks at the host, and not at what the server says.
 func (s *Server) Held() Held {
-	held := Held{Cgroups: s.Cgroup.Descendants()}
+	held := Held{Cgroups: slices.DeleteFunc(s.Cgroup.Descendants(), func(dir string) bool { return filepath.Base(dir) == isolate.ServerLeaf })}
 	for _, pid := range s.Cgroup.PIDs() {
 		if pid != s.PID() {
 			line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))

@@ -21,6 +21,9 @@ const (
 	// callerLeaf takes the caller's processes on v2, where a cgroup that has processes cannot
 	// pass controllers on to its children.
 	callerLeaf = "torpor-test-caller"
+	// ServerLeaf is where a server moves itself for the same reason. It cannot remove that cgroup,
+	// and the next server must start there.
+	ServerLeaf = "torpor.leaf"
 )
 
 var v1Controllers = []string{"cpu", "cpuacct", "memory", "freezer", "pids"}
@@ -148,7 +151,14 @@ func (c Cgroup) delegate() error {
 // Command returns a command that is born in the cgroup.
 func (c Cgroup) Command(program string, args ...string) *exec.Cmd {
 	const join = `while [ "$1" != -- ]; do echo 0 >"$1/cgroup.procs" || exit 125; shift; done; shift; exec "$@"`
-	return exec.Command("/bin/sh", slices.Concat([]string{"-c", join, "isolate"}, c.roots(), []string{"--", program}, args)...)
+	dirs := c.roots()
+	if c.V2() {
+		leaf := filepath.Join(dirs[0], ServerLeaf)
+		if _, err := os.Stat(leaf); err == nil {
+			dirs[0] = leaf
+		}
+	}
+	return exec.Command("/bin/sh", slices.Concat([]string{"-c", join, "isolate"}, dirs, []string{"--", program}, args)...)
 }
 
 // Descendants lists the directories of all cgroups beneath this one, parents first.

@@ -155,6 +155,8 @@ func TestCPUTimeIsCapped(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t)
 	id := s.Create(t, "--cpus", "1")
+	s.Kill(t) // The limit must outlast the server that set it.
+	s.Start(t)
 	read := func(controller string, names ...string) []string {
 		for _, name := range names {
 			paths, _ := filepath.Glob(filepath.Join(s.Cgroup.Dir(controller), "torpor-*", "*", name))
