@@ -49,7 +49,7 @@ func run(check bool) error {
 		if check {
 			return fmt.Errorf("%s is stale: run `make generate-api`", path)
 		}
-		if err := os.WriteFile(path, want, 0o644); err != nil { //nolint:gosec // Source files are public.
+		if err := os.WriteFile(path, want, 0o644); err != nil {
 			return err
 		}
 	}

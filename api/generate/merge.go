@@ -24,7 +24,7 @@ func mergeFragments(dir string) ([]byte, error) {
 
 	merged := &yaml.Node{Kind: yaml.MappingNode}
 	for _, path := range append([]string{base}, others...) {
-		text, err := os.ReadFile(path) //nolint:gosec // A file of this repository.
+		text, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err
 		}
