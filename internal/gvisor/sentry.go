@@ -41,7 +41,7 @@ func (s *Sentry) Wait() bool {
 	return conn.Read(func(fd uintptr) bool {
 		for {
 			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			if err != unix.EINTR { //nolint:errorlint // a raw errno
+			if err != unix.EINTR {
 				return ready > 0
 			}
 		}
