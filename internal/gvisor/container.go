@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -17,10 +18,6 @@ import (
 )
 
 const maxErrorLen = 600
-
-// ErrRefused marks a failure that runsc itself reported. A restore that fails this way has not
-// run the guest; one that was killed may have.
-var ErrRefused = errors.New("gVisor")
 
 // Container is one gVisor sandbox, with its bundle and runsc's state in a directory of its own.
 type Container struct {
@@ -85,6 +82,13 @@ func (c *Container) Restore(ctx context.Context, imageDir string) error {
 	return c.runsc(ctx, c.Spawn, "restore", "--detach", "--bundle", c.Dir, "--pid-file", c.path("pid"), "--image-path", imageDir)
 }
 
+// MayHaveRun is false after a failed Restore that left the disk as it was. See
+// engine/patches/restore-mark.patch.
+func (c *Container) MayHaveRun() bool {
+	_, err := os.Stat(c.path("may-have-run"))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 // Run runs any runsc command on the container, outside its cgroup.
 func (c *Container) Run(ctx context.Context, verb string, args ...string) error {
 	return c.runsc(ctx, (*exec.Cmd).Start, verb, args...)
@@ -146,14 +150,14 @@ func (c *Container) command(ctx context.Context, verb string, args ...string) *e
 func (c *Container) runsc(ctx context.Context, start func(*exec.Cmd) error, verb string, args ...string) error {
 	cmd := c.command(ctx, verb, args...)
 	if err := start(cmd); err != nil {
-		return fmt.Errorf("%w could not be started: %w", ErrRefused, err)
+		return fmt.Errorf("gVisor could not be started: %w", err)
 	}
 	err := cmd.Wait()
 	switch {
 	case err == nil:
 		return nil
 	case cmd.ProcessState != nil && cmd.ProcessState.Exited() && ctx.Err() == nil:
-		return fmt.Errorf("%w: %s", ErrRefused, c.takeError(verb, err))
+		return errors.New("gVisor: " + c.takeError(verb, err))
 	}
 	return fmt.Errorf("runsc %s: %w", verb, errors.Join(err, ctx.Err()))
 }

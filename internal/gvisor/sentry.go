@@ -63,13 +63,17 @@ func (s *Sentry) Dying() bool {
 }
 
 // DeletedBytes is the size of the files on disk that the guest holds open but has deleted. A
-// checkpoint and its restore pass them through the sentry's heap.
-func (s *Sentry) DeletedBytes() int64 {
+// checkpoint and its restore pass them through the sentry's heap. pages, which may be nil, is the file
+// that the guest's memory is loaded from, and is left out.
+func (s *Sentry) DeletedBytes(pages os.FileInfo) int64 {
 	fds, _ := filepath.Glob(procPath(s.PID, "fd/*"))
 	sizes := map[[2]uint64]int64{}
 	for _, fd := range fds {
-		var stat unix.Stat_t
-		if target, _ := os.Readlink(fd); strings.HasSuffix(target, " (deleted)") && !strings.HasPrefix(target, "/memfd:") && unix.Stat(fd, &stat) == nil {
+		if target, _ := os.Readlink(fd); !strings.HasSuffix(target, " (deleted)") || strings.HasPrefix(target, "/memfd:") {
+			continue
+		}
+		if info, err := os.Stat(fd); err == nil && !os.SameFile(info, pages) {
+			stat := info.Sys().(*syscall.Stat_t)
 			sizes[[2]uint64{stat.Dev, stat.Ino}] = stat.Size
 		}
 	}

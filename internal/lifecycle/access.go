@@ -146,8 +146,8 @@ func (o *owner) drain(limit time.Duration) bool {
 }
 
 // Observe waits until a sandbox has a guest, running or paused. It neither wakes the sandbox nor
-// keeps it busy, and fails once the sandbox's processes are gone for good.
-func (m *Manager) Observe(ctx context.Context, id string) (*Guest, error) {
+// keeps it busy, and fails once the processes of the given boot are gone for good.
+func (m *Manager) Observe(ctx context.Context, id string, boots int) (*Guest, error) {
 	o, err := m.own(ctx, id)
 	if err != nil {
 		return nil, err
@@ -164,7 +164,7 @@ func (m *Manager) Observe(ctx context.Context, id string) (*Guest, error) {
 			return nil, notFound(id)
 		case sb.State == sandbox.Expired:
 			return nil, sb.Refusal()
-		case sb.Saved.Memory == "" && sb.Host.Instance == "":
+		case sb.Boots != boots || (sb.Saved.Memory == "" && sb.Host.Instance == ""):
 			return nil, ErrNoProcesses
 		}
 		select {

@@ -10,7 +10,10 @@ import (
 	"torpor/internal/units"
 )
 
-const sweepGap = 400 * time.Millisecond
+const (
+	sweepGap     = 400 * time.Millisecond
+	timeoutDrain = 500 * time.Millisecond
+)
 
 // sweeper keeps the clocks of sandboxes that have no guest, and so no watcher.
 type sweeper struct {
@@ -72,9 +75,19 @@ func (o *owner) timeOut(ctx context.Context) error {
 	case sandbox.KeepFilesOnly:
 		s.filesOnly = true
 		return o.hibernate(ctx, s)
-	default:
-		return o.pause(ctx, s)
 	}
+	o.drain(timeoutDrain)
+	if err := o.pause(ctx, s); err != nil {
+		return err
+	}
+	// A request that is still in flight wakes the sandbox, as one that came a moment later would.
+	o.mu.Lock()
+	waiting := o.leases > 0 && o.record.Refusal() == nil
+	o.mu.Unlock()
+	if waiting {
+		return o.wake(ctx, wakeup{cause: sandbox.CauseRequest})
+	}
+	return nil
 }
 
 // retain announces a deletion, or carries out one that was announced. The notice is never cut

@@ -295,6 +295,7 @@ func (o *owner) begin(ctx context.Context, sb sandbox.Sandbox, from source, firs
 		results = append(results, withDetail(newEvent(ctx, sandbox.EventMemoryLost, sb, sb, sandbox.CauseCrash, now), lost))
 	}
 	guest := newGuest(mach, sb.Boots)
+	unguard := o.m.guardStarting(mach)
 	// To its user, a sandbox from a template is starting, even if its processes were saved running.
 	if restored && sb.Parent != "" {
 		results = append(results, o.onResume(ctx, guest, sandbox.Sandbox{AsleepSince: from.savedAt}, sb, wakeup{cause: sandbox.CauseUser, resumeCause: from.resumeCause})...)
@@ -303,6 +304,7 @@ func (o *owner) begin(ctx context.Context, sb sandbox.Sandbox, from source, firs
 	} else {
 		results = append(results, o.onBoot(ctx, guest, sb, sandbox.CauseUser)...)
 	}
+	unguard()
 	if err := o.persist(ctx, "create", sb, store.Commit{Events: results, Labels: true}); err != nil {
 		return errors.Join(err, mach.Destroy(ctx))
 	}

@@ -225,7 +225,7 @@ func (o *owner) abandonSave(ctx context.Context, guest *Guest, memory string) {
 	o.continueGuest(ctx, guest)
 	o.m.background.Go(func() {
 		o.m.discard(ctx, memoryFile(memory))
-		_ = guest.machine.RestoreLimit() // the guest may have ended meanwhile
+		_ = guest.machine.RestoreLimit(o.m.host.Data.Memory(memory)) // the guest may have ended meanwhile
 	})
 }
 

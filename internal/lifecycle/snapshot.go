@@ -149,7 +149,7 @@ func (o *owner) copyLiveState(ctx context.Context, guest *Guest, saved sandbox.S
 	if err := mach.Root().Sync(); err != nil {
 		return 0, err
 	}
-	defer func() { o.logFailure("restore a memory limit", mach.RestoreLimit()) }()
+	defer func() { o.logFailure("restore a memory limit", mach.RestoreLimit(dir)) }()
 
 	// Requests in flight need not end: the source keeps its connections, and copies drop them.
 	o.drain(0)

@@ -173,6 +173,34 @@ func (g *spaceGuard) isWriter(guest *Guest) bool {
 	return flushed+unflushed-g.flushed[guest] > writeAllowance
 }
 
+// guardStarting stands in for guardSpace, which sees a guest only once its start hooks have ended.
+func (m *Manager) guardStarting(mach *machine.Machine) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		braked := false
+		for allowed := int64(-1); rest(ctx, minSpaceGap) == nil; {
+			if !m.space.short.Load() {
+				if allowed = -1; braked {
+					braked = mach.Thaw() != nil
+				}
+				continue
+			}
+			flushed, unflushed := mach.Written()
+			if allowed < 0 {
+				allowed = flushed + writeAllowance
+			}
+			if flushed+unflushed > allowed && !braked {
+				braked, _ = true, mach.Brake(ctx)
+			}
+		}
+		if braked {
+			_ = mach.Thaw()
+		}
+	})
+	return func() { cancel(); watching.Wait() }
+}
+
 // actForSpace runs one act at a time for a sandbox, and rests after a failure.
 func (o *owner) actForSpace(act func() error) {
 	if _, taken := o.m.space.taken.LoadOrStore(o, true); taken {

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"torpor/internal/machine"
@@ -108,7 +109,9 @@ func (m *Manager) takeSpare(ctx context.Context, sb sandbox.Sandbox, from source
 
 // takeBlank returns nil if no blank machine is ready for sb.
 func (m *Manager) takeBlank(ctx context.Context, sb sandbox.Sandbox, image *memimage.Image) *machine.Machine {
-	if m.opts.PoolSize == 0 || sb.Build != m.opts.Build || sb.ID == spareID {
+	// A mount reaches a blank machine's namespace as it was first made, and so would be writable there.
+	readOnly := slices.ContainsFunc(sb.Mounts, func(mount sandbox.Mount) bool { return mount.ReadOnly })
+	if m.opts.PoolSize == 0 || sb.Build != m.opts.Build || sb.ID == spareID || readOnly {
 		return nil
 	}
 	key := shape{size: sb.Resources}

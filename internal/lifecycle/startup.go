@@ -87,11 +87,15 @@ func (o *owner) adopt(ctx context.Context) (adopted bool, err error) {
 		next = wakeup{cause: sandbox.CauseCrash}.awake(sb)
 	}
 	next.Host = mach.Placement()
-	if err := o.persist(ctx, "adopt", next, events(newEvent(ctx, sandbox.EventAdopt, sb, next, sandbox.CauseCrash, start))); err != nil {
+	guest := newGuest(mach, next.Boots)
+	commit := events(newEvent(ctx, sandbox.EventAdopt, sb, next, sandbox.CauseCrash, start))
+	if !sb.State.Live() {
+		commit.Events = append(commit.Events, o.onResume(ctx, guest, sb, next, wakeup{cause: sandbox.CauseCrash})...)
+	}
+	if err := o.persist(ctx, "adopt", next, commit); err != nil {
 		mach.Release()
 		return false, err
 	}
-	guest := newGuest(mach, next.Boots)
 	guest.warned = next.Hold != sandbox.HoldNone
 	o.install(guest, next)
 	return true, nil

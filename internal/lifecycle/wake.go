@@ -217,11 +217,13 @@ func (o *owner) startGuest(ctx context.Context, w wakeup, start time.Time) error
 	next.Host = mach.Placement()
 	event := withDetail(newEvent(ctx, sandbox.EventWake, sb, next, w.cause, start), w.detail)
 	var hooks []sandbox.Event
+	unguard := o.m.guardStarting(mach)
 	if restoring {
 		hooks = o.onResume(ctx, guest, sb, next, w)
 	} else {
 		event.Detail, hooks = "booted from disk", o.onBoot(ctx, guest, next, w.cause)
 	}
+	unguard()
 	commit := events(append([]sandbox.Event{event}, hooks...)...)
 	if err := o.persist(ctx, "wake", next, commit); err != nil {
 		if !restoring {

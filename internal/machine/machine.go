@@ -35,8 +35,12 @@ type Machine struct {
 	sentry        *gvisor.Sentry
 	// image is what the guest was restored from, or nil.
 	image *memimage.Image
+
+	limitMu sync.Mutex
 	// deletedBytes is the most that deleted files have added to the sentry's heap.
 	deletedBytes int64
+	// lentFor is the directory of the last checkpoint.
+	lentFor string
 
 	mu sync.Mutex
 	// overhead is the CPU time that was Torpor's rather than the tenant's.

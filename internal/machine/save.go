@@ -53,14 +53,13 @@ func (m *Machine) Checkpoint(ctx context.Context, dir string) (memimage.Manifest
 	if err := m.CheckPages(); err != nil {
 		return manifest, err
 	}
-	if deleted := m.sentry.DeletedBytes(); deleted > smallDeletedBytes {
+	if deleted := m.heldDeleted(); deleted > smallDeletedBytes {
 		if _, available, err := cgroup.HostMemory(); err == nil && available < 2*deleted {
 			return manifest, sandbox.Errorf(sandbox.Exhausted, "the host has too little free memory to save the %s of deleted files that the sandbox holds open: close them, or hibernate with --files-only", units.FormatSize(deleted))
 		}
-		manifest.DeletedBytes, m.deletedBytes = deleted, max(m.deletedBytes, deleted)
+		manifest.DeletedBytes = deleted
 	}
-	// The image is charged to the guest's cgroup until it has been written out.
-	if err := m.group.SetMemory(2 * m.memoryLimit()); err != nil {
+	if err := m.lendMemory(dir, manifest.DeletedBytes); err != nil {
 		return manifest, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -72,8 +71,31 @@ func (m *Machine) Checkpoint(ctx context.Context, dir string) (memimage.Manifest
 	return manifest, errors.Join(m.container.Checkpoint(ctx, dir), fault.Point("save.checkpointed"))
 }
 
-// RestoreLimit takes back the memory that Checkpoint lent, once the image is sealed or removed.
-func (m *Machine) RestoreLimit() error { return m.group.SetMemory(m.memoryLimit()) }
+func (m *Machine) heldDeleted() int64 {
+	if m.image == nil {
+		return m.sentry.DeletedBytes(nil)
+	}
+	return m.sentry.DeletedBytes(m.image.Pages)
+}
+
+// lendMemory makes room for an image, which is charged to the guest's cgroup until it has been written out.
+func (m *Machine) lendMemory(dir string, deletedBytes int64) error {
+	m.limitMu.Lock()
+	defer m.limitMu.Unlock()
+	m.lentFor, m.deletedBytes = dir, max(m.deletedBytes, deletedBytes)
+	return m.group.SetMemory(2 * m.memoryLimit())
+}
+
+// RestoreLimit takes back the memory that Checkpoint lent, once the image in dir is sealed or removed.
+// It may run at any time, and leaves alone the memory of a later Checkpoint.
+func (m *Machine) RestoreLimit(dir string) error {
+	m.limitMu.Lock()
+	defer m.limitMu.Unlock()
+	if m.lentFor != dir {
+		return nil
+	}
+	return m.group.SetMemory(m.memoryLimit())
+}
 
 // SyncDisks makes all that the guest has written durable.
 func (m *Machine) SyncDisks() error {

@@ -146,7 +146,7 @@ func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
 		}
 	}
 	err := m.container.Restore(ctx, image.Dir)
-	if err != nil && !errors.Is(err, gvisor.ErrRefused) {
+	if err != nil && m.container.MayHaveRun() {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
 	}
 	return err

@@ -11,7 +11,13 @@ func (m *Machine) Written() (flushed, unflushed int64) {
 }
 
 // ImageBytes is about the size that the guest's memory image would have.
-func (m *Machine) ImageBytes() int64 { return m.Usage().MemoryBytes + m.sentry.DeletedBytes() }
+func (m *Machine) ImageBytes() int64 {
+	resident := m.Usage().MemoryBytes
+	if m.image != nil && m.sentry.Holding(m.image.Pages)() {
+		resident = max(resident, m.image.PagesBytes())
+	}
+	return resident + m.heldDeleted()
+}
 
 // Brake is Freeze for a caller that cannot wait for other changes to end. It leaves alone a guest
 // that is being saved or ended, whose processes stand still anyway.

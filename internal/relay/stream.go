@@ -58,7 +58,7 @@ func (s *stream) follow(ctx context.Context, call Call) error {
 }
 
 func (s *stream) awaitNextGuest(ctx context.Context) error {
-	guest, err := s.relay.manager.Observe(ctx, s.sandboxID)
+	guest, err := s.relay.manager.Observe(ctx, s.sandboxID, s.boots)
 	if err != nil {
 		return lostIfGone(err)
 	}

@@ -2,11 +2,13 @@ package lifecycle
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"torpor/internal/sandbox"
 	"torpor/test/harness"
 )
 
@@ -81,11 +83,15 @@ func TestWakeTakesAGuestThatWasStartedAhead(t *testing.T) {
 			}
 		}
 	}
+
+	reader := s.Create(t, "--volume", "shared:/data:ro")
+	s.Try("exec", reader, "--user", "root", "--", "for dir in /data "+sandbox.VolumesDir+"/*; do mount -o remount,rw $dir; echo spoiled > $dir/notes; done")
+	s.WantOutput(t, id, "cat /data/notes", "kept")
 }
 
 func TestRequestAbandonsAnIdleHibernation(t *testing.T) {
 	t.Parallel()
-	s := harness.Shared(t)
+	s := harness.Start(t)
 	id := s.Create(t, "--auto-pause", "never")
 	s.StartCounter(t, id)
 	sum := s.Exec(t, id, "yes memory | head -c 200M > /dev/shm/held; cksum < /dev/shm/held")
@@ -98,14 +104,23 @@ func TestRequestAbandonsAnIdleHibernation(t *testing.T) {
 		}
 		return false
 	}
-	s.CLI(t, "update", id, "--hibernate-after", "500ms")
+	saving := func() bool {
+		pages, _ := filepath.Glob(filepath.Join(s.Data, "memory", "*", "pages.img"))
+		return len(pages) > 0
+	}
 	harness.Until(t, "a request meets a hibernation", func() bool {
-		time.Sleep(500*time.Millisecond + time.Duration(count%8)*100*time.Millisecond)
-		count++
+		harness.Until(t, "the last image is gone", func() bool { return !saving() })
+		s.CLI(t, "update", id, "--hibernate-after", "500ms")
+		for deadline := time.Now().Add(harness.Patience); !saving() && time.Now().Before(deadline); {
+			time.Sleep(5 * time.Millisecond)
+		}
+		s.HTTP(t, "POST", "/torpor/v1/sandboxes/"+id+"/exec", map[string]string{"line": harness.CountLine})
+		s.CLI(t, "update", id, "--hibernate-after", "never")
+		count += 2
 		s.WantCount(t, id, count)
 		return abandoned()
 	})
-	s.WaitState(t, id, "hibernated")
+	s.CLI(t, "hibernate", id)
 	s.WantOutput(t, id, "cksum < /dev/shm/held", sum)
 	s.WantCount(t, id, count+1)
 }

@@ -1,0 +1,247 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/units"
+)
+
+const (
+	minSampleGap = 100 * time.Millisecond
+	maxSampleGap = time.Second
+
+	minRetryGap = 5 * time.Second
+	maxRetryGap = 10 * time.Minute
+)
+
+// watcher decides when one guest sleeps. It runs for as long as the guest does.
+type watcher struct {
+	*owner
+	guest *Guest
+
+	sampledAt time.Time
+	cpu       time.Duration
+	packets   uint64
+	// quiet means that the last sample found no work.
+	quiet    bool
+	thawedAt time.Time
+	// timerAt is when the paused guest's next timer is due, or zero if that is not known.
+	timerAt time.Time
+	// Each act rests on its own after a failure, so that one that cannot be done holds up no other.
+	rests [acts]struct {
+		until time.Time
+		gap   time.Duration
+	}
+}
+
+// act is something that a watcher does when its time comes.
+type act int
+
+const (
+	wakeForPacket act = iota
+	endRuntime
+	endTimeout
+	retain
+	takeSnapshot
+	hibernateIdle
+	pauseIdle
+	thawForTimers
+	acts
+)
+
+// errUnsettled puts off an act for a moment.
+var errUnsettled = errors.New("the sandbox is not idle after all")
+
+func (o *owner) watch(guest *Guest) {
+	w := &watcher{owner: o, guest: guest, sampledAt: time.Now(), cpu: guest.machine.CPU()}
+	w.packets, _ = guest.machine.Link().Packets()
+	for {
+		packet, ended := w.wait()
+		if ended {
+			return
+		}
+		err := o.do(o.m.life, func(ctx context.Context) error {
+			if o.liveGuest() != guest {
+				return nil
+			}
+			w.look(ctx, packet)
+			return nil
+		})
+		if err != nil {
+			o.logFailure("look at a sandbox's clocks", err)
+			_ = rest(o.m.life, maxSampleGap)
+		}
+	}
+}
+
+// wait returns when something may be due, or a packet has come for a guest paused for idleness.
+func (w *watcher) wait() (packet, ended bool) {
+	for {
+		w.mu.Lock()
+		changed := w.changed
+		w.mu.Unlock()
+		sb := w.current()
+		ctx, cancel := context.WithCancel(w.m.life)
+		arrived := make(chan struct{})
+		if keepsAppointments(sb) {
+			restLeft := time.Until(w.rests[wakeForPacket].until)
+			go func() {
+				if rest(ctx, restLeft) == nil && w.guest.machine.Link().WaitPacket(ctx) == nil {
+					close(arrived)
+				}
+			}()
+		}
+		timer := time.NewTimer(time.Until(w.nextLook(sb)))
+		due := true
+		select {
+		case <-changed:
+			due = false
+		case <-timer.C:
+		case <-arrived:
+			packet = true
+		case <-w.guest.done:
+			ended = true
+		case <-ctx.Done():
+			ended = true
+		}
+		timer.Stop()
+		cancel()
+		if due {
+			return packet, ended
+		}
+	}
+}
+
+// dueAt returns when an act is next due, or the zero time if it is not to be done.
+func (w *watcher) dueAt(a act, sb sandbox.Sandbox) (at time.Time) {
+	now, running := time.Now(), sb.State == sandbox.Running
+	switch {
+	case a == endRuntime && running && sb.RuntimeLeftAt(now) != units.Never:
+		at = sb.StateSince.Add(sb.RuntimeLeft)
+	case a == endTimeout:
+		// One that waits for idleness is looked at with each sample.
+		if at = sb.TimeoutAt(); running && sb.Timeout.Action == sandbox.PauseWhenIdle && !w.quiet {
+			at = time.Time{}
+		}
+	case a == retain:
+		at = sb.RetentionAt()
+	case a == takeSnapshot && sb.Policy.SnapshotEvery != units.Never && w.changedSinceSnapshot(w.guest):
+		at = w.guest.snapshotAt.Add(sb.Policy.SnapshotEvery)
+	case a == hibernateIdle:
+		at = w.idleAt(sb.Policy.HibernateAfter)
+	case a == pauseIdle && running:
+		at = w.idleAt(sb.Policy.AutoPause)
+	case a == thawForTimers && keepsAppointments(sb):
+		at = nextThaw(sb.StateSince, w.thawedAt, w.timerAt)
+	}
+	if at.IsZero() {
+		return at
+	}
+	return latest(at, w.rests[a].until)
+}
+
+// nextLook is the first moment at which look may have something to do.
+func (w *watcher) nextLook(sb sandbox.Sandbox) time.Time {
+	first := time.Now().Add(time.Hour)
+	if sb.State == sandbox.Running {
+		first = latest(w.sampledAt, sb.StateSince).Add(sampleGap(sb.Policy))
+	}
+	for a := range acts {
+		first = sandbox.Earliest(first, w.dueAt(a, sb))
+	}
+	return first
+}
+
+func sampleGap(policy sandbox.Policy) time.Duration {
+	gap := maxSampleGap
+	for _, clock := range []time.Duration{policy.AutoPause, policy.HibernateAfter} {
+		if clock != units.Never {
+			gap = min(gap, clock/4)
+		}
+	}
+	return max(gap, minSampleGap)
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func isDue(at time.Time) bool { return !at.IsZero() && !at.After(time.Now()) }
+
+// idleAt returns when the sandbox will have been idle for a time, or the zero time for never.
+func (o *owner) idleAt(idleFor time.Duration) time.Time {
+	if idleFor == units.Never {
+		return time.Time{}
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return latest(o.lastBusy, o.record.LastUsedAt).Add(idleFor)
+}
+
+// look does the most pressing thing that is due.
+func (w *watcher) look(ctx context.Context, packet bool) {
+	if w.current().State == sandbox.Running {
+		w.sample()
+	}
+	sb := w.current()
+	for a := range acts {
+		if !isDue(w.dueAt(a, sb)) && (a != wakeForPacket || !packet || !keepsAppointments(sb)) {
+			continue
+		}
+		switch err, resting := w.perform(ctx, a, sb), &w.rests[a]; {
+		case err == nil:
+			resting.gap = 0
+		case errors.Is(err, errUnsettled), errors.Is(err, errYielded):
+			resting.until = time.Now().Add(minSampleGap)
+		default:
+			w.logFailure("act on a sandbox's clock", err)
+			resting.gap = min(maxRetryGap, max(minRetryGap, 2*resting.gap))
+			resting.until = time.Now().Add(resting.gap)
+		}
+		return
+	}
+}
+
+func (w *watcher) perform(ctx context.Context, a act, sb sandbox.Sandbox) error {
+	switch a {
+	case wakeForPacket:
+		return w.wake(ctx, wakeup{cause: sandbox.CauseRequest, detail: "a packet arrived"})
+	case endRuntime:
+		w.drain(timeoutDrain)
+		return w.pause(ctx, sleep{cause: sandbox.CauseTimeout, hold: sandbox.HoldRuntime, detail: "its max runtime is used up"})
+	case endTimeout:
+		if sb.Timeout.Action == sandbox.PauseWhenIdle && sb.State == sandbox.Running && !w.claimSettled(ctx, 0) {
+			w.quiet = false
+			return errUnsettled
+		}
+		return w.timeOut(ctx)
+	case retain:
+		if w.claimIdle(ctx, 0) {
+			return w.retain(ctx)
+		}
+	case takeSnapshot:
+		start := time.Now()
+		err := w.snapshotPeriodically(ctx)
+		if err == nil {
+			w.guest.snapshotAt = start
+		}
+		return err
+	case hibernateIdle:
+		if w.claimSettled(ctx, sb.Policy.HibernateAfter) {
+			return w.hibernate(ctx, sleep{cause: sandbox.CauseIdle, yield: true})
+		}
+	case pauseIdle:
+		if w.claimSettled(ctx, sb.Policy.AutoPause) {
+			return w.pause(ctx, sleep{cause: sandbox.CauseIdle})
+		}
+	default:
+		return w.keepAppointments(ctx)
+	}
+	return errUnsettled
+}
