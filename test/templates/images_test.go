@@ -60,7 +60,8 @@ func TestMuslImageWithoutAShell(t *testing.T) {
 	if got := s.CLI(t, "exec", id, "--", "attribute", "/marked", "user.colour"); got != "green" {
 		t.Errorf("the attribute is %q", got)
 	}
-	s.Fails(t, "sh", "exec", id, "--", "echo a line needs an interpreter")
+	s.Fails(t, `cannot run "/bin/sh"`, "exec", id, "--", "echo a line needs an interpreter")
+	s.Fails(t, `RUN true: cannot run "/bin/sh"`, "template", "build", "on-musl", dockerfile(t, "FROM musl\nRUN true\n"))
 }
 
 func TestImagesFromFiles(t *testing.T) {

@@ -91,6 +91,9 @@ func (b *Builder) runCommand(ctx context.Context, guest *agent.Client, c Command
 		}
 	}
 	code, err := guest.Run(ctx, command)
+	if refusal, ok := errors.AsType[*sandbox.Error](err); ok {
+		return refusal // without the protocol's code before it
+	}
 	if err == nil && code != 0 {
 		err = sandbox.Errorf(sandbox.Invalid, "the command %s", exited(code))
 	}
