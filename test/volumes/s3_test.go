@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/minio/minio-go/v7"
@@ -33,13 +34,29 @@ func awaitObject(t *testing.T, bucket harness.Bucket, name, want string) {
 	})
 }
 
+func killRclone(t *testing.T, s *harness.Server) {
+	t.Helper()
+	for _, process := range s.Held().Processes {
+		var pid int
+		if _, err := fmt.Sscan(process, &pid); err == nil && strings.Contains(process, "rclone mount") {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+			harness.Until(t, "rclone ends", func() bool { return syscall.Kill(pid, 0) != nil })
+			return
+		}
+	}
+	t.Fatalf("no rclone among %q", s.Held().Processes)
+}
+
 func TestS3(t *testing.T) {
 	t.Parallel()
 	bucket := harness.S3(t)
-	_, err := bucket.Client.PutObject(t.Context(), bucket.Name, bucket.Prefix+"/input/old.txt", strings.NewReader("was there"), 9, minio.PutObjectOptions{})
-	if err != nil {
-		t.Fatal(err)
+	put := func(name, text string) {
+		_, err := bucket.Client.PutObject(t.Context(), bucket.Name, bucket.Prefix+"/"+name, strings.NewReader(text), int64(len(text)), minio.PutObjectOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
 	}
+	put("input/old.txt", "was there")
 	s := harness.StartWith(t, harness.Options{Env: bucket.Env})
 	s.Fails(t, "cannot list", "volume", "create", "lost", "--s3", "s3://no-such-bucket?endpoint=http://"+bucket.Address)
 	volumeID := s.CLI(t, "volume", "create", "bucket", "--s3", bucket.URL, "--size", "32MiB")
@@ -63,6 +80,9 @@ assert [entry.path for entry in volume.list("/")] == ["/input", "/out", "/sdk"]`
 	prints(t, s, reader, "cat /data/sdk/b", "from the SDK")
 	awaitObject(t, bucket, "sdk/b", "from the SDK")
 
+	put("input/new.txt", "came later")
+	s.Exec(t, reader, "until test -e /data/input/new.txt; do sleep 0.5; done")
+
 	s.Exec(t, reader, "nohup sleep 1000 < /data/out/a > /dev/null 2>&1 &")
 	s.Kill(t)
 	s.Start(t)
@@ -75,6 +95,10 @@ assert [entry.path for entry in volume.list("/")] == ["/input", "/out", "/sdk"]`
 	s.Start(t)
 	prints(t, s, reader, "cat /data/c /proc/$(pgrep -x sleep)/fd/0", "adopted\none\ntwo")
 	s.Exec(t, writer, "echo last > /data/d")
+	killRclone(t, s)
+	s.Fails(t, "", "exec", reader, "--", "cat /data/d")
+	s.CLI(t, "hibernate", reader)
+	prints(t, s, reader, "cat /data/d /proc/$(pgrep -x sleep)/fd/0", "last\none\ntwo")
 	s.CLI(t, "rm", writer, reader)
 	s.CLI(t, "volume", "rm", "bucket")
 	if got := object(t, bucket, "d"); got != "last\n" {
