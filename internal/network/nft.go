@@ -44,7 +44,7 @@ func equals(data []byte) expr.Any  { return &expr.Cmp{Op: expr.CmpOpEq, Register
 func differs(data []byte) expr.Any { return &expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: data} }
 
 func masked(mask []byte) expr.Any {
-	size := uint32(len(mask)) //nolint:gosec // A few bytes.
+	size := uint32(len(mask))
 	return &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: size, Mask: mask, Xor: make([]byte, size)}
 }
 

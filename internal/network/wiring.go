@@ -55,7 +55,7 @@ func (h *Host) addressOf(name string) (netip.Addr, bool) {
 // route to one address, which is how servers that share a host keep out of each other's way.
 func (h *Host) build() (*Link, error) {
 	for range 32 {
-		name := fmt.Sprintf("%s%04x", h.prefix, rand.N(1<<16)) //nolint:gosec // Not a secret.
+		name := fmt.Sprintf("%s%04x", h.prefix, rand.N(1<<16))
 		if !h.reserve(name) {
 			continue
 		}

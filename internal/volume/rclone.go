@@ -107,7 +107,7 @@ func (r rclone) ensureMounted(ctx context.Context) error {
 	return nil
 }
 
-func (r rclone) start(ctx context.Context) (exited chan error, err error) {
+func (r rclone) start(ctx context.Context) (exited chan struct{}, err error) {
 	owner := strconv.Itoa(defaultOwner)
 	command, err := rcloneCommand(ctx, r.address, "mount", r.mountPoint(),
 		"--cache-dir", r.cache, "--vfs-cache-mode=writes", "--vfs-write-back", writeBackDelay, "--dir-cache-time", listingLifetime,
@@ -128,8 +128,11 @@ func (r rclone) start(ctx context.Context) (exited chan error, err error) {
 	if err := command.Start(); err != nil {
 		return nil, fmt.Errorf("start rclone: %w", err)
 	}
-	exited = make(chan error, 1)
-	go func() { exited <- command.Wait() }()
+	exited = make(chan struct{})
+	go func() {
+		_ = command.Wait() // its log says why
+		close(exited)
+	}()
 	if err := os.WriteFile(r.pidFile(), []byte(strconv.Itoa(command.Process.Pid)), 0o600); err != nil {
 		return nil, errors.Join(err, command.Process.Kill())
 	}
@@ -144,7 +147,7 @@ func (r rclone) unmount() error {
 	text, _ := os.ReadFile(r.pidFile())
 	pid, err := strconv.Atoi(string(text))
 	if err != nil {
-		return nil //nolint:nilerr // It never started.
+		return nil // it never started.
 	}
 	// On Linux this holds the process itself, so the check below cannot go stale.
 	process, err := os.FindProcess(pid)
@@ -174,9 +177,9 @@ func (r rclone) isRunningAs(pid int) bool {
 func (r rclone) uploading() (dirty bool) {
 	_ = filepath.WalkDir(filepath.Join(r.cache, "vfsMeta"), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
-			return nil //nolint:nilerr // Records come and go.
+			return nil // records come and go.
 		}
-		text, err := os.ReadFile(path) //nolint:gosec // rclone alone writes here.
+		text, err := os.ReadFile(path)
 		var record struct{ Dirty bool }
 		// One that is being rewritten does not parse, and is in use.
 		if dirty = err == nil && (json.Unmarshal(text, &record) != nil || record.Dirty); dirty {

@@ -164,7 +164,7 @@ func (s *Service) prepare(ctx context.Context, v store.Volume) error {
 	}
 	if v.S3 == "" {
 		// Guests differ in their users. The host's are kept out by the directories above.
-		if err := errors.Join(os.Chown(path, defaultOwner, defaultOwner), os.Chmod(path, 0o777), durable.Sync(path)); err != nil { //nolint:gosec // See above.
+		if err := errors.Join(os.Chown(path, defaultOwner, defaultOwner), os.Chmod(path, 0o777), durable.Sync(path)); err != nil {
 			return err
 		}
 	}

@@ -134,7 +134,7 @@ func (s *Service) adoptTrees(ctx context.Context) error {
 
 func (s *Service) adoptTree(ctx context.Context, v store.Volume) error {
 	if _, err := os.Stat(filepath.Join(s.treesDir(), v.ID)); err != nil {
-		return nil //nolint:nilerr // It was not in use.
+		return nil // it was not in use.
 	}
 	t := s.treeOf(v)
 	image, err := s.Disks.AdoptMount(v.ID, t.imageDir())
