@@ -77,7 +77,8 @@ func environment(user account, layers ...map[string]string) (map[string]string, 
 	if path, chosen := env["PATH"]; chosen {
 		env[pathVariable] = path
 	} else {
-		env["PATH"] = defaultPath
+		// pip and npm put a user's own programs there.
+		env["PATH"] = defaultPath + ":" + user.resolve(".local/bin")
 	}
 	return env, nil
 }

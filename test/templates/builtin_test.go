@@ -13,13 +13,14 @@ import (
 	"torpor/test/harness"
 )
 
-// npmRegistry serves one package.
+// npmRegistry serves one package, which has a program.
 func npmRegistry(t *testing.T) string {
 	t.Helper()
 	var tarball bytes.Buffer
 	compressor := gzip.NewWriter(&tarball)
 	_, err := compressor.Write(pack(t,
-		file("package/package.json", `{"name": "shout", "version": "1.0.0"}`),
+		file("package/package.json", `{"name": "shout", "version": "1.0.0", "bin": {"shout": "cli"}}`),
+		file("package/cli", "#!/bin/sh\necho HELLO\n"),
 		file("package/index.js", "module.exports = (text) => text.toUpperCase();")))
 	must(t, err)
 	must(t, compressor.Close())
@@ -27,7 +28,7 @@ func npmRegistry(t *testing.T) string {
 	mux.HandleFunc("/shout.tgz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(tarball.Bytes()) })
 	mux.HandleFunc("/shout", func(w http.ResponseWriter, r *http.Request) {
 		_, _ = fmt.Fprintf(w, `{"name": "shout", "dist-tags": {"latest": "1.0.0"},
-			"versions": {"1.0.0": {"name": "shout", "version": "1.0.0", "dist": {"tarball": "http://%s/shout.tgz"}}}}`, r.Host)
+			"versions": {"1.0.0": {"name": "shout", "version": "1.0.0", "bin": {"shout": "cli"}, "dist": {"tarball": "http://%s/shout.tgz"}}}}`, r.Host)
 	})
 	return serve(t, mux)
 }
@@ -49,6 +50,10 @@ func TestRealWorkInTheAgentTemplate(t *testing.T) {
 	id := s.Create(t, "--template", "agent")
 	s.CLI(t, "cp", project, id+":/home/user/project")
 	mentions(t, s.Exec(t, id, "node --version; gh --version"), "v24.", "gh version")
+	prints(t, s, id, "npm install --silent --global --globalconfig project/.npmrc shout && shout", "HELLO")
+	if got := s.CLI(t, "exec", id, "--user", "root", "--", "npm prefix --global"); got != "/usr/local" {
+		t.Errorf("a Dockerfile's steps would install programs in %s", got)
+	}
 	s.Exec(t, id, "cd project && npm install && { nohup npm run dev > dev.log 2>&1 & }")
 	prints(t, s, id, "until curl -s localhost:3000; do sleep 0.2; done", "VISIT 1")
 	s.CLI(t, "hibernate", id)

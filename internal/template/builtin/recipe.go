@@ -86,9 +86,8 @@ func agent() Recipe {
 		Parent:   Base,
 		Packages: []string{"g++", "gcc", "libc6-dev", "make", "patch", "pkgconf", "python3-dev"},
 		Script:   script("agent.sh"),
-		// The login profile puts this prefix's bin on the PATH, so `npm install -g` needs no sudo.
 		// conda-forge's OpenSSL has its own roots, so Node is told of the system's too.
-		Env: map[string]string{"NPM_CONFIG_PREFIX": "~/.local", "NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt"},
+		Env: map[string]string{"NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt"},
 	}
 }
 

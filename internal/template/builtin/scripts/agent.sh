@@ -24,7 +24,10 @@ for program in node npm npx gh; do
 	ln -s "/opt/conda-forge/bin/$program" "/usr/local/bin/$program"
 done
 mkdir -p /opt/conda-forge/etc
+# `npm install -g` installs for all when root runs it, and needs no sudo otherwise.
 echo prefix=/usr/local >/opt/conda-forge/etc/npmrc
+echo prefix=/home/user/.local >/home/user/.npmrc
+chown user: /home/user/.npmrc
 node --version
 npm --version
 gh --version
