@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -125,7 +126,7 @@ func (t table) rangeSet(name string) *nftables.Set {
 
 // fill makes a set of ranges, or replaces what it holds.
 func (t table) fill(set *nftables.Set, addresses addressSet) error {
-	if err := t.conn.AddSet(set, nil); err != nil {
+	if err := addSet(t.conn, set, nil); err != nil {
 		return err
 	}
 	t.conn.FlushSet(set)
@@ -144,4 +145,13 @@ func (t table) fill(set *nftables.Set, addresses addressSet) error {
 		}
 	}
 	return nil
+}
+
+// setIDs guards the counter from which the library numbers the sets of all connections.
+var setIDs sync.Mutex
+
+func addSet(conn *nftables.Conn, set *nftables.Set, elements []nftables.SetElement) error {
+	setIDs.Lock()
+	defer setIDs.Unlock()
+	return conn.AddSet(set, elements)
 }

@@ -80,7 +80,7 @@ func (r *rules) write(policy policy) error {
 		}
 	}
 	r.conn.AddTable(r.Table)
-	if err := errors.Join(r.fill(r.guardedSet, r.guarded), r.fill(r.deniedSet, nil), r.conn.AddSet(r.resolvedSet, nil)); err != nil {
+	if err := errors.Join(r.fill(r.guardedSet, r.guarded), r.fill(r.deniedSet, nil), addSet(r.conn, r.resolvedSet, nil)); err != nil {
 		return err
 	}
 	r.gate = r.chain("gate", "", nil, nil)
