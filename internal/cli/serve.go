@@ -55,6 +55,7 @@ next start adopts them.`,
 	flags.StringVar(&retention, "expired-retention", retention, "delete expired sandboxes after this `DURATION`")
 	flags.StringSliceVar(&config.RetiredEngines, "retire-engine", nil, "never run this `ENGINE` again: its sandboxes keep their files and lose their memory (repeatable)")
 	flags.IntVar(&config.PoolSize, "pool", 4, "keep `N` guests ready for each template and size that was created, and each size that was woken, twice in 10 minutes")
+	flags.BoolVar(&config.NoSpin, "no-spin", false, "boot guests that sleep, not spin, during system calls: slower on a quiet host, cheaper on a crowded one")
 	addTemplateFlags(cmd, &config.TemplateConfig)
 	addArchiveFlags(cmd, &config.ArchiveConfig)
 	return []*cobra.Command{cmd}

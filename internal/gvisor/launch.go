@@ -79,6 +79,12 @@ func NewLaunch(size sandbox.Resources) Launch {
 	}
 }
 
+// WithoutSpinning makes the guest's kernel and processes sleep while they wait for each other.
+func (l Launch) WithoutSpinning() Launch {
+	l.Flags = append(slices.Clip(l.Flags), "--systrap-disable-fast-path")
+	return l
+}
+
 // Equal compares the stored forms, in which an empty list is the same as none.
 func (l Launch) Equal(other Launch) bool {
 	first, firstErr := json.Marshal(l)

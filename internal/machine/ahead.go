@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/internal/agent"
-	"torpor/internal/gvisor"
 	"torpor/internal/memimage"
 	"torpor/internal/sandbox"
 )
@@ -23,7 +22,7 @@ func (h *Host) NewBlank(ctx context.Context, build sandbox.Build, size sandbox.R
 	if err != nil {
 		return nil, err
 	}
-	m.container.Launch = gvisor.NewLaunch(size)
+	m.container.Launch = h.newLaunch(size)
 	if err = errors.Join(shareMounts(m.container.Dir), m.makeLink(ctx, sandbox.Egress{}), m.makeGroup()); err == nil {
 		if err = m.writeBundle(); err == nil {
 			err = m.container.CreateGated(ctx)

@@ -38,6 +38,15 @@ type Host struct {
 	Network *network.Host
 	// Volumes may be nil while no sandbox has a mount.
 	Volumes Volumes
+	// NoSpin trades the speed of a guest's system calls for less CPU on a crowded host.
+	NoSpin bool
+}
+
+func (h *Host) newLaunch(size sandbox.Resources) gvisor.Launch {
+	if h.NoSpin {
+		return gvisor.NewLaunch(size).WithoutSpinning()
+	}
+	return gvisor.NewLaunch(size)
 }
 
 var hostBootID = sync.OnceValue(func() string {

@@ -130,7 +130,7 @@ func (m *Machine) writeBundle() error {
 
 func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
 	if m.image = image; !m.container.Created() {
-		if m.container.Launch = gvisor.NewLaunch(m.size); image != nil {
+		if m.container.Launch = m.host.newLaunch(m.size); image != nil {
 			m.container.Launch = image.Launch
 		}
 		if err := m.writeBundle(); err != nil {

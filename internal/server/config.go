@@ -26,6 +26,7 @@ type Config struct {
 	ExpiredRetention time.Duration
 	RetiredEngines   []string
 	PoolSize         int
+	NoSpin           bool
 
 	TemplateConfig
 	ArchiveConfig

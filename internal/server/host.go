@@ -51,7 +51,7 @@ func (s *server) openData(ctx context.Context) error {
 }
 
 func (s *server) openHost(ctx context.Context) (err error) {
-	s.host = &machine.Host{Data: s.data}
+	s.host = &machine.Host{Data: s.data, NoSpin: s.config.NoSpin}
 	var stat syscall.Stat_t
 	if err := syscall.Stat(string(s.data), &stat); err != nil {
 		return err

@@ -171,6 +171,8 @@ func (s *Server) TryStart() error {
 		"serve", "--data", s.Data, "--listen", strings.TrimPrefix(s.URL, "http://"), "--template-cache", Cache("templates"),
 		// Guests booted ahead would count as leaks, and reach fault points. A later flag overrides this.
 		"--pool", "0",
+		// Tests crowd the host, where spinning doubles what guests cost.
+		"--no-spin",
 	}, s.Flags)...)
 	cmd.Env = append(cleanEnv(), s.Options.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
