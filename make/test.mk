@@ -6,8 +6,7 @@ UNIT_PACKAGES = $$(go list ./... | grep -v '^torpor/test/')
 # Sandbox tests mostly wait, so the checks that only compute run beside them and give way.
 NICE := nice -n 19
 STEP = @make/step.sh $@
-# SQLite is a third of the race build, and is C in translation that has locks of its own.
-RACE := -race -gcflags='modernc.org/...=-race=false -dwarf=false'
+RACE := -race
 FUZZ_TIME ?= 20s
 
 .PHONY: test check go-modules go-standard test-packages test-deps lint lint-go race-build test-unit test-sandboxes e2e fuzz shell
