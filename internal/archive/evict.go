@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"torpor/internal/fault"
 	"torpor/internal/sandbox"
@@ -81,11 +82,25 @@ func (a *Archive) evict(ctx context.Context, id string) error {
 	if err := errors.Join(a.checkOwner(ctx), fault.Point("evict.verified")); err != nil {
 		return err
 	}
+	before, _ := a.Disks.Space()
+	diskBytes, _ := a.Disks.Allocated(f.saved.Disk)
 	if evicted, err := a.Host.Evict(ctx, id, f.saved, f.revision); !evicted {
 		return err
 	}
 	a.report(ctx, r, sandbox.Event{Cause: sandbox.CausePressure, Detail: "evicted: its files are now only in the archive"})
-	return a.Disks.Reclaim()
+	err = a.Disks.Reclaim()
+	a.awaitFree(ctx, before.Free+diskBytes/2)
+	return err
+}
+
+// awaitFree gives XFS, which frees a deleted file's blocks in the background, the time to do so. The
+// space never comes if they were shared, so the wait is short.
+func (a *Archive) awaitFree(ctx context.Context, wanted int64) {
+	for deadline := time.Now().Add(2 * time.Second); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if space, err := a.Disks.Space(); err != nil || space.Free >= wanted {
+			return
+		}
+	}
 }
 
 // verify reads the whole copy back, since it is about to be the only one.
