@@ -38,7 +38,7 @@ func (m *Manager) keepPool() {
 			if s, err := m.makeSpare(ctx, key, wanted); err == nil {
 				m.pool.add(key, s)
 			} else {
-				m.log.Debug("cannot start a guest ahead", "template", wanted.template, "error", err)
+				m.log.Warn("cannot start a guest ahead", "template", wanted.template, "error", err)
 				drain(func(other shape, _ *demand) bool { return other == key })
 			}
 		}

@@ -68,7 +68,7 @@ func TestWakeTakesAGuestThatWasStartedAhead(t *testing.T) {
 		var ahead []string
 		if i > 0 {
 			harness.Until(t, "a blank guest is ready", func() bool {
-				return len(sentries(s)) == 1 && !strings.Contains(strings.Join(s.Held().Processes, "\n"), "/runsc --root")
+				return len(sentries(s)) == 1 && !strings.Contains(strings.Join(s.Held().Processes, "\n"), "/runsc --root ")
 			})
 			time.Sleep(time.Second) // for the server to learn that runsc has ended
 			ahead = sentries(s)
