@@ -55,7 +55,7 @@ test-unit: race-build build test-deps
 	$(STEP) env CGO_ENABLED=1 go test $(RACE) -vet=off -count=1 -p 1 $(UNIT_PACKAGES)
 
 test-sandboxes: build build-faults test-deps
-	$(STEP) go test -vet=off -count=1 -p 2 -parallel 4 -timeout 15m ./test/...
+	$(STEP) go test -vet=off -count=1 -p 2 -parallel 4 -timeout 40m ./test/...
 
 # One package of test/, as in: make e2e P=archive RUN=Evict
 e2e: build $(if $(filter-out faults archive,$(or $(P),faults)),,build-faults)

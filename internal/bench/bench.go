@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,10 +115,10 @@ func (r *run) ok(err error) bool {
 	return r.ctx.Err() == nil
 }
 
+func (r *run) capped(rounds int) int { return min(rounds, cmp.Or(r.opts.Rounds, rounds)) }
+
 func (r *run) rounds(count int) iter.Seq[int] {
-	if r.opts.Rounds > 0 {
-		count = min(count, r.opts.Rounds)
-	}
+	count = r.capped(count)
 	return func(yield func(int) bool) {
 		for i := 0; i < count && r.ctx.Err() == nil; i++ {
 			if !yield(i) {

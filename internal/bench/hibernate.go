@@ -30,12 +30,13 @@ func hibernate(r *run) {
 	r.ratio(whole, r.series("write and sync 1GiB", writes), 1.5)
 
 	// Requests arrive at points spread over a hibernation that idleness began.
-	const points, idle = 8, 2 * time.Second
+	const idle = 2 * time.Second
+	points := r.capped(8)
 	for point := range r.rounds(points) {
 		r.setPolicy(id, apiv1.Policy{HibernateAfter: idle.String()})
 		r.command(id)
 		seen := len(r.events(id))
-		r.sleep(idle + time.Duration(whole.P50*float64(time.Millisecond)*(float64(point)+0.5)/points))
+		r.sleep(idle + time.Duration(whole.P50*float64(time.Millisecond)*(float64(point)+0.5)/float64(points)))
 		wait := timed(func() { r.command(id) })
 		r.setPolicy(id, alwaysAwake)
 		r.sleep(loading)

@@ -19,7 +19,7 @@ func (a *app) benchCommands() []*cobra.Command {
 		Long: `Measure sleep, wake and create on this machine, against the same guest under plain runsc commands.
 
 It runs as root, starts a server of its own in a temporary directory, and removes it afterwards. All
-the cases together want 16 GiB of memory, 20 GB of disk and 20 minutes of a quiet machine.
+the cases together want 16 GiB of memory, 20 GB of disk and half an hour of a quiet machine.
 
 The cases are ` + strings.Join(bench.Cases(), ", ") + `.`,
 		Example: `  torpor bench wake create
