@@ -65,14 +65,22 @@ func TestDetachAttachAndKill(t *testing.T) {
 
 func TestCtrlCReachesTheCommand(t *testing.T) {
 	s, id := newSandbox(t)
-	const line = `trap "echo interrupted; %s" INT; echo ready; while :; do sleep 0.1; done`
-	polite, _ := startInTerminal(t, s.Command("exec", id, "--", fmt.Sprintf(line, "exit 9")))
+	// Not a shell's trap, which can miss a signal that arrives as the shell forks.
+	const line = `exec python3 -uc '
+import os, signal, time
+def interrupted(*_):
+    os.write(1, b"interrupted\n")
+    %s
+signal.signal(signal.SIGINT, interrupted)
+print("ready")
+while True: time.sleep(0.1)'`
+	polite, _ := startInTerminal(t, s.Command("exec", id, "--", fmt.Sprintf(line, "os._exit(9)")))
 	polite.await("ready")
 	polite.press("\x03")
 	polite.await("interrupted")
 	want(t, "status", polite.status(), 9)
 
-	stubborn, _ := startInTerminal(t, s.Command("exec", id, "--", fmt.Sprintf(line, ":")))
+	stubborn, _ := startInTerminal(t, s.Command("exec", id, "--", fmt.Sprintf(line, "pass")))
 	stubborn.await("ready")
 	stubborn.press("\x03")
 	stubborn.await("interrupted")
