@@ -1,0 +1,13 @@
+# The store and the cluster are tested against a real PostgreSQL. The link names its folder of programs.
+POSTGRES_VERSION := 18.6
+POSTGRES := $(TORPOR_CACHE)/tools/postgres
+TEST_DEPS += $(POSTGRES)
+
+$(POSTGRES):
+	@mkdir -p $(@D)
+	@if command -v initdb >/dev/null; then ln -sfn "$$(dirname "$$(realpath "$$(command -v initdb)")")" $@; \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --override-channels -c conda-forge \
+			-p $(TORPOR_CACHE)/postgresql-$(POSTGRES_VERSION) postgresql=$(POSTGRES_VERSION); \
+		ln -sfn ../postgresql-$(POSTGRES_VERSION)/bin $@; \
+	else echo "The cluster's tests need PostgreSQL: put initdb, or micromamba to install it, on PATH." >&2; exit 1; fi
