@@ -37,12 +37,19 @@ func cleanEnv() []string {
 func (s *Server) Env() []string {
 	cmd := exec.Command("sh", "-ec", `lines=$("$0" env --data "$1"); eval "$lines"; env -0`, Binary(), s.Data)
 	cmd.Env = append(cleanEnv(), "PATH="+Root("bin")+":"+os.Getenv("PATH"), "TORPOR_DATA="+s.Data)
+	if s.remote {
+		cmd.Args = []string{"sh", "-ec", `lines=$("$0" env); eval "$lines"; env -0`, Binary()}
+		cmd.Env = append(cmd.Env, "TORPOR_URL="+s.URL, "TORPOR_API_KEY="+s.Key)
+	}
 	result := Run(cmd)
 	if result.Code != 0 {
 		panic("torpor env: " + result.String())
 	}
 	return strings.Split(strings.TrimSuffix(result.Stdout, "\x00"), "\x00")
 }
+
+// Remote returns a client of a server that something else runs.
+func Remote(url, key string) *Server { return &Server{URL: url, Key: key, remote: true} }
 
 // As returns a client of the same server that uses another key.
 func (s *Server) As(key string) *Server {
@@ -108,7 +115,7 @@ func (s *Server) Create(t testing.TB, flags ...string) string {
 	t.Helper()
 	id := s.CLI(t, append([]string{"create"}, flags...)...)
 	t.Cleanup(func() {
-		if s.Running() {
+		if s.remote || s.Running() {
 			s.Try("rm", id)
 		}
 	})

@@ -50,6 +50,7 @@ type Server struct {
 
 	home    string
 	process *process
+	remote  bool
 }
 
 type process struct {
