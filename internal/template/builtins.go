@@ -204,6 +204,8 @@ func (s *Service) addBuiltinLayers(ctx context.Context, recipe builtin.Recipe, p
 		case s.layers.Has(l.ID):
 		case private:
 			err = s.layers.AddDurably(l.ID, l.Dir)
+		case l.Packed != "":
+			err = s.unpackLayer(ctx, l)
 		case shared.Permanent():
 			err = s.linkLayer(l, work)
 		default:
@@ -222,6 +224,15 @@ func (s *Service) linkLayer(l builtin.Layer, work string) error {
 		return err
 	}
 	return durable.Rename(link, s.layers.Dir(l.ID))
+}
+
+func (s *Service) unpackLayer(ctx context.Context, l builtin.Layer) error {
+	file, err := os.Open(l.Packed)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return s.layers.Import(ctx, l.ID, file)
 }
 
 func (s *Service) copyLayer(ctx context.Context, l builtin.Layer, work string) error {

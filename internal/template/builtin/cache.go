@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,8 @@ type Layer struct {
 	ID    string `json:"id"`
 	Bytes int64  `json:"bytes"`
 	Dir   string `json:"-"`
+	// Packed, if set, is the archive that the cache holds in place of Dir.
+	Packed string `json:"-"`
 }
 
 // Permanent reports whether the operator has promised, with a file of that name, never to remove
@@ -57,6 +60,9 @@ func (c Cache) Lookup(r Recipe, lower []Layer) (Layer, error) {
 	made := Layer{Dir: filepath.Join(entry, "root")}
 	if json.Unmarshal(data, &made) != nil || made.Version != entryVersion || !layer.ValidID(made.ID) {
 		return Layer{}, sandbox.Errorf(sandbox.Damaged, "%s is damaged or was written by a newer Torpor: remove it", entry)
+	}
+	if _, err := os.Stat(filepath.Join(entry, packedFile)); err == nil {
+		made.Packed = filepath.Join(entry, packedFile)
 	}
 	return made, nil
 }
@@ -94,6 +100,9 @@ func (c Cache) Fill(ctx context.Context, name string, progress io.Writer) ([]Lay
 func (c Cache) Ensure(ctx context.Context, r Recipe, lower []Layer, progress io.Writer) (Layer, error) {
 	if made, err := c.Lookup(r, lower); !errors.Is(err, fs.ErrNotExist) {
 		return made, err
+	}
+	if slices.ContainsFunc(lower, func(l Layer) bool { return l.Packed != "" }) {
+		return Layer{}, errPacked
 	}
 	lock, err := c.lock(ctx, r.Name)
 	if err != nil {
