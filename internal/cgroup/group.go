@@ -151,6 +151,16 @@ func (g *Group) Destroy(ctx context.Context) error {
 	return nil
 }
 
+// Doom makes sure that the processes of the group that ref names never run again, and waits for
+// nothing: in a frozen tree they may die only once it is thawed.
+func Doom(ref string) error {
+	found, err := parseRef(ref)
+	if err != nil {
+		return err
+	}
+	return (&Group{place: found}).kill()
+}
+
 func (g *Group) kill() error {
 	// cgroup.kill came with Linux 5.14.
 	if g.place.isV2() && write(g.place[unified], "cgroup.kill", "1") == nil {

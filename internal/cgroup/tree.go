@@ -164,3 +164,16 @@ func findDirs(top, name string) []string {
 	}
 	return found
 }
+
+// Ref returns a text from which TreeFreezer finds the tree.
+func (t *Tree) Ref() string { return (&Group{place: t.place.child("any")}).Ref() }
+
+// TreeFreezer returns a function that freezes or thaws all the groups of a tree, from any process.
+// While the tree is frozen, no group in it can be thawed, and a new one starts frozen.
+func TreeFreezer(ref string) (setFrozen func(bool) error, err error) {
+	tree, err := parseRef(ref)
+	for hierarchy, dir := range tree {
+		tree[hierarchy] = filepath.Dir(dir)
+	}
+	return (&Group{place: tree}).setFrozen, err
+}

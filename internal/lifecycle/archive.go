@@ -38,7 +38,7 @@ func (o *owner) ensureLocal(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	sb.Archive.Evicted = false
+	sb.Archive.Evicted, sb.Archive.Files = false, sb.FilesID()
 	commit := events(withDetail(newEvent(ctx, sandbox.EventArchive, sb, sb, sandbox.CauseRequest, start), "fetched its files"))
 	if lostMemory != nil {
 		sb.Saved, sb.MemoryLostAt = sandbox.Saved{Disk: sb.Saved.Disk}, time.Now()
@@ -63,8 +63,7 @@ func (m *Manager) ensureSnapshotLocal(ctx context.Context, snap sandbox.Snapshot
 		// The record goes on naming the image, so that each sandbox made from it reports the loss.
 		m.log.Error("cannot fetch a snapshot's memory", "snapshot", snap.ID, "error", lostMemory)
 	}
-	snap.Archive.Evicted = false
-	return m.apply(ctx, "fetch", store.Commit{Snapshot: &snap})
+	return m.amendSnapshot(ctx, "fetch", snap.ID, func(snap *sandbox.Snapshot) { snap.Archive.Evicted = false })
 }
 
 func (m *Manager) beforeRun(ctx context.Context, sb sandbox.Sandbox) error {
@@ -135,12 +134,14 @@ func filesVersion(guest *Guest) string {
 
 // SetArchived records the time and revision of the archive's copy of a sandbox or snapshot.
 func (m *Manager) SetArchived(ctx context.Context, id string, copied sandbox.Archive) error {
-	return m.withRecord(ctx, id, func(snap sandbox.Snapshot) error {
-		snap.Archive.At = copied.At
-		return m.apply(ctx, "archived", store.Commit{Snapshot: &snap})
+	return m.withRecord(ctx, id, func() error {
+		return m.amendSnapshot(ctx, "archived", id, func(snap *sandbox.Snapshot) {
+			snap.Archive.At, snap.Archive.Manifest = copied.At, copied.Manifest
+		})
 	}, func(ctx context.Context, o *owner) error {
 		sb := o.current()
-		sb.Archive.At, sb.Archive.Revision = copied.At, copied.Revision
+		copied.Evicted = sb.Archive.Evicted
+		sb.Archive = copied
 		return o.commit(ctx, "archived", sb, store.Commit{})
 	})
 }
@@ -154,9 +155,8 @@ func (m *Manager) Evict(ctx context.Context, id string, saved sandbox.Saved, rev
 		}
 		return commitErr
 	}
-	err = m.withRecord(ctx, id, func(snap sandbox.Snapshot) error {
-		snap.Archive.Evicted = true
-		return removeAfter(m.apply(ctx, "evict", store.Commit{Snapshot: &snap}))
+	err = m.withRecord(ctx, id, func() error {
+		return removeAfter(m.amendSnapshot(ctx, "evict", id, func(snap *sandbox.Snapshot) { snap.Archive.Evicted = true }))
 	}, func(ctx context.Context, o *owner) error {
 		sb := o.current()
 		if sb.State.Live() || sb.Saved != saved || sb.Revision != revision {
@@ -172,13 +172,13 @@ func (m *Manager) Evict(ctx context.Context, id string, saved sandbox.Saved, rev
 }
 
 // withRecord holds the snapshot or the sandbox that has an id, and calls the function for its kind.
-func (m *Manager) withRecord(ctx context.Context, id string, onSnapshot func(sandbox.Snapshot) error, onSandbox func(context.Context, *owner) error) error {
+func (m *Manager) withRecord(ctx context.Context, id string, onSnapshot func() error, onSandbox func(context.Context, *owner) error) error {
 	unlock := m.lockSnapshot(id)
 	defer unlock()
-	if snap, found, err := m.store.Snapshot(ctx, "", id); err != nil {
+	if _, found, err := m.store.Snapshot(ctx, "", id); err != nil {
 		return err
 	} else if found {
-		return onSnapshot(snap)
+		return onSnapshot()
 	}
 	unlock()
 	return m.doForArchive(ctx, id, onSandbox)

@@ -143,7 +143,11 @@ func (o *owner) commit(ctx context.Context, step string, next sandbox.Sandbox, c
 
 // persist is the one place where a sandbox's stored state changes.
 func (o *owner) persist(ctx context.Context, step string, next sandbox.Sandbox, c store.Commit) error {
-	if from := o.current().State; from != next.State && !from.CanBecome(next.State) {
+	from := o.current().State
+	if from != "" {
+		c.Held = &next
+	}
+	if from != next.State && !from.CanBecome(next.State) {
 		return fmt.Errorf("sandbox %s cannot go from %s to %s", o.id, from, next.State)
 	}
 	if c.Sandbox = &next; next.State == sandbox.Deleted {
@@ -153,10 +157,14 @@ func (o *owner) persist(ctx context.Context, step string, next sandbox.Sandbox, 
 }
 
 func (m *Manager) apply(ctx context.Context, step string, c store.Commit) error {
+	return withFaultPoints(step, func() error { return m.store.Apply(context.WithoutCancel(ctx), c) })
+}
+
+func withFaultPoints(step string, commit func() error) error {
 	if err := fault.Point(step + ".commit"); err != nil {
 		return err
 	}
-	if err := m.store.Apply(context.WithoutCancel(ctx), c); err != nil {
+	if err := commit(); err != nil {
 		return err
 	}
 	_ = fault.Point(step + ".committed") // nothing can fail here, but the server can die

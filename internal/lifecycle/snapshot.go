@@ -51,34 +51,12 @@ func (o *owner) snapshot(ctx context.Context, opts SnapshotOptions) (sandbox.Sna
 	snap := newSnapshot(sb, saved, cmp.Or(opts.Reason, sandbox.ReasonUser))
 	commit := events(withDetail(newEvent(ctx, sandbox.EventSnapshot, sb, sb, sandbox.CauseUser, start), fmt.Sprintf("%s (%s)", snap.ID, snap.Reason)))
 	commit.Snapshot = &snap
-	if snap.Name = opts.Name; snap.Name != "" {
-		defer o.m.locks.lock("snapshot-name/" + snap.Team + "/" + snap.Name)()
-		var unlock func()
-		commit.Unnamed, unlock, err = o.m.freeName(ctx, snap.Team, snap.Name)
-		defer unlock()
-	}
-	if err == nil {
-		err = o.commit(ctx, "snapshot", sb, commit)
-	}
-	if err != nil {
+	snap.Name = opts.Name
+	if err := o.commit(ctx, "snapshot", sb, commit); err != nil {
 		o.m.discard(ctx, store.Files(saved))
 		return sandbox.Snapshot{}, o.fail(ctx, sandbox.EventSnapshot, sandbox.CauseUser, start, err)
 	}
 	return snap, nil
-}
-
-// freeName returns, locked, the record of the snapshot that has a name, as it will be without it.
-func (m *Manager) freeName(ctx context.Context, team, name string) (*sandbox.Snapshot, func(), error) {
-	holder, found, err := m.store.Snapshot(ctx, team, name)
-	if err != nil || !found || holder.Name != name || holder.Team != team {
-		return nil, func() {}, err
-	}
-	unlock := m.lockSnapshot(holder.ID)
-	if holder, found, err = m.store.Snapshot(ctx, "", holder.ID); err != nil || !found {
-		return nil, unlock, err
-	}
-	holder.Name = ""
-	return &holder, unlock, nil
 }
 
 // withOverhead returns the record with what saving has cost, so that the next server does not charge it.
@@ -94,6 +72,7 @@ func newSnapshot(sb sandbox.Sandbox, saved sandbox.Saved, reason sandbox.Reason)
 	return sandbox.Snapshot{
 		ID: sandbox.NewID(sandbox.SnapshotPrefix), Team: sb.Team, SandboxID: sb.ID, Reason: reason, CreatedAt: time.Now(),
 		Image: sb.Image, Env: sb.Env, Resources: sb.Resources, Mounts: sb.Mounts, Hooks: sb.Hooks, Saved: saved, Build: sb.Build,
+		Owner: sb.Owner,
 	}
 }
 

@@ -71,3 +71,14 @@ func (m *Manager) snapshotSource(snap sandbox.Snapshot, resumeCause string) sour
 	}
 	return source{saved: snap.Saved, build: snap.Build, hold: hold, resumeCause: resumeCause, savedAt: snap.CreatedAt}
 }
+
+// amendSnapshot is apply for a change to a snapshot that exists.
+func (m *Manager) amendSnapshot(ctx context.Context, step, id string, change func(*sandbox.Snapshot)) error {
+	return withFaultPoints(step, func() error {
+		found, err := m.store.AmendSnapshot(context.WithoutCancel(ctx), id, change)
+		if err == nil && !found {
+			return snapshotNotFound(id)
+		}
+		return err
+	})
+}

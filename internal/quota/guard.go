@@ -96,7 +96,7 @@ func (g *Guard) Use(ctx context.Context, team string) (Use, error) {
 // live returns, by id, the team's sandboxes that hold memory or are about to. The caller holds g.mu.
 func (g *Guard) live(ctx context.Context, team string) (map[string]sandbox.Sandbox, error) {
 	// One query, since a sandbox that wakes would move between pages.
-	placed, err := g.Store.PlacedSandboxes(ctx)
+	placed, err := g.Store.TeamGuests(ctx, team)
 	if err != nil {
 		return nil, err
 	}

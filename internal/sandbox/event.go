@@ -42,4 +42,5 @@ const (
 	EventFork       EventType = "fork"
 	EventHook       EventType = "hook"
 	EventArchive    EventType = "archive"
+	EventMove       EventType = "move"
 )

@@ -27,6 +27,7 @@ type Request struct {
 	// Mounts need only a Name, which may also be a volume's id, and a Path.
 	Mounts []Mount
 	Hooks  Hooks
+	Where  Where
 }
 
 // Change alters a sandbox's settings without waking it. Nil fields stay as they are.

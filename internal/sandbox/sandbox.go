@@ -29,6 +29,7 @@ type Sandbox struct {
 	Ports     Ports             `json:"ports"`
 	Mounts    []Mount           `json:"mounts,omitempty"`
 	Hooks     Hooks             `json:"hooks"`
+	Where     Where             `json:"where,omitzero"`
 	// Parent is the snapshot or sandbox that this one was copied from.
 	Parent string `json:"parent,omitempty"`
 
@@ -68,6 +69,7 @@ type Sandbox struct {
 	Build   Build     `json:"build"`
 	Host    Placement `json:"host,omitzero"`
 	Archive Archive   `json:"archive,omitzero"`
+	Owner   Owner     `json:"owner,omitzero"`
 }
 
 // Clone returns a copy that shares no map or slice with s.
@@ -118,6 +120,9 @@ type Saved struct {
 type Build struct {
 	Engine string `json:"engine,omitempty"`
 	Agent  string `json:"agent,omitempty"`
+	// CPU is the architecture and then the processor's features that the guest saw, with spaces
+	// between. Its memory restores only on a processor that has them all.
+	CPU string `json:"cpu,omitempty"`
 }
 
 // Placement is what the next server needs to adopt a live guest.
@@ -137,6 +142,11 @@ type Placement struct {
 type Archive struct {
 	At       time.Time `json:"at"`
 	Revision int64     `json:"revision"`
+	// Files is the FilesID of the sleeper that was copied. It is empty after a copy of an awake sandbox.
+	Files string `json:"files,omitempty"`
+	// Manifest ends the key of the copy's manifest. In a cluster each copy has its own, so that only
+	// the record's owner can say which counts.
+	Manifest string `json:"manifest,omitempty"`
 	// Evicted means that the files which Saved names are only in the archive.
 	Evicted bool `json:"evicted,omitempty"`
 }
@@ -159,6 +169,7 @@ type Snapshot struct {
 	Saved   Saved   `json:"saved"`
 	Build   Build   `json:"build"`
 	Archive Archive `json:"archive,omitzero"`
+	Owner   Owner   `json:"owner,omitzero"`
 }
 
 // Reason says why a snapshot was taken.
@@ -172,4 +183,6 @@ const (
 	ReasonRollback Reason = "rollback"
 	ReasonTemplate Reason = "template"
 	ReasonFork     Reason = "fork"
+	// ReasonRecovered keeps the newer files of a worker that returned after its sandbox had moved.
+	ReasonRecovered Reason = "recovered"
 )

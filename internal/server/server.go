@@ -11,6 +11,7 @@ import (
 
 	"torpor/internal/api"
 	"torpor/internal/auth"
+	"torpor/internal/cluster"
 	"torpor/internal/datadir"
 	"torpor/internal/doctor"
 	"torpor/internal/e2b"
@@ -35,6 +36,8 @@ type server struct {
 	host    *machine.Host
 	keys    *auth.Keys
 	manager *lifecycle.Manager
+	// member is nil on one machine.
+	member *cluster.Member
 
 	api api.Deps
 	e2b e2b.Options

@@ -111,7 +111,7 @@ func (s *Store) PutArchiveEntry(ctx context.Context, e ArchiveEntry) error {
 // ApplyRecovered stores a record from the archive together with its entry.
 func (s *Store) ApplyRecovered(ctx context.Context, c Commit, e ArchiveEntry) error {
 	return s.tx(ctx, func(tx *sql.Tx) error {
-		if err := apply(ctx, tx, c); err != nil {
+		if err := s.apply(ctx, tx, c); err != nil {
 			return err
 		}
 		return putArchiveEntry(ctx, tx, e)

@@ -11,10 +11,12 @@ import (
 // Commit is a set of changes that are stored together or not at all.
 type Commit struct {
 	// Sandbox and Snapshot are inserted or replaced. The files that they name stop being leftovers.
+	// Snapshot takes its name from any other that has it.
 	Sandbox  *sandbox.Sandbox
 	Snapshot *sandbox.Snapshot
-	// Unnamed is a snapshot that gives up its name to Snapshot.
-	Unnamed *sandbox.Snapshot
+	// Held is the sandbox as its owner knows it. In a cluster the commit fails with sandbox.ErrMoved
+	// unless that is still this worker, under the same fence.
+	Held *sandbox.Sandbox
 	// Labels also rewrites the index of Sandbox's labels.
 	Labels bool
 
@@ -24,12 +26,16 @@ type Commit struct {
 	Events []sandbox.Event
 	// Leftovers are files about to be made, or no longer needed.
 	Leftovers []File
+
+	// Stray tells another worker of files that are no longer its own. ForgetStray is the id of one of this worker's.
+	Stray       *Stray
+	ForgetStray string
 }
 
 // File names a disk or a memory image.
 type File struct {
-	Kind FileKind
-	Name string
+	Kind FileKind `json:"kind"`
+	Name string   `json:"name"`
 }
 
 // FileKind says where a File lives.
@@ -57,7 +63,7 @@ func Files(saved sandbox.Saved, disks ...string) []File {
 
 // Apply stores a commit.
 func (s *Store) Apply(ctx context.Context, c Commit) error {
-	if err := s.tx(ctx, func(tx *sql.Tx) error { return apply(ctx, tx, c) }); err != nil {
+	if err := s.tx(ctx, func(tx *sql.Tx) error { return s.apply(ctx, tx, c) }); err != nil {
 		return fmt.Errorf("store records: %w", err)
 	}
 	if len(c.Events) > 0 {
@@ -66,9 +72,15 @@ func (s *Store) Apply(ctx context.Context, c Commit) error {
 	return nil
 }
 
-func apply(ctx context.Context, tx *sql.Tx, c Commit) error {
+func (s *Store) apply(ctx context.Context, tx *sql.Tx, c Commit) error {
+	if err := s.checkFence(ctx, tx, c.Held); err != nil {
+		return err
+	}
+	if err := s.changeStrays(ctx, tx, c); err != nil {
+		return err
+	}
 	for _, file := range c.Leftovers {
-		if _, err := tx.ExecContext(ctx, `INSERT INTO leftovers (kind, name) VALUES ($1, $2) ON CONFLICT DO NOTHING`, file.Kind, file.Name); err != nil {
+		if _, err := tx.ExecContext(ctx, `INSERT INTO leftovers (kind, name, worker) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, file.Kind, file.Name, s.worker); err != nil {
 			return err
 		}
 	}
@@ -89,12 +101,10 @@ func apply(ctx context.Context, tx *sql.Tx, c Commit) error {
 		}
 		claimed = Files(c.Sandbox.Saved, c.Sandbox.Scratch)
 	}
-	if c.Unnamed != nil {
-		if err := putSnapshot(ctx, tx, c.Unnamed); err != nil {
+	if c.Snapshot != nil {
+		if err := freeName(ctx, tx, c.Snapshot); err != nil {
 			return err
 		}
-	}
-	if c.Snapshot != nil {
 		if err := putSnapshot(ctx, tx, c.Snapshot); err != nil {
 			return err
 		}
@@ -103,15 +113,15 @@ func apply(ctx context.Context, tx *sql.Tx, c Commit) error {
 	if err := forgetLeftovers(ctx, tx, claimed); err != nil {
 		return err
 	}
-	return addEvents(ctx, tx, c.Events)
+	return s.addEvents(ctx, tx, c.Events)
 }
 
-// Leftovers lists the files that no record names.
+// Leftovers lists the files of this host that no record names.
 func (s *Store) Leftovers(ctx context.Context) ([]File, error) {
 	return queryAll(ctx, s, func(rows *sql.Rows) (file File, err error) {
 		err = rows.Scan(&file.Kind, &file.Name)
 		return file, err
-	}, `SELECT kind, name FROM leftovers`)
+	}, `SELECT kind, name FROM leftovers WHERE worker = $1`, s.worker)
 }
 
 // ForgetLeftovers records that the files have been removed.

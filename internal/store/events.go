@@ -12,7 +12,15 @@ import (
 
 const eventColumns = "seq, time, sandbox_id, team, type, from_state, to_state, cause, duration_us, error, detail, key_id"
 
-func addEvents(ctx context.Context, tx *sql.Tx, events []sandbox.Event) error {
+// addEvents should come last in its transaction. Readers keep a cursor into the events, so all workers'
+// events must be committed in the order of their numbers, one transaction at a time.
+func (s *Store) addEvents(ctx context.Context, tx *sql.Tx, events []sandbox.Event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	if err := s.exclude(ctx, tx, "events"); err != nil {
+		return err
+	}
 	for _, e := range events {
 		_, err := tx.ExecContext(ctx, `INSERT INTO events (`+eventColumns+`)
 			VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM events), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
@@ -75,4 +83,22 @@ func (s *Store) announceEvents() {
 	defer s.mu.Unlock()
 	close(s.newEvents)
 	s.newEvents = make(chan struct{})
+}
+
+// CatchUp has NewEvents announce now what other workers have stored, rather than in a moment.
+func (s *Store) CatchUp(ctx context.Context) error {
+	if !s.shared {
+		return nil
+	}
+	var seq int64
+	if err := s.read.QueryRowContext(ctx, `SELECT COALESCE(MAX(seq), 0) FROM events`).Scan(&seq); err != nil {
+		return s.explain(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if seq > s.seenSeq {
+		close(s.newEvents)
+		s.seenSeq, s.newEvents = seq, make(chan struct{})
+	}
+	return nil
 }

@@ -17,12 +17,12 @@ func putSandbox(ctx context.Context, tx *sql.Tx, sb *sandbox.Sandbox, labels boo
 	}
 	due := sql.NullInt64{Int64: sb.DueAt().UnixMicro(), Valid: !sb.State.Live() && !sb.DueAt().IsZero()}
 	_, err = tx.ExecContext(ctx, `
-		INSERT INTO sandboxes (id, team, name, state, held, hidden, placed, template_id, template_name, started_at, due_at, record)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
+		INSERT INTO sandboxes (id, team, name, state, held, hidden, placed, template_id, template_name, started_at, due_at, record, worker, fence, movable)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
 		ON CONFLICT (id) DO UPDATE SET name = $3, state = $4, held = $5, placed = $7, template_id = $8,
-			template_name = $9, started_at = $10, due_at = $11, record = $12`,
+			template_name = $9, started_at = $10, due_at = $11, record = $12, worker = $13, fence = $14, movable = $15`,
 		sb.ID, sb.Team, nullIfEmpty(sb.Name), sb.State, sb.Hold != sandbox.HoldNone, sb.Hidden, sb.Host.Instance != "",
-		sb.Image.TemplateID, sb.Image.Name, sb.StartedAt.UnixMicro(), due, string(record))
+		sb.Image.TemplateID, sb.Image.Name, sb.StartedAt.UnixMicro(), due, string(record), sb.Owner.Worker, sb.Owner.Fence, sb.Movable())
 	if err != nil || !labels {
 		return err
 	}
@@ -91,10 +91,15 @@ func (s *Store) Sandboxes(ctx context.Context, f sandbox.Filter) ([]sandbox.Sand
 
 // PlacedSandboxes returns those that may have a guest on the host, and Torpor's own.
 func (s *Store) PlacedSandboxes(ctx context.Context) ([]sandbox.Sandbox, error) {
-	return queryAll(ctx, s, scanJSON[sandbox.Sandbox], `SELECT record FROM sandboxes WHERE placed OR hidden`)
+	return queryAll(ctx, s, scanJSON[sandbox.Sandbox], `SELECT record FROM sandboxes WHERE worker = $1 AND (placed OR hidden)`, s.worker)
 }
 
-// DueSandboxes returns the ids of those without a guest whose clocks need attention.
+// TeamGuests returns a team's sandboxes that may have a guest, on any worker.
+func (s *Store) TeamGuests(ctx context.Context, team string) ([]sandbox.Sandbox, error) {
+	return queryAll(ctx, s, scanJSON[sandbox.Sandbox], `SELECT record FROM sandboxes WHERE placed AND team = $1`, team)
+}
+
+// DueSandboxes returns the ids of this host's sleepers whose clocks need attention.
 func (s *Store) DueSandboxes(ctx context.Context, now time.Time) ([]string, error) {
-	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE due_at <= $1 ORDER BY due_at LIMIT $2`, now.UnixMicro(), MaxPage)
+	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE due_at <= $1 AND worker = $2 ORDER BY due_at LIMIT $3`, now.UnixMicro(), s.worker, MaxPage)
 }

@@ -1,5 +1,5 @@
-// Package store keeps Torpor's records in SQLite. Its SQL is kept portable to PostgreSQL, and
-// times are stored as Unix microseconds.
+// Package store keeps Torpor's records: in SQLite on one machine, and in PostgreSQL for a cluster.
+// Both run the same SQL, and times are stored as Unix microseconds.
 package store
 
 import (
@@ -9,54 +9,40 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"sync"
 
 	"github.com/pressly/goose/v3"
-	_ "modernc.org/sqlite" // the database/sql driver
 )
 
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-const maxReaders = 4
-
 // Store is safe for concurrent use. A write that returns nil has reached the disk.
 type Store struct {
-	read *sql.DB
-	// write has one connection, so writers queue here rather than poll SQLite's lock.
-	write *sql.DB
+	// lease renews the worker's lease, which must not queue behind other writes.
+	read, write, lease *sql.DB
+	// shared means PostgreSQL, where other workers write at the same time.
+	shared bool
+	worker string
+	// now is the SQL for the database's own time.
+	now  string
+	stop func()
 
 	mu        sync.Mutex
 	newEvents chan struct{}
+	// seenSeq is the last event that CatchUp has announced.
+	seenSeq int64
 }
 
-// Open opens or creates the database, and migrates it to the current schema.
-func Open(ctx context.Context, path string) (*Store, error) {
-	base := (&url.URL{Scheme: "file", Path: path}).String() + "?_pragma=busy_timeout(10000)"
-	write, err := sql.Open("sqlite", base+"&_txlock=immediate&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)")
-	if err != nil {
-		return nil, fmt.Errorf("open database: %w", err)
-	}
-	write.SetMaxOpenConns(1)
-	if err := migrate(ctx, write); err != nil {
-		return nil, errors.Join(fmt.Errorf("database %s: %w", path, err), write.Close())
-	}
-	read, err := sql.Open("sqlite", base+"&_pragma=query_only(1)")
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open database: %w", err), write.Close())
-	}
-	read.SetMaxOpenConns(maxReaders)
-	read.SetMaxIdleConns(maxReaders)
-	return &Store{read: read, write: write, newEvents: make(chan struct{})}, nil
-}
+// Worker is the id of the worker that the store writes for. It is empty on one machine.
+func (s *Store) Worker() string { return s.worker }
 
-func migrate(ctx context.Context, db *sql.DB) error {
+func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB) error {
 	files, err := fs.Sub(migrations, "migrations")
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, db, files)
+	provider, err := goose.NewProvider(dialect, db, files)
 	if err != nil {
 		return err
 	}
@@ -72,17 +58,31 @@ func migrate(ctx context.Context, db *sql.DB) error {
 }
 
 // Close closes the database.
-func (s *Store) Close() error { return errors.Join(s.read.Close(), s.write.Close()) }
+func (s *Store) Close() error {
+	s.stop()
+	return errors.Join(s.read.Close(), s.write.Close(), s.lease.Close())
+}
 
-// tx commits what work does, or nothing.
+// tx commits what work does, or nothing. In PostgreSQL transactions overlap, so one that reads a
+// row in order to change it must first lock it, by an UPDATE or with exclude.
 func (s *Store) tx(ctx context.Context, work func(*sql.Tx) error) error {
 	tx, err := s.write.BeginTx(ctx, nil)
 	if err != nil {
-		return err
+		return s.explain(err)
 	}
-	if err := work(tx); err != nil {
+	var id string
+	if s.shared {
+		err = tx.QueryRowContext(ctx, `SELECT pg_current_xact_id()::text`).Scan(&id)
+	}
+	if err == nil {
+		err = work(tx)
+	}
+	if err != nil {
 		_ = tx.Rollback()
-		return err
+		return s.explain(err)
 	}
-	return tx.Commit()
+	if err = tx.Commit(); err != nil && s.shared && s.committed(ctx, id) {
+		return nil
+	}
+	return s.explain(err)
 }

@@ -151,16 +151,7 @@ func queryIn[T any](ctx context.Context, tx *sql.Tx, scan func(*sql.Rows) (T, er
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = rows.Close() }()
-	var all []T
-	for rows.Next() {
-		item, err := scan(rows)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, item)
-	}
-	return all, rows.Err()
+	return scanAll(rows, scan)
 }
 
 // execEach runs one statement for each item.

@@ -17,11 +17,11 @@ var rings = [][]string{
 	{"sandbox"},
 	{"datadir", "wire", "cost", "folder"},
 	{"store", "gvisor", "disk", "cgroup", "network", "agent", "guest", "apiv1"},
-	{"memimage", "auth", "doctor"},
+	{"memimage", "auth", "doctor", "cluster"},
 	{"machine", "volume"},
 	{"lifecycle"},
 	{"template", "archive", "meter", "quota", "webhook", "relay", "thread"},
-	{"api", "e2b", "gateway", "web", "mcp", "bench"},
+	{"api", "e2b", "gateway", "web", "mcp", "bench", "peer"},
 	{"server"},
 	{"cli"},
 }

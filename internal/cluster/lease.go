@@ -1,0 +1,101 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"torpor/internal/sandbox"
+)
+
+// Each of these is in twelfths of the lease, counted from before a renewal was sent. The worker
+// starts nothing new, then its guests are frozen, and only then may others take them.
+const (
+	renewAfter   = 2
+	renewalLimit = 4
+	heldFor      = 9
+	freezeAfter  = 10
+)
+
+var errLapsed = sandbox.Errorf(sandbox.Unavailable,
+	"this worker cannot reach the cluster's database, PostgreSQL, so its sandboxes are frozen until it can: try again shortly")
+
+func (m *Member) twelfths(n time.Duration) time.Duration { return m.opts.Lease / 12 * n }
+
+// Held returns an error while the worker's guests are frozen, or about to be. On one machine it
+// never does.
+func (m *Member) Held() error {
+	if m == nil {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if time.Now().Before(m.heldUntil) {
+		return nil
+	}
+	return errLapsed
+}
+
+// AwaitLease returns once Held is nil, or ctx has ended.
+func (m *Member) AwaitLease(ctx context.Context) {
+	for m.Held() != nil && pause(ctx, m.twelfths(1)/4) {
+	}
+}
+
+func (m *Member) keepLease(ctx context.Context) {
+	failing, lapsed := false, false
+	for gap := m.twelfths(renewAfter); pause(ctx, gap); {
+		err := m.renew(ctx)
+		switch {
+		case ctx.Err() != nil:
+		case err == nil && failing:
+			m.opts.Log.Info("the lease is renewed again")
+		case err != nil && !failing:
+			m.opts.Log.Warn("cannot renew the lease", "error", err)
+		case !lapsed && m.Held() != nil:
+			m.opts.Log.Error("the lease has run out: every sandbox here is frozen until it is renewed", "error", err)
+		}
+		lapsed = failing && m.Held() != nil
+		if failing, gap = err != nil, m.twelfths(renewAfter); failing {
+			gap = m.twelfths(1) / 2
+		}
+	}
+}
+
+func (m *Member) renew(ctx context.Context) error {
+	m.renewing.Lock()
+	defer m.renewing.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, m.twelfths(renewalLimit))
+	defer cancel()
+	self, sent := m.Self(), time.Now()
+	if err := m.opts.Store.RenewLease(ctx, self); err != nil {
+		return err
+	}
+	// Nothing can be taken from here on, and all that was taken before is among the strays.
+	strays, err := m.opts.Store.Strays(ctx)
+	if err != nil {
+		return err
+	}
+	if err := m.opts.Host.Disown(strays); err != nil {
+		return fmt.Errorf("end the guests of sandboxes that have moved: %w", err)
+	}
+	if err := m.opts.Brake.RunFor(sent, m.twelfths(freezeAfter)); err != nil {
+		select {
+		case m.Failed <- err:
+		default:
+		}
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.heldUntil = sent.Add(m.twelfths(heldFor))
+	return nil
+}
+
+func pause(ctx context.Context, length time.Duration) (alive bool) {
+	select {
+	case <-time.After(length):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

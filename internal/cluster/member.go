@@ -1,0 +1,155 @@
+// Package cluster makes a server one worker of many. It holds the worker's lease, knows the others,
+// and says where a sandbox should run. All that the workers agree on is rows in the store.
+package cluster
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+// Host is the worker's own guests.
+type Host interface {
+	Load() store.Load
+	// Disown must kill the strays' guests before it returns, since every guest is thawed next.
+	Disown([]store.Stray) error
+}
+
+// Brake stops all of a worker's guests, whatever becomes of the worker.
+type Brake interface {
+	// RunFor lets the guests run until length after since, and no longer.
+	RunFor(since time.Time, length time.Duration) error
+}
+
+// Options are what a Member is made of.
+type Options struct {
+	Config
+	// Version and CPU describe the worker.
+	Version, CPU string
+	Store        *store.Store
+	Host         Host
+	Brake        Brake
+	Log          *slog.Logger
+}
+
+// Member is this worker's place in the cluster. It is safe for concurrent use. A nil Member is a
+// server on its own, for the methods that say so.
+type Member struct {
+	opts     Options
+	joinedAt time.Time
+	// Failed takes an error after which the worker must stop.
+	Failed  chan error
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	// renewing keeps an older renewal from landing after a newer one.
+	renewing sync.Mutex
+	demand   demand
+
+	mu        sync.Mutex
+	phase     store.Phase
+	heldUntil time.Time
+	// workers is as of readAt.
+	workers  []store.Worker
+	readAt   time.Time
+	suspects map[string]time.Time
+	refusals map[string]int64
+}
+
+// Join takes a lease, and keeps it until Leave. The worker takes no sandboxes until it is Ready.
+func Join(ctx context.Context, opts Options) (*Member, error) {
+	m := &Member{
+		opts: opts, joinedAt: time.Now(), phase: store.Starting, Failed: make(chan error, 1),
+		suspects: map[string]time.Time{}, refusals: map[string]int64{},
+	}
+	if err := m.renew(ctx); err != nil {
+		return nil, err
+	}
+	if _, err := m.Workers(ctx); err != nil {
+		return nil, err
+	}
+	ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
+	m.running.Go(func() { m.keepLease(ctx) })
+	m.running.Go(func() { m.keepView(ctx) })
+	return m, nil
+}
+
+// Leave gives up the lease. No guest may remain.
+func (m *Member) Leave(ctx context.Context) error {
+	m.stop()
+	m.running.Wait()
+	m.mu.Lock()
+	m.phase, m.heldUntil = store.Stopped, time.Time{}
+	m.mu.Unlock()
+	self := m.Self()
+	self.Lease = 0
+	return m.opts.Store.RenewLease(ctx, self)
+}
+
+// Enter tells the cluster of the worker's next phase: at once if it can, else with the next renewal.
+func (m *Member) Enter(ctx context.Context, phase store.Phase) {
+	m.mu.Lock()
+	m.phase = phase
+	m.mu.Unlock()
+	if m.renew(ctx) == nil {
+		_, _ = m.Workers(ctx)
+	}
+}
+
+// ID is empty on one machine.
+func (m *Member) ID() string {
+	if m == nil {
+		return ""
+	}
+	return m.opts.Store.Worker()
+}
+
+// Owner is what the records that this worker makes say of it. It is zero on one machine.
+func (m *Member) Owner() sandbox.Owner {
+	if m == nil {
+		return sandbox.Owner{}
+	}
+	return sandbox.Owner{Worker: m.ID(), Name: m.opts.Name, Pool: m.opts.Pool, Region: m.opts.Region, Fence: 1}
+}
+
+// Lease is how long a renewal holds.
+func (m *Member) Lease() time.Duration { return m.opts.Lease }
+
+// Draining is false on one machine.
+func (m *Member) Draining() bool {
+	if m == nil {
+		return false
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.phase == store.Draining
+}
+
+// Self describes this worker as it is now.
+func (m *Member) Self() store.Worker {
+	load := m.opts.Host.Load()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return store.Worker{
+		ID: m.ID(), Name: m.opts.Name, Address: m.opts.Address, Pool: m.opts.Pool, Region: m.opts.Region, Version: m.opts.Version,
+		CPU: m.opts.CPU, MaxSandboxes: m.opts.MaxSandboxes, Lease: m.opts.Lease, Phase: m.phase, Load: load,
+		JoinedAt: m.joinedAt, LeaseLeft: time.Until(m.heldUntil),
+	}
+}
+
+// Leads reports whether this worker should do the jobs that one does for all, as a server on its own
+// always should. Two may lead for a moment, so those jobs must be safe to overlap.
+func (m *Member) Leads() bool {
+	if m == nil {
+		return true
+	}
+	workers := m.view()
+	first := slices.IndexFunc(workers, isReady)
+	return m.Held() == nil && first >= 0 && workers[first].ID == m.ID()
+}
+
+func isReady(w store.Worker) bool { return w.Live() && w.Phase == store.Ready }

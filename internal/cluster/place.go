@@ -1,0 +1,209 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"hash/fnv"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/units"
+)
+
+// returnPatience is how long a worker that has gone is expected to be replaced.
+const returnPatience = 2 * time.Minute
+
+// ErrNoneReady means that the workers which could serve are starting, stopping or out of reach.
+var ErrNoneReady = sandbox.Errorf(sandbox.Unavailable, "no worker that could run the sandbox is ready: try again shortly")
+
+func (m *Member) needOf(sb sandbox.Sandbox) (need, error) {
+	pools, err := m.opts.poolsFor(sb.Team, sb.Where.Pool)
+	n := need{pools: pools, region: sb.Where.Region, cpu: sb.Build.CPU, limit: sb.Resources.MemoryBytes, memory: firstMemory(sb.Saved.MemoryBytes)}
+	if sb.Saved.Memory == "" { // Its files need only the architecture.
+		n.cpu, _, _ = strings.Cut(n.cpu, " ")
+	}
+	return n, err
+}
+
+// Fits reports whether this worker may hold a sandbox, as a server on its own always may.
+func (m *Member) Fits(sb sandbox.Sandbox) bool {
+	if m == nil {
+		return true
+	}
+	n, err := m.needOf(sb)
+	return err == nil && n.fits(m.Self())
+}
+
+// Takes reports whether this worker can start a sandbox now.
+func (m *Member) Takes(sb sandbox.Sandbox) bool {
+	n, err := m.needOf(sb)
+	self := m.Self()
+	return err == nil && isReady(self) && n.fits(self) && n.hasRoom(self)
+}
+
+// Place chooses the worker for a sandbox that has no guest. It prefers home, if that has room.
+func (m *Member) Place(ctx context.Context, sb sandbox.Sandbox, home string) (worker string, err error) {
+	n, err := m.needOf(sb)
+	if err != nil {
+		return "", err
+	}
+	candidates, err := m.candidates(ctx, n, m.view())
+	if err != nil { // Nobody is refused on old figures.
+		var workers []store.Worker
+		if workers, err = m.Workers(ctx); err == nil {
+			candidates, err = m.candidates(ctx, n, workers)
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	n.home, n.busyCPUs = home, m.busyCPUs(ctx, sb)
+	return m.demand.choose(n, candidates, m.twelfths(2*renewAfter)), nil
+}
+
+// candidates returns the workers that can start a sandbox now, or says why there are none.
+func (m *Member) candidates(ctx context.Context, n need, workers []store.Worker) ([]store.Worker, error) {
+	self := m.Self()
+	if i := slices.IndexFunc(workers, func(w store.Worker) bool { return w.ID == self.ID }); i >= 0 {
+		workers[i] = self
+	}
+	workers = slices.DeleteFunc(workers, func(w store.Worker) bool { return !n.fits(w) || w.LeaseLeft < -returnPatience })
+	if len(workers) == 0 {
+		return nil, n.unmet()
+	}
+	if workers = slices.DeleteFunc(workers, func(w store.Worker) bool { return !m.available(w) }); len(workers) == 0 {
+		return nil, ErrNoneReady
+	}
+	if slices.ContainsFunc(workers, func(w store.Worker) bool { return w.MaxSandboxes > 0 }) {
+		// A limit is exact, and reports are a few seconds old.
+		counts, err := m.opts.Store.GuestCounts(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for i, w := range workers {
+			if w.ID != self.ID {
+				workers[i].Load.Sandboxes = counts[w.ID]
+			}
+		}
+	}
+	if workers = slices.DeleteFunc(workers, func(w store.Worker) bool { return !n.hasRoom(w) }); len(workers) == 0 {
+		return nil, Full(n.pools...)
+	}
+	return workers, nil
+}
+
+// Full is the error of pools that have no room.
+func Full(pools ...string) error { return &fullError{pools} }
+
+type fullError struct{ pools []string }
+
+func (e *fullError) Error() string { return e.Unwrap().Error() }
+
+func (e *fullError) Unwrap() error {
+	return sandbox.Errorf(sandbox.Exhausted, "every worker of pool %s is full: try again when others have finished, or more workers have started", strings.Join(e.pools, " and "))
+}
+
+func (n need) unmet() error {
+	wanted := "pool " + strings.Join(n.pools, " or ")
+	if n.region != "" {
+		wanted += ", region " + n.region
+	}
+	if n.limit > 0 {
+		wanted += ", " + units.FormatSize(n.limit) + " of memory"
+	}
+	if n.cpu != "" {
+		wanted += ", a processor like the one that it last ran on"
+	}
+	return sandbox.Errorf(sandbox.Invalid, "no worker has what the sandbox needs (%s): the operator's `torpor workers` lists them", wanted)
+}
+
+// Refuse counts a refusal that a user is about to get, if it is for a lack of room, and returns it.
+func (m *Member) Refuse(ctx context.Context, err error) error {
+	full, ok := errors.AsType[*fullError](err)
+	if !ok {
+		return err
+	}
+	for _, pool := range full.pools {
+		m.mu.Lock()
+		m.refusals[pool]++
+		m.mu.Unlock()
+		if err := m.opts.Store.NoteRefusal(ctx, pool); err != nil {
+			m.opts.Log.Warn("cannot record that a pool is full", "pool", pool, "error", err)
+		}
+	}
+	return err
+}
+
+// Refusals counts, by pool, the sandboxes that this worker has refused for a lack of room.
+func (m *Member) Refusals() map[string]int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.refusals)
+}
+
+// Route returns the worker that should serve a sandbox: its owner, or else one that should claim it.
+// from is the worker that passed the request on, if one did.
+func (m *Member) Route(ctx context.Context, sb sandbox.Sandbox, from string) (worker string, err error) {
+	if sb.Owner.Worker == m.ID() {
+		return m.ID(), nil
+	}
+	owner, err := m.Find(ctx, sb.Owner.Worker)
+	switch {
+	case err != nil:
+		return "", err
+	case owner.Live() && !sb.Movable():
+		return owner.ID, nil
+	case m.available(owner) && from != owner.ID: // Only its owner gives a sleeper away, or a burst of requests would fight over it.
+		return owner.ID, nil
+	case from != "" && m.Takes(sb):
+		return m.ID(), nil
+	}
+	worker, err = m.Place(ctx, sb, "")
+	if err != nil && sandbox.KindOf(err) != sandbox.Unavailable {
+		return m.ID(), nil // Much can be done without room to wake it.
+	}
+	return worker, err
+}
+
+// Inherits reports whether this worker is the one to act for a sandbox that no worker looks after.
+// Unless it must wake, any will do.
+func (m *Member) Inherits(sb sandbox.Sandbox, mustWake bool) bool {
+	n, err := m.needOf(sb)
+	able := slices.DeleteFunc(m.view(), func(w store.Worker) bool { return err != nil || !isReady(w) || !n.fits(w) || !n.hasRoom(w) })
+	if len(able) == 0 {
+		return !mustWake && m.Leads()
+	}
+	return favourite(able, sb.ID) == m.ID()
+}
+
+// Builder returns the worker that runs a team's template builds. It is one of the team's pools.
+func (m *Member) Builder(ctx context.Context, team string) (worker string, err error) {
+	pools, err := m.opts.poolsFor(team, "")
+	if err != nil {
+		return "", err
+	}
+	workers, err := m.Workers(ctx)
+	if err != nil {
+		return "", err
+	}
+	if workers = slices.DeleteFunc(workers, func(w store.Worker) bool { return !m.available(w) || !slices.Contains(pools, w.Pool) }); len(workers) == 0 {
+		return "", ErrNoneReady
+	}
+	return favourite(workers, team), nil
+}
+
+// favourite gives every worker the same answer for a key, and seldom another when workers come and go.
+func favourite(workers []store.Worker, key string) string {
+	weight := func(w store.Worker) uint64 {
+		hash := fnv.New64a()
+		_, _ = io.WriteString(hash, key+"/"+w.ID)
+		return hash.Sum64()
+	}
+	return slices.MaxFunc(workers, func(a, b store.Worker) int { return cmp.Compare(weight(a), weight(b)) }).ID
+}

@@ -1,0 +1,149 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/pressly/goose/v3"
+
+	"torpor/internal/sandbox"
+)
+
+const (
+	maxConnections = 12
+	// eventPollGap is how late another worker's events are noticed.
+	eventPollGap = 200 * time.Millisecond
+	retryGap     = 250 * time.Millisecond
+	// outcomePatience is how long a commit that lost its connection waits to learn how it ended.
+	outcomePatience = 10 * time.Minute
+)
+
+// OpenPostgres opens the database of a cluster for one of its workers, and migrates it.
+func OpenPostgres(ctx context.Context, url, worker string) (*Store, error) {
+	config, err := pgx.ParseConfig(url)
+	if err != nil { // Its text may hold the password.
+		return nil, sandbox.Errorf(sandbox.Invalid, "the database's URL is not valid: write postgres://USER:PASSWORD@HOST:PORT/DATABASE")
+	}
+	db := newPool(config, maxConnections)
+	s := &Store{
+		read: db, write: db, lease: newPool(config, 1), shared: true, worker: worker, newEvents: make(chan struct{}), stop: func() {},
+		now: `CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)`,
+	}
+	unlock, err := s.Lock(ctx, "migrate")
+	if err == nil {
+		err = migrate(ctx, goose.DialectPostgres, db)
+		unlock()
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("database %s on %s: %w", config.Database, config.Host, s.explain(err)), s.Close())
+	}
+	polling, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() {
+		for pause(polling, eventPollGap) {
+			_ = s.CatchUp(polling) // The next round tries again.
+		}
+	})
+	s.stop = func() { stop(); running.Wait() }
+	return s, nil
+}
+
+func pause(ctx context.Context, length time.Duration) (alive bool) {
+	select {
+	case <-time.After(length):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// Lock keeps other workers from a job until unlock, or until this one loses its connection. On one
+// machine it does nothing.
+func (s *Store) Lock(ctx context.Context, job string) (unlock func(), err error) {
+	if !s.shared {
+		return func() {}, nil
+	}
+	for {
+		conn, err := s.write.Conn(ctx)
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		// Ending the session is the one way to unlock that cannot fail.
+		end := func() { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
+		var locked bool
+		if err := conn.QueryRowContext(ctx, `SELECT pg_try_advisory_lock($1)`, lockKey(job)).Scan(&locked); err != nil {
+			end()
+			return nil, s.explain(err)
+		} else if locked {
+			return end, nil
+		}
+		if _ = conn.Close(); !pause(ctx, retryGap) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// exclude makes the transactions that give the same name run one at a time from here on.
+func (s *Store) exclude(ctx context.Context, tx *sql.Tx, name string) error {
+	if !s.shared {
+		return nil
+	}
+	_, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock($1)`, lockKey(name))
+	return err
+}
+
+func lockKey(name string) int64 {
+	hash := fnv.New64a()
+	_, _ = io.WriteString(hash, "torpor/"+name)
+	return int64(hash.Sum64() >> 1)
+}
+
+// committed finds out how a transaction ended whose commit got no answer. Callers undo their work
+// after an error, which they must not do if the records have changed.
+func (s *Store) committed(ctx context.Context, id string) bool {
+	ctx, cancel := context.WithTimeout(ctx, outcomePatience)
+	defer cancel()
+	for {
+		var status sql.NullString
+		err := s.read.QueryRowContext(ctx, `SELECT pg_xact_status($1::text::xid8)`, id).Scan(&status)
+		// A server that crashed before it wrote the transaction refuses its id.
+		if !isOutage(err) && status.String != "in progress" {
+			return status.String == "committed"
+		}
+		if !pause(ctx, retryGap) {
+			return false
+		}
+	}
+}
+
+var errOutage = sandbox.Errorf(sandbox.Unavailable, "the cluster's database, PostgreSQL, cannot be reached: try again shortly")
+
+// explain gives an outage an error that is fit for users.
+func (s *Store) explain(err error) error {
+	if !s.shared || !isOutage(err) || errors.Is(err, errOutage) {
+		return err
+	}
+	return fmt.Errorf("%w (%w)", errOutage, err)
+}
+
+func isOutage(err error) bool {
+	if err == nil || errors.Is(err, context.Canceled) {
+		return false
+	}
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// These are a broken connection, a lack of resources, a shutdown, and a standby or an idle limit.
+		return slices.Contains([]string{"08", "53", "57"}, refusal.Code[:2]) || refusal.Code == "25006" || refusal.Code == "25P03"
+	}
+	_, network := errors.AsType[net.Error](err)
+	return network || errors.Is(err, errOutage) || errors.Is(err, driver.ErrBadConn) || errors.Is(err, io.ErrUnexpectedEOF) || pgconn.SafeToRetry(err)
+}

@@ -1,0 +1,86 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+const (
+	connectLimit = 5 * time.Second
+	// answerLimit ends a connection to a server that has fallen silent, since most writes run under
+	// a context that never ends.
+	answerLimit = 30 * time.Second
+	// sessionSettings free the locks of a worker that is cut off, which would hold up all the others.
+	sessionSettings = `SET idle_in_transaction_session_timeout = '5s'; SET tcp_keepalives_idle = 10;
+		SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3`
+)
+
+func newPool(config *pgx.ConnConfig, size int) *sql.DB {
+	config = config.Copy()
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectLimit
+	}
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, fmt.Errorf("%w (%w)", errOutage, err)
+		}
+		return &watchedConn{Conn: conn, silence: time.AfterFunc(answerLimit, func() { _ = conn.Close() })}, nil
+	}
+	db := sql.OpenDB(textConnector{stdlib.GetConnector(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sessionSettings)
+		return err
+	}))})
+	db.SetMaxOpenConns(size)
+	db.SetMaxIdleConns(size)
+	return db
+}
+
+// watchedConn closes when what it has written goes unanswered.
+type watchedConn struct {
+	net.Conn
+	silence *time.Timer
+}
+
+func (c *watchedConn) Write(data []byte) (int, error) {
+	c.silence.Reset(answerLimit)
+	return c.Conn.Write(data)
+}
+
+func (c *watchedConn) Read(data []byte) (int, error) {
+	n, err := c.Conn.Read(data)
+	if n > 0 {
+		c.silence.Stop()
+	}
+	return n, err
+}
+
+// textConnector makes connections that take any string, as SQLite does. PostgreSQL refuses a NUL
+// or invalid UTF-8, which users and guests may send.
+type textConnector struct{ driver.Connector }
+
+func (c textConnector) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if plain, ok := conn.(*stdlib.Conn); ok {
+		conn = textConn{plain}
+	}
+	return conn, err
+}
+
+type textConn struct{ *stdlib.Conn }
+
+func (textConn) CheckNamedValue(arg *driver.NamedValue) (err error) {
+	arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)
+	if text, ok := arg.Value.(string); ok {
+		arg.Value = strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
+	}
+	return err
+}

@@ -1,0 +1,143 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"time"
+)
+
+// Worker is what a worker says of itself at each renewal of its lease. Its JSON is a stored format.
+type Worker struct {
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	Pool    string `json:"pool"`
+	Region  string `json:"region,omitempty"`
+	Version string `json:"version"`
+	// CPU is as in sandbox.Build.
+	CPU          string        `json:"cpu"`
+	MaxSandboxes int           `json:"maxSandboxes,omitempty"`
+	Lease        time.Duration `json:"lease"`
+	Phase        Phase         `json:"phase"`
+	Load         Load          `json:"load"`
+
+	JoinedAt time.Time `json:"-"`
+	// LeaseLeft is negative once the lease has run out.
+	LeaseLeft time.Duration `json:"-"`
+	// SinceRefusal is how long ago its pool last had no room for a sandbox.
+	SinceRefusal time.Duration `json:"-"`
+}
+
+// Phase says whether a worker takes sandboxes.
+type Phase string
+
+// The phases, in their order.
+const (
+	Starting Phase = "starting"
+	Ready    Phase = "ready"
+	Draining Phase = "draining"
+	Stopped  Phase = "stopped"
+)
+
+// Load is how full a worker is.
+type Load struct {
+	// Sandboxes counts those that have a guest.
+	Sandboxes   int     `json:"sandboxes"`
+	CPUs        float64 `json:"cpus"`
+	BusyCPUs    float64 `json:"busyCPUs"`
+	MemoryBytes int64   `json:"memoryBytes"`
+	// FreeBytes leaves out the memory that the worker keeps spare.
+	FreeBytes int64 `json:"freeBytes"`
+	// IdleBytes is the memory of paused guests, which the worker can hibernate to make room.
+	IdleBytes int64 `json:"idleBytes"`
+	DiskFull  bool  `json:"diskFull,omitempty"`
+}
+
+// Live reports whether the worker held its lease when it was read.
+func (w Worker) Live() bool { return w.LeaseLeft > 0 }
+
+// RenewLease gives the store's worker its lease from now. A worker is steady for as long as no
+// renewal comes later than half a lease after the one before.
+func (s *Store) RenewLease(ctx context.Context, w Worker) error {
+	record, err := json.Marshal(w)
+	if err != nil {
+		return err
+	}
+	_, err = s.lease.ExecContext(ctx, `INSERT INTO workers (id, pool, joined_at, lease_until, steady_since, record, draining)
+		VALUES ($1, $2, $3, `+s.now+` + $4, `+s.now+`, $5, $7)
+		ON CONFLICT (id) DO UPDATE SET pool = $2, joined_at = $3, lease_until = excluded.lease_until, record = $5, draining = $7,
+			steady_since = CASE WHEN excluded.lease_until - workers.lease_until > $6 THEN excluded.steady_since ELSE workers.steady_since END`,
+		s.worker, w.Pool, w.JoinedAt.UnixMicro(), w.Lease.Microseconds(), string(record), w.Lease.Microseconds()/2, w.Phase == Draining)
+	return s.explain(err)
+}
+
+// Workers returns every worker, in the order that they joined.
+func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows) (w Worker, err error) {
+		var record []byte
+		var joined, left, refused int64
+		if err = rows.Scan(&record, &joined, &left, &refused); err == nil {
+			err = json.Unmarshal(record, &w)
+		}
+		w.JoinedAt, w.LeaseLeft, w.SinceRefusal = time.UnixMicro(joined).UTC(), time.Duration(left)*time.Microsecond, time.Duration(refused)*time.Microsecond
+		return w, err
+	}, `SELECT record, joined_at, lease_until - `+s.now+`, `+s.now+` - refused_at FROM workers ORDER BY joined_at, id`)
+}
+
+// NoteRefusal records that a pool had no room for a sandbox.
+func (s *Store) NoteRefusal(ctx context.Context, pool string) error {
+	_, err := s.write.ExecContext(ctx, `UPDATE workers SET refused_at = `+s.now+`
+		WHERE pool = $1 AND lease_until > `+s.now+` AND refused_at < `+s.now+` - 1000000`, pool)
+	return s.explain(err)
+}
+
+// ForgetWorkers removes those that have been gone for a time, unless one has the only copy of something.
+func (s *Store) ForgetWorkers(ctx context.Context, goneFor time.Duration) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `DELETE FROM workers WHERE lease_until < `+s.now+` - $1
+			AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE worker = workers.id AND NOT movable)
+			AND NOT EXISTS (SELECT 1 FROM strays WHERE worker = workers.id AND newer)`, goneFor.Microseconds())
+		if err == nil {
+			_, err = tx.ExecContext(ctx, `DELETE FROM strays WHERE NOT newer AND worker NOT IN (SELECT id FROM workers)`)
+		}
+		return err
+	})
+}
+
+// ClusterSecret returns the secret of that name, which is proposed if there was none.
+func (s *Store) ClusterSecret(ctx context.Context, name, proposed string) (secret string, err error) {
+	err = s.write.QueryRowContext(ctx, `INSERT INTO cluster_secrets (name, secret) VALUES ($1, $2)
+		ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING secret`, name, proposed).Scan(&secret)
+	return secret, s.explain(err)
+}
+
+// BusyCPUs returns how many CPUs a sandbox has kept busy while it had a guest, on average since a
+// time. With no id it is the average of the team's. known is false if too little was measured.
+func (s *Store) BusyCPUs(ctx context.Context, team, sandboxID string, since time.Time) (cpus float64, known bool, err error) {
+	const leastSeconds = 5
+	column, value := "team", team
+	if sandboxID != "" {
+		column, value = "sandbox_id", sandboxID
+	}
+	var busy, measured float64
+	err = s.read.QueryRowContext(ctx, `SELECT COALESCE(SUM(cpu_seconds), 0), COALESCE(SUM(sampled_seconds), 0) FROM (
+		SELECT cpu_seconds, sampled_seconds FROM usage_spans WHERE `+column+` = $1 AND end_at > $2 ORDER BY end_at DESC LIMIT 2000) newest`,
+		value, since.UnixMicro()).Scan(&busy, &measured)
+	if err != nil || measured < leastSeconds {
+		return 0, false, s.explain(err)
+	}
+	return busy / measured, true, nil
+}
+
+// GuestCounts returns, by worker, how many sandboxes have a guest there.
+func (s *Store) GuestCounts(ctx context.Context) (map[string]int, error) {
+	counts := map[string]int{}
+	_, err := queryAll(ctx, s, func(rows *sql.Rows) (worker string, err error) {
+		var count int
+		err = rows.Scan(&worker, &count)
+		counts[worker] = count
+		return worker, err
+	}, `SELECT worker, COUNT(*) FROM sandboxes WHERE placed GROUP BY worker`)
+	return counts, err
+}
