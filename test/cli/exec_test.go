@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
@@ -98,17 +97,25 @@ func TestShellInATerminal(t *testing.T) {
 		return modes.Lflag&unix.ICANON == 0
 	}
 	harness.Until(t, "the terminal is raw", isRaw)
-	shell.press("kept=$((6*7)); while sleep 0.1; do stty size; done\r")
+	// One process, since a shell's loop can miss a signal that arrives between two of its commands.
+	s.Exec(t, id, `cat > size.py <<END
+import os, time
+try:
+    while True:
+        print(*reversed(os.get_terminal_size()), flush=True)
+        time.sleep(0.1)
+except KeyboardInterrupt:
+    print("interrupted")
+END`)
+	shell.press("kept=$((6*7)); python3 size.py\r")
 	shell.await("31 101")
 	must(t, pty.Setsize(shell.terminal, &pty.Winsize{Rows: 50, Cols: 132}))
 	shell.await("50 132")
-	harness.Until(t, "Ctrl-C has ended the loop and not the shell", func() bool {
-		shell.press("\x03")
-		time.Sleep(200 * time.Millisecond)
-		shell.press("echo kept=$kept\r")
-		time.Sleep(200 * time.Millisecond)
-		return strings.Contains(shell.shown(), "kept=42")
-	})
+	// Ctrl-C must pass a line that nothing reads, and discard it.
+	shell.press("kept=0\r\x03")
+	shell.await("interrupted")
+	shell.press("echo kept=$kept\r")
+	shell.await("kept=42")
 
 	s.CLI(t, "hibernate", id)
 	shell.press("exit $kept\r")
