@@ -52,11 +52,11 @@ func TestYearOldClients(t *testing.T) {
 	s := startBehindTLS(t, "--on-timeout", "pause")
 	withInterpreter(t, s.Server)
 	runs := map[string]func(*testing.T){
-		"python-sync": func(t *testing.T) { pytest(t, clients.YearOld, s, "python") },
-		"typescript":  func(t *testing.T) { nodeTest(t, clients.YearOld, s, "typescript/conformance.ts") },
+		"python-sync": func(t *testing.T) { clients.YearOld.Pytest(t, s, "python") },
+		"typescript":  func(t *testing.T) { clients.YearOld.NodeTest(t, s, "typescript/conformance.ts") },
 	}
 	if long {
-		runs["python-async"] = func(t *testing.T) { pytest(t, clients.YearOld, s, "python", "--async") }
+		runs["python-async"] = func(t *testing.T) { clients.YearOld.Pytest(t, s, "python", "--async") }
 	}
 	for name, run := range runs {
 		t.Run(name, func(t *testing.T) {

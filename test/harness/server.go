@@ -37,6 +37,8 @@ type Options struct {
 	Binary string
 	// Data replaces the fresh data directory. It must lie within the temporary directory.
 	Data string
+	// Namespace is the path of a network namespace to run in, and Listen its address there.
+	Namespace, Listen string
 }
 
 // Server is one `torpor serve` with its data directory.
@@ -133,7 +135,7 @@ func prepare(options Options) (*Server, error) {
 	name := fmt.Sprint("server", number)
 	s := &Server{
 		Options: options,
-		URL:     fmt.Sprintf("http://127.0.0.1:%d", firstPort+number),
+		URL:     "http://" + cmp.Or(options.Listen, fmt.Sprint("127.0.0.1:", firstPort+number)),
 		home:    filepath.Join(os.TempDir(), name),
 	}
 	s.Data = cmp.Or(s.Data, filepath.Join(s.home, "data"))
@@ -168,13 +170,17 @@ func (s *Server) TryStart() error {
 	}
 	defer log.Close()
 
-	cmd := s.Cgroup.Command(binary, slices.Concat([]string{
-		"serve", "--data", s.Data, "--listen", strings.TrimPrefix(s.URL, "http://"), "--template-cache", Cache("templates"),
+	line := slices.Concat([]string{
+		binary, "serve", "--data", s.Data, "--listen", strings.TrimPrefix(s.URL, "http://"), "--template-cache", Cache("templates"),
 		// Guests booted ahead would count as leaks, and reach fault points. A later flag overrides this.
 		"--pool", "0",
 		// Tests crowd the host, where spinning doubles what guests cost.
 		"--no-spin",
-	}, s.Flags)...)
+	}, s.Flags)
+	if s.Namespace != "" {
+		line = append([]string{"nsenter", "--net=" + s.Namespace}, line...)
+	}
+	cmd := s.Cgroup.Command(line[0], line[1:]...)
 	cmd.Env = append(cleanEnv(), s.Options.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -241,8 +247,23 @@ func (s *Server) Stop(t testing.TB) {
 	}
 }
 
+// Terminate sends SIGTERM and returns at once. WaitStopped is the rest of Stop.
+func (s *Server) Terminate() { _ = s.process.cmd.Process.Signal(syscall.SIGTERM) }
+
+// WaitStopped wants a clean exit that leaves nothing behind.
+func (s *Server) WaitStopped(t testing.TB) {
+	t.Helper()
+	if err := s.awaitCleanExit(); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func (s *Server) stop() error {
-	_ = s.process.cmd.Process.Signal(syscall.SIGTERM)
+	s.Terminate()
+	return s.awaitCleanExit()
+}
+
+func (s *Server) awaitCleanExit() error {
 	if err := s.awaitExit(); err != nil {
 		return err
 	}
