@@ -4,10 +4,13 @@ package cluster
 
 import (
 	"flag"
+	"log"
 	"testing"
 	"time"
 
 	"torpor/test/harness"
+	"torpor/test/isolate"
+	"torpor/test/mocknet"
 )
 
 var backendName = flag.String("backend", "processes", "what runs the workers: processes or kubernetes")
@@ -15,9 +18,19 @@ var backendName = flag.String("backend", "processes", "what runs the workers: pr
 // backends is filled by the file of each.
 var backends = map[string]backend{}
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	isolate.EnterTests()
+	internet, err := mocknet.Start()
+	if err == nil {
+		err = internet.Share()
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	harness.Main(m)
+}
 
-// A backend runs workers in network namespaces beside that of the tests.
+// A backend runs workers in network namespaces beside that of the tests, to which their default route leads.
 type backend interface {
 	// Host returns the IP address at which workers reach the tests' namespace, where PostgreSQL
 	// and S3 listen. It is called before each Deploy.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"torpor/test/harness"
+	"torpor/test/mocknet"
 	"torpor/test/postgres"
 )
 
@@ -85,6 +86,7 @@ func (f *fleet) deploy(t *testing.T, spec deploySpec) {
 	database.Host = f.databaseGate.address()
 	spec.Database, spec.Archive = database.String(), strings.Replace(f.bucket.URL, f.bucket.Address, f.archiveGate.address(), 1)
 	spec.S3Env, spec.OperatorKey = f.bucket.Env, operatorKey
+	spec.Flags = append(spec.Flags, "--dns", mocknet.Host)
 	f.deployment = f.backend.Deploy(t, spec)
 
 	// Tests let E2B's clients call nothing but loopback.

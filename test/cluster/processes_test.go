@@ -113,7 +113,8 @@ func addNamespace(name, address string) error {
 	if err == nil {
 		pair := netlink.NewVeth(netlink.LinkAttrs{Name: "eth0"})
 		pair.PeerName, pair.PeerNamespace = name, netlink.NsFd(home)
-		err = errors.Join(netlink.LinkAdd(pair), raiseLink("eth0", address), raiseLink("lo"), inside.Close())
+		err = errors.Join(netlink.LinkAdd(pair), raiseLink("eth0", address), raiseLink("lo"),
+			netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(bridgePrefix + "1")}), inside.Close())
 	}
 	if err := errors.Join(err, netns.Set(home)); err != nil {
 		return err

@@ -67,6 +67,15 @@ func Start() (*Internet, error) {
 	return internet, err
 }
 
+// Share opens the mock hosts to namespaces whose default route leads to the test's. Their resolver is at Host.
+func (i *Internet) Share() error {
+	return errors.Join(
+		os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0),
+		i.Inside(func() error { return netlink.RouteAdd(&netlink.Route{Gw: net.ParseIP(Host)}) }),
+		i.listen(Host),
+	)
+}
+
 // Inside runs work among the mock hosts. Sockets that it opens stay there.
 func (i *Internet) Inside(work func() error) error {
 	return onThread(func() error {

@@ -31,13 +31,16 @@ func startResolver() (*Resolver, error) {
 	if err := os.WriteFile(conf, []byte("nameserver "+resolverAddress+"\n"), 0o600); err != nil {
 		return nil, err
 	}
-	packets, listenErr := net.ListenPacket("udp4", resolverAddress+":53")
-	if err := errors.Join(listenErr, unix.Mount(conf, "/etc/resolv.conf", "", unix.MS_BIND, "")); err != nil {
-		return nil, err
-	}
 	resolver := &Resolver{}
-	go func() { _ = dns.ActivateAndServe(nil, packets, dns.HandlerFunc(resolver.answer)) }()
-	return resolver, nil
+	return resolver, errors.Join(resolver.listen(resolverAddress), unix.Mount(conf, "/etc/resolv.conf", "", unix.MS_BIND, ""))
+}
+
+func (r *Resolver) listen(address string) error {
+	packets, err := net.ListenPacket("udp4", address+":53")
+	if err == nil {
+		go func() { _ = dns.ActivateAndServe(nil, packets, dns.HandlerFunc(r.answer)) }()
+	}
+	return err
 }
 
 func (r *Resolver) answer(w dns.ResponseWriter, query *dns.Msg) {
