@@ -1,0 +1,117 @@
+# See docs/kubernetes.md. values.schema.json refuses unknown keys.
+
+image:
+  # Required: where `make image-push` put it, as in registry.example.com/torpor:1.0.
+  name: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# Required. Sandboxes' ports are at PORT-ID.DOMAIN, and the APIs at api.DOMAIN.
+domain: ""
+# The APIs' public address. The default is api.DOMAIN, with https if ingress.tlsSecret is set.
+url: ""
+
+# Keys of existing Secrets: a postgres:// URL, and `e2b_` with 40 hex digits.
+database:
+  secret: torpor
+  key: database-url
+operatorKey:
+  secret: torpor
+  key: operator-key
+
+archive:
+  # Required: s3://BUCKET/PREFIX[?endpoint=URL&region=REGION]
+  url: ""
+  # A Secret of AWS_ variables. Leave it empty if the URL has credentials=role.
+  secret: torpor-s3
+
+# How long a worker may be silent before its sandboxes are frozen, and others may take them.
+leaseSeconds: 15
+
+# A pod's grace period is the sum of these.
+shutdown:
+  # Until the Service and the ingress have stopped sending it new connections.
+  delaySeconds: 5
+  # To hibernate and archive all its sandboxes.
+  archiveSeconds: 900
+  # To go on serving open streams after that.
+  drainSeconds: 300
+
+# More flags of `torpor serve`, and more variables, for every worker.
+flags: []
+env: []
+
+# Each pool is a Deployment, and takes what it leaves out from poolDefaults. Set one to null to remove it.
+pools:
+  default: {}
+
+poolDefaults:
+  # Ignored while autoscaling is enabled.
+  replicas: 2
+  # Sandboxes share their worker's limits. With no memory limit it counts the whole node as its own.
+  resources:
+    requests:
+      cpu: "2"
+    limits:
+      memory: 8Gi
+  # The most that a worker has awake at once. 0 is no limit.
+  maxSandboxes: 0
+  region: ""
+  # If any, the pool serves only these teams, and they use only their pools.
+  teams: []
+  runtimeClassName: ""
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  # Added after the flags above.
+  flags: []
+  # How many workers a node drain may evict at once, and how many an upgrade starts at once.
+  maxUnavailable: 1
+  maxSurge: 1
+  data:
+    # hostPath, emptyDir or volumeClaim. Only a hostPath outlives its pod, for the next to inherit.
+    kind: hostPath
+    # Each pool uses HOSTPATH/NAMESPACE/RELEASE/POOL.
+    hostPath: /var/lib/torpor-pods
+    # Of a volumeClaim.
+    size: 100Gi
+    storageClassName: ""
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    # The mean torpor_worker_load to keep to.
+    targetLoadPercent: 70
+    # How long the load must have been low before a worker is removed.
+    scaleDownAfterSeconds: 600
+
+serviceAccount:
+  # For a cloud's workload identity.
+  annotations: {}
+
+service:
+  type: ClusterIP
+  port: 80
+  annotations: {}
+
+ingress:
+  enabled: false
+  className: ""
+  # A Secret with a certificate for *.DOMAIN.
+  tlsSecret: ""
+  # The controller must pass upgrades, and neither buffer, limit nor time out bodies.
+  annotations: {}
+
+# Closes the port between workers to all but this release's pods.
+networkPolicy:
+  enabled: false
+  # The addresses of workers in other Kubernetes clusters.
+  peerRanges: []
+
+# Has the Prometheus Operator scrape every worker, with the operator's key.
+podMonitor:
+  enabled: false
+  labels: {}
