@@ -48,7 +48,7 @@ func (c Cgroup) encode() string {
 
 // prepareCallerCgroup runs outside the new PID namespace, where the caller's processes can be named.
 func prepareCallerCgroup() error {
-	own, err := ownCgroup()
+	own, err := ownCgroup(v1Controllers)
 	if err != nil || !own.V2() {
 		return err
 	}
@@ -65,14 +65,14 @@ func prepareCallerCgroup() error {
 }
 
 func createTopCgroup(name string) (Cgroup, error) {
-	own, err := ownCgroup()
+	own, err := ownCgroup(v1Controllers)
 	if err != nil {
 		return Cgroup{}, err
 	}
 	return own.Child(name)
 }
 
-func ownCgroup() (Cgroup, error) {
+func ownCgroup(controllers []string) (Cgroup, error) {
 	table, err := os.ReadFile("/proc/self/cgroup")
 	if err != nil {
 		return Cgroup{}, err
@@ -88,7 +88,7 @@ func ownCgroup() (Cgroup, error) {
 	own := Cgroup{dirs: map[string]string{}}
 	for _, mount := range readMounts() {
 		for controller, path := range paths {
-			isV1 := mount.kind == "cgroup" && slices.Contains(v1Controllers, controller) && slices.Contains(mount.options, controller)
+			isV1 := mount.kind == "cgroup" && slices.Contains(controllers, controller) && slices.Contains(mount.options, controller)
 			isV2 := mount.kind == "cgroup2" && controller == unified
 			if relative, ok := strings.CutPrefix(path, mount.root); ok && (isV1 || isV2) {
 				own.dirs[controller] = strings.TrimSuffix(filepath.Join(mount.path, relative), "/"+callerLeaf)
@@ -141,7 +141,7 @@ func (c Cgroup) delegate() error {
 	}
 	var request string
 	for _, controller := range strings.Fields(string(available)) {
-		if slices.Contains(v1Controllers, controller) {
+		if slices.Contains(v1Controllers, controller) || controller == "cpuset" { // which a kubelet needs
 			request += "+" + controller + " "
 		}
 	}

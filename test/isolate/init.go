@@ -139,6 +139,8 @@ func raiseLoopback() error {
 }
 
 func cleanUp(temp string, cgroup Cgroup) error {
+	cgroup = cgroup.widened()
+	cgroup.HaltContainers()
 	// A killed task does not die while its v1 cgroup is frozen, or while it waits on a frozen
 	// file system. As PID 1, -1 means every other process of this namespace and no more.
 	err := retry(func() error {

@@ -23,8 +23,10 @@ type mount struct {
 
 var unescapePath = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 
-func readMounts() []mount {
-	table, _ := os.ReadFile("/proc/self/mountinfo")
+func readMounts() []mount { return readMountsOf("/proc/self") }
+
+func readMountsOf(process string) []mount {
+	table, _ := os.ReadFile(process + "/mountinfo")
 	var mounts []mount
 	for line := range strings.Lines(string(table)) {
 		before, after, _ := strings.Cut(line, " - ")
@@ -73,13 +75,16 @@ func LoopDevices(dir string) map[string]string {
 // frozen holds its loop device until the host reboots.
 func thawMounts(dir string) {
 	for _, mount := range readMounts() {
-		if !within(mount.path, dir) || !strings.HasPrefix(mount.device, loopMajor) {
-			continue
+		if within(mount.path, dir) && strings.HasPrefix(mount.device, loopMajor) {
+			thaw(mount.path)
 		}
-		if root, err := os.Open(mount.path); err == nil {
-			_ = unix.IoctlSetInt(int(root.Fd()), ioctlThaw, 0) // fails unless frozen
-			_ = root.Close()
-		}
+	}
+}
+
+func thaw(path string) {
+	if root, err := os.Open(path); err == nil {
+		_ = unix.IoctlSetInt(int(root.Fd()), ioctlThaw, 0) // fails unless frozen
+		_ = root.Close()
 	}
 }
 
