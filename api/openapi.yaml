@@ -939,6 +939,18 @@ paths:
       responses:
         "204": {description: It is gone.}
         default: {$ref: "#/components/responses/Failure"}
+  /workers:
+    get:
+      operationId: listWorkers
+      tags: [workers]
+      summary: List the workers of a cluster. It needs an operator's key.
+      responses:
+        "200":
+          description: The workers, in the order that they joined.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/WorkerList"}
+        default: {$ref: "#/components/responses/Failure"}
 components:
   securitySchemes:
     bearer: {type: http, scheme: bearer}
@@ -1215,6 +1227,12 @@ components:
         engine: {type: string, description: The digest of the gVisor build that it
             runs or was saved under.}
         agent: {type: string, description: The digest of its guest agent.}
+        worker: {type: string, description: "In a cluster, the name of the worker
+            that has it, or last had it."}
+        pool: {type: string, description: "The pool that it asked for, or else that
+            of its worker."}
+        region: {type: string, description: "The region that it asked for, or else
+            that of its worker."}
         runtimeLeft: {$ref: "#/components/schemas/Duration"}
         createdAt: {type: string, format: date-time}
         stateSince: {type: string, format: date-time}
@@ -1253,6 +1271,10 @@ components:
             the traffic token.}
         volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
         hooks: {$ref: "#/components/schemas/Hooks"}
+        pool: {type: string, description: "In a cluster, the pool of workers that
+            it must run on."}
+        region: {type: string, description: "In a cluster, the region that it must
+            run in."}
     SandboxChange:
       type: object
       properties:
@@ -1357,7 +1379,8 @@ components:
           type: string
           description: >-
             create, pause, wake, hibernate, expire, recover, delete, delete-soon,
-            memory-lost, adopt, update, snapshot, rollback, fork, hook or archive.
+            memory-lost, adopt, update, snapshot, rollback, fork, hook, archive or
+            move.
         from: {$ref: "#/components/schemas/State"}
         to: {$ref: "#/components/schemas/State"}
         cause: {type: string, description: "idle, user, timeout, pressure, shutdown,
@@ -1382,7 +1405,8 @@ components:
         team: {type: string}
         sandboxId: {type: string, description: "Its source, which may since have been
             deleted."}
-        reason: {type: string, description: "user, periodic or rollback."}
+        reason: {type: string, description: "user, periodic, rollback, or recovered
+            for the files of a lost worker that returned."}
         hasMemory: {type: boolean, description: False if it holds files only.}
         memoryBytes: {type: integer, format: int64, description: The size of its memory
             image.}
@@ -1839,3 +1863,31 @@ components:
       required: [webhooks]
       properties:
         webhooks: {type: array, items: {$ref: "#/components/schemas/Webhook"}}
+    WorkerList:
+      type: object
+      required: [workers]
+      properties:
+        workers: {type: array, items: {$ref: "#/components/schemas/Worker"}}
+    Worker:
+      type: object
+      description: Its figures are as of the last renewal of its lease.
+      required: [id, name, pool, state, version, joinedAt, sandboxes, cpus, busyCpus,
+        memoryBytes, freeBytes, load]
+      properties:
+        id: {type: string, description: "Names its data directory, which a later pod
+            may inherit."}
+        name: {type: string}
+        pool: {type: string}
+        region: {type: string}
+        state: {type: string, description: "starting, ready, draining, stopped, or
+            lost if its lease has run out."}
+        version: {type: string}
+        joinedAt: {type: string, format: date-time}
+        sandboxes: {type: integer, description: Those that are running or paused.}
+        maxSandboxes: {type: integer}
+        cpus: {type: number, format: double}
+        busyCpus: {type: number, format: double}
+        memoryBytes: {type: integer, format: int64}
+        freeBytes: {type: integer, format: int64}
+        load: {type: number, format: double, description: "From 0 to 1: the largest
+            share in use of its memory, CPUs and maxSandboxes."}

@@ -239,6 +239,9 @@ components:
         boots: {type: integer, description: Counts starts from disk and rollbacks.}
         engine: {type: string, description: The digest of the gVisor build that it runs or was saved under.}
         agent: {type: string, description: The digest of its guest agent.}
+        worker: {type: string, description: "In a cluster, the name of the worker that has it, or last had it."}
+        pool: {type: string, description: "The pool that it asked for, or else that of its worker."}
+        region: {type: string, description: "The region that it asked for, or else that of its worker."}
         runtimeLeft: {$ref: "#/components/schemas/Duration"}
         createdAt: {type: string, format: date-time}
         stateSince: {type: string, format: date-time}
@@ -269,6 +272,8 @@ components:
         privatePorts: {type: boolean, description: Requests to its ports must carry the traffic token.}
         volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
         hooks: {$ref: "#/components/schemas/Hooks"}
+        pool: {type: string, description: "In a cluster, the pool of workers that it must run on."}
+        region: {type: string, description: "In a cluster, the region that it must run in."}
     SandboxChange:
       type: object
       properties:
@@ -365,7 +370,7 @@ components:
           type: string
           description: >-
             create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot,
-            rollback, fork, hook or archive.
+            rollback, fork, hook, archive or move.
         from: {$ref: "#/components/schemas/State"}
         to: {$ref: "#/components/schemas/State"}
         cause: {type: string, description: "idle, user, timeout, pressure, shutdown, request, crash or retention."}

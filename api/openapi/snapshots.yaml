@@ -95,7 +95,7 @@ components:
         name: {type: string}
         team: {type: string}
         sandboxId: {type: string, description: "Its source, which may since have been deleted."}
-        reason: {type: string, description: "user, periodic or rollback."}
+        reason: {type: string, description: "user, periodic, rollback, or recovered for the files of a lost worker that returned."}
         hasMemory: {type: boolean, description: False if it holds files only.}
         memoryBytes: {type: integer, format: int64, description: The size of its memory image.}
         template: {type: string}

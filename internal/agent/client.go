@@ -150,3 +150,6 @@ func (c *Client) Metrics(ctx context.Context) (Metrics, error) {
 		DiskUsed:       max(m.GetDiskUsed(), 0),
 	}, nil
 }
+
+// Dial opens a bare connection to the agent, for a client on another host. Close ends it too.
+func (c *Client) Dial(ctx context.Context) (net.Conn, error) { return c.dialer.dial(ctx) }

@@ -148,6 +148,7 @@ func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
 			return sandbox.Mount{Name: mount.Volume, Path: mount.Path, ReadOnly: mount.ReadOnly}
 		}),
 		Hooks: sandbox.Hooks{OnStart: body.Hooks.OnStart, OnPause: body.Hooks.OnPause, OnResume: body.Hooks.OnResume, Timeout: hookTimeout},
+		Where: sandbox.Where{Pool: body.Pool, Region: body.Region},
 	}, err
 }
 

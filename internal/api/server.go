@@ -24,6 +24,7 @@ type Deps struct {
 	VolumeDeps
 	UsageDeps
 	ArchiveDeps
+	ClusterDeps
 
 	Log  *slog.Logger
 	Keys *auth.Keys

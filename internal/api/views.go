@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"time"
 
 	"torpor/internal/apiv1"
@@ -16,6 +17,7 @@ func sandboxView(sb sandbox.Sandbox) apiv1.Sandbox {
 		HasMemory: sb.State.Live() || sb.Saved.Memory != "", Boots: sb.Boots,
 		Template: sb.Image.Name, TemplateID: sb.Image.TemplateID, Parent: sb.Parent,
 		Engine: sb.Build.Engine, Agent: sb.Build.Agent,
+		Worker: sb.Owner.Name, Pool: cmp.Or(sb.Where.Pool, sb.Owner.Pool), Region: cmp.Or(sb.Where.Region, sb.Owner.Region),
 		Resources: resourcesView(sb.Resources),
 		Policy: apiv1.Policy{
 			AutoPause:      units.FormatDuration(sb.Policy.AutoPause),

@@ -265,7 +265,7 @@ type Event struct {
 	// To Only events have deleted.
 	To State `json:"to,omitempty,omitzero"`
 
-	// Type create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook or archive.
+	// Type create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook, archive or move.
 	Type string `json:"type"`
 }
 
@@ -533,11 +533,17 @@ type Sandbox struct {
 	Parent string `json:"parent,omitempty,omitzero"`
 
 	// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
-	Policy       Policy `json:"policy"`
+	Policy Policy `json:"policy"`
+
+	// Pool The pool that it asked for, or else that of its worker.
+	Pool         string `json:"pool,omitempty,omitzero"`
 	PrivatePorts bool   `json:"privatePorts"`
 
 	// Problem Why the last transition failed, until one succeeds.
 	Problem string `json:"problem,omitempty,omitzero"`
+
+	// Region The region that it asked for, or else that of its worker.
+	Region string `json:"region,omitempty,omitzero"`
 
 	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
 	Resources Resources `json:"resources"`
@@ -557,6 +563,9 @@ type Sandbox struct {
 	// TimeoutAt The deadline that an E2B client set.
 	TimeoutAt time.Time     `json:"timeoutAt,omitempty,omitzero"`
 	Volumes   []VolumeMount `json:"volumes"`
+
+	// Worker In a cluster, the name of the worker that has it, or last had it.
+	Worker string `json:"worker,omitempty,omitzero"`
 }
 
 // SandboxChange defines model for SandboxChange.
@@ -594,8 +603,14 @@ type SandboxRequest struct {
 	// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
 	Policy Policy `json:"policy,omitempty,omitzero"`
 
+	// Pool In a cluster, the pool of workers that it must run on.
+	Pool string `json:"pool,omitempty,omitzero"`
+
 	// PrivatePorts Requests to its ports must carry the traffic token.
 	PrivatePorts bool `json:"privatePorts,omitempty,omitzero"`
+
+	// Region In a cluster, the region that it must run in.
+	Region string `json:"region,omitempty,omitzero"`
 
 	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
 	Resources Resources `json:"resources,omitempty,omitzero"`
@@ -654,7 +669,7 @@ type Snapshot struct {
 	MemoryBytes int64  `json:"memoryBytes,omitempty,omitzero"`
 	Name        string `json:"name,omitempty,omitzero"`
 
-	// Reason user, periodic or rollback.
+	// Reason user, periodic, rollback, or recovered for the files of a lost worker that returned.
 	Reason string `json:"reason"`
 
 	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
@@ -1088,6 +1103,37 @@ type WebhookRequest struct {
 	// Events The types of event to send. The default is all.
 	Events []string `json:"events,omitempty,omitzero"`
 	URL    string   `json:"url"`
+}
+
+// Worker Its figures are as of the last renewal of its lease.
+type Worker struct {
+	BusyCPUs  float64 `json:"busyCpus"`
+	CPUs      float64 `json:"cpus"`
+	FreeBytes int64   `json:"freeBytes"`
+
+	// ID Names its data directory, which a later pod may inherit.
+	ID       string    `json:"id"`
+	JoinedAt time.Time `json:"joinedAt"`
+
+	// Load From 0 to 1: the largest share in use of its memory, CPUs and maxSandboxes.
+	Load         float64 `json:"load"`
+	MaxSandboxes int     `json:"maxSandboxes,omitempty,omitzero"`
+	MemoryBytes  int64   `json:"memoryBytes"`
+	Name         string  `json:"name"`
+	Pool         string  `json:"pool"`
+	Region       string  `json:"region,omitempty,omitzero"`
+
+	// Sandboxes Those that are running or paused.
+	Sandboxes int `json:"sandboxes"`
+
+	// State starting, ready, draining, stopped, or lost if its lease has run out.
+	State   string `json:"state"`
+	Version string `json:"version"`
+}
+
+// WorkerList defines model for WorkerList.
+type WorkerList struct {
+	Workers []Worker `json:"workers"`
 }
 
 // CommandRef defines model for CommandRef.

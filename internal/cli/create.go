@@ -65,6 +65,8 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	flags.StringArrayVar(&volumes, "volume", nil, "mount a volume, as `NAME:PATH`, with :ro to make it read-only; repeatable")
 	addEgressFlags(flags, &request.Egress)
 	flags.BoolVar(&request.PrivatePorts, "private-ports", false, "refuse requests to its ports that lack its traffic token")
+	flags.StringVar(&request.Pool, "pool", "", "in a cluster, run it only on the workers of this `POOL`")
+	flags.StringVar(&request.Region, "region", "", "in a cluster, run it only in this `REGION`")
 	flags.StringVar(&request.Hooks.OnStart, "on-start", "", "run `CMD` at every boot from disk")
 	flags.StringVar(&request.Hooks.OnPause, "on-pause", "", "run `CMD` before a pause by user or timeout, a hibernation or a delete")
 	flags.StringVar(&request.Hooks.OnResume, "on-resume", "", "run `CMD` after a wake or a fork")

@@ -114,7 +114,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 		{"Snapshots", a.snapshotCommands()},
 		{"Templates and volumes", slices.Concat(a.templateCommands(), a.volumeCommands())},
 		{"Teams and usage", slices.Concat(a.keyCommands(), a.usageCommands())},
-		{"The server", slices.Concat(a.serveCommands(), a.serverCommands(), a.doctorCommands(), a.archiveCommands(), a.benchCommands())},
+		{"The server", slices.Concat(a.serveCommands(), a.serverCommands(), a.doctorCommands(), a.archiveCommands(), []*cobra.Command{a.workersCommand()}, a.benchCommands())},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title + ":"})
 		for _, cmd := range section.commands {
@@ -122,6 +122,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 			root.AddCommand(cmd)
 		}
 	}
+	root.AddCommand(a.watchdogCommand())
 	a.completeByPlaceholder(root)
 	addShellCompletion(root)
 	return root

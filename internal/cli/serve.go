@@ -23,7 +23,8 @@ func (a *app) serveCommands() []*cobra.Command {
 		Long: `Run the server, as root. The first start builds the base template and makes an API key.
 
 SIGTERM or Ctrl-C hibernates every sandbox and then exits. After kill -9, sandboxes run on and the
-next start adopts them.`,
+next start adopts them. With --database it is one worker of a cluster, and hands its sandboxes over
+to the others when it stops.`,
 		Example: `  torpor serve
   torpor serve --data /srv/torpor --listen 0.0.0.0:443 --domain sandboxes.example.com --tls-cert cert.pem --tls-key key.pem`,
 		Args: wantArgs(),
@@ -33,6 +34,9 @@ next start adopts them.`,
 			}
 			if config.ExpiredRetention, err = units.ParseDuration(retention); err != nil {
 				return usagef("--expired-retention: %v", err)
+			}
+			if err := completeCluster(cmd, &config.ClusterConfig); err != nil {
+				return err
 			}
 			data, err := a.dataDir()
 			if err != nil {
@@ -47,6 +51,7 @@ next start adopts them.`,
 	flags := cmd.Flags()
 	flags.StringVar(&config.Listen, "listen", "127.0.0.1:7700", "the `ADDRESS` of the APIs, sandbox ports and dashboard")
 	flags.StringVar(&config.Domain, "domain", "", "serve sandbox ports as PORT-ID.`DOMAIN` (default localhost, with the port)")
+	flags.StringVar(&config.URL, "url", "", "the server's public `URL`, if a proxy in front of it ends TLS")
 	flags.StringVar(&config.TLSCert, "tls-cert", "", "serve HTTPS with this certificate `FILE`, which should cover *.DOMAIN")
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the key `FILE` of --tls-cert")
 	flags.StringSliceVar(&config.AllowPrivate, "allow-private", nil, "let guests, image pulls and webhooks reach this guarded address or `RANGE` (repeatable)")
@@ -58,6 +63,7 @@ next start adopts them.`,
 	flags.BoolVar(&config.NoSpin, "no-spin", false, "boot guests that sleep, not spin, during system calls: slower on a quiet host, cheaper on a crowded one")
 	addTemplateFlags(cmd, &config.TemplateConfig)
 	addArchiveFlags(cmd, &config.ArchiveConfig)
+	addClusterFlags(cmd, &config.ClusterConfig)
 	return []*cobra.Command{cmd}
 }
 

@@ -27,8 +27,6 @@ type need struct {
 	limit, memory int64
 	// busyCPUs is its measured duty cycle, in CPUs.
 	busyCPUs float64
-	// home has the files that it starts from.
-	home string
 }
 
 // fits reports whether the worker could ever run the sandbox.
@@ -62,11 +60,9 @@ func (n need) best(workers []store.Worker) store.Worker {
 
 // rank is compared in order, and lower is better.
 func (n need) rank(w store.Worker) []float64 {
-	const atHome, packed, spread, displacing = 0, 1, 2, 3
+	const packed, spread, displacing = 0, 1, 2
 	fullness := Fullness(w)
 	switch {
-	case w.ID == n.home:
-		return []float64{atHome}
 	case w.Load.FreeBytes < n.memory:
 		return []float64{displacing, -float64(w.Load.FreeBytes + w.Load.IdleBytes)}
 	case n.busyCPUs < idleCPUs && fullness < packedShare:

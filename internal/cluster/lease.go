@@ -81,7 +81,7 @@ func (m *Member) renew(ctx context.Context) error {
 	}
 	if err := m.opts.Brake.RunFor(sent, m.twelfths(freezeAfter)); err != nil {
 		select {
-		case m.Failed <- err:
+		case m.opts.Failed <- err:
 		default:
 		}
 		return err

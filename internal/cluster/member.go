@@ -35,6 +35,8 @@ type Options struct {
 	Host         Host
 	Brake        Brake
 	Log          *slog.Logger
+	// Failed takes, if it has room, an error after which the worker must stop.
+	Failed chan<- error
 }
 
 // Member is this worker's place in the cluster. It is safe for concurrent use. A nil Member is a
@@ -42,10 +44,9 @@ type Options struct {
 type Member struct {
 	opts     Options
 	joinedAt time.Time
-	// Failed takes an error after which the worker must stop.
-	Failed  chan error
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	leaving  chan struct{}
+	stop     context.CancelFunc
+	running  sync.WaitGroup
 	// renewing keeps an older renewal from landing after a newer one.
 	renewing sync.Mutex
 	demand   demand
@@ -63,8 +64,8 @@ type Member struct {
 // Join takes a lease, and keeps it until Leave. The worker takes no sandboxes until it is Ready.
 func Join(ctx context.Context, opts Options) (*Member, error) {
 	m := &Member{
-		opts: opts, joinedAt: time.Now(), phase: store.Starting, Failed: make(chan error, 1),
-		suspects: map[string]time.Time{}, refusals: map[string]int64{},
+		opts: opts, joinedAt: time.Now(), phase: store.Starting, leaving: make(chan struct{}),
+		suspects: map[string]time.Time{}, refusals: map[string]int64{opts.Pool: 0},
 	}
 	if err := m.renew(ctx); err != nil {
 		return nil, err
@@ -93,6 +94,9 @@ func (m *Member) Leave(ctx context.Context) error {
 // Enter tells the cluster of the worker's next phase: at once if it can, else with the next renewal.
 func (m *Member) Enter(ctx context.Context, phase store.Phase) {
 	m.mu.Lock()
+	if phase == store.Draining && m.phase != phase {
+		close(m.leaving)
+	}
 	m.phase = phase
 	m.mu.Unlock()
 	if m.renew(ctx) == nil {
@@ -118,6 +122,20 @@ func (m *Member) Owner() sandbox.Owner {
 
 // Lease is how long a renewal holds.
 func (m *Member) Lease() time.Duration { return m.opts.Lease }
+
+// MaxSandboxes is as in Config.
+func (m *Member) MaxSandboxes() int { return m.opts.MaxSandboxes }
+
+// Patience is how long a request waits for a move, or for a dead worker's lease to run out.
+func (m *Member) Patience() time.Duration { return 3*m.opts.Lease + time.Minute }
+
+// Leaving is closed when the worker begins to drain, and never on one machine.
+func (m *Member) Leaving() <-chan struct{} {
+	if m == nil {
+		return nil
+	}
+	return m.leaving
+}
 
 // Draining is false on one machine.
 func (m *Member) Draining() bool {

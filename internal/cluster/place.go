@@ -6,7 +6,6 @@ import (
 	"errors"
 	"hash/fnv"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -47,8 +46,8 @@ func (m *Member) Takes(sb sandbox.Sandbox) bool {
 	return err == nil && isReady(self) && n.fits(self) && n.hasRoom(self)
 }
 
-// Place chooses the worker for a sandbox that has no guest. It prefers home, if that has room.
-func (m *Member) Place(ctx context.Context, sb sandbox.Sandbox, home string) (worker string, err error) {
+// Place chooses the worker for a sandbox that has no guest, and that its owner cannot take.
+func (m *Member) Place(ctx context.Context, sb sandbox.Sandbox) (worker string, err error) {
 	n, err := m.needOf(sb)
 	if err != nil {
 		return "", err
@@ -63,7 +62,7 @@ func (m *Member) Place(ctx context.Context, sb sandbox.Sandbox, home string) (wo
 	if err != nil {
 		return "", err
 	}
-	n.home, n.busyCPUs = home, m.busyCPUs(ctx, sb)
+	n.busyCPUs = m.busyCPUs(ctx, sb)
 	return m.demand.choose(n, candidates, m.twelfths(2*renewAfter)), nil
 }
 
@@ -137,34 +136,33 @@ func (m *Member) Refuse(ctx context.Context, err error) error {
 			m.opts.Log.Warn("cannot record that a pool is full", "pool", pool, "error", err)
 		}
 	}
+	_, _ = m.Workers(ctx) // The metric shows it at once.
 	return err
 }
 
-// Refusals counts, by pool, the sandboxes that this worker has refused for a lack of room.
-func (m *Member) Refusals() map[string]int64 {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return maps.Clone(m.refusals)
-}
-
-// Route returns the worker that should serve a sandbox: its owner, or else one that should claim it.
-// from is the worker that passed the request on, if one did.
-func (m *Member) Route(ctx context.Context, sb sandbox.Sandbox, from string) (worker string, err error) {
+// Keeper returns the sandbox's owner if that should go on serving it, and otherwise "". from is the
+// worker that passed the request on, if one did.
+func (m *Member) Keeper(ctx context.Context, sb sandbox.Sandbox, from string) (worker string, err error) {
 	if sb.Owner.Worker == m.ID() {
 		return m.ID(), nil
 	}
 	owner, err := m.Find(ctx, sb.Owner.Worker)
-	switch {
-	case err != nil:
-		return "", err
-	case owner.Live() && !sb.Movable():
+	// Only its owner gives a sleeper away: it has the files, and a burst of requests would fight over it.
+	if (owner.Live() && !sb.Movable()) || (m.available(owner) && from != owner.ID) {
 		return owner.ID, nil
-	case m.available(owner) && from != owner.ID: // Only its owner gives a sleeper away, or a burst of requests would fight over it.
-		return owner.ID, nil
-	case from != "" && m.Takes(sb):
+	}
+	return "", err
+}
+
+// Route returns the Keeper of a sandbox, or else the worker that should claim it.
+func (m *Member) Route(ctx context.Context, sb sandbox.Sandbox, from string) (worker string, err error) {
+	if worker, err = m.Keeper(ctx, sb, from); worker != "" || err != nil {
+		return worker, err
+	}
+	if from != "" && m.Takes(sb) {
 		return m.ID(), nil
 	}
-	worker, err = m.Place(ctx, sb, "")
+	worker, err = m.Place(ctx, sb)
 	if err != nil && sandbox.KindOf(err) != sandbox.Unavailable {
 		return m.ID(), nil // Much can be done without room to wake it.
 	}

@@ -16,6 +16,8 @@ import (
 // Format is the version of the directory's layout and of the images within it.
 const Format = 1
 
+var errInUse = errors.New("in use by another torpor serve")
+
 // Open creates or checks a data directory and locks it until unlock is called or the process ends.
 func Open(path string) (dir Dir, unlock func(), err error) {
 	if path, err = filepath.Abs(path); err != nil {
@@ -68,7 +70,7 @@ func (d Dir) lock() (unlock func(), err error) {
 	}
 	_ = file.Close()
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, fmt.Errorf("data directory %s is in use by another torpor serve: stop that one, or pass another --data", d)
+		return nil, fmt.Errorf("data directory %s is %w: stop that one, or pass another --data", d, errInUse)
 	}
 	return nil, fmt.Errorf("lock data directory: %w", err)
 }

@@ -72,6 +72,8 @@ func (body createRequest) request(pauseOnTimeout bool) (request sandbox.Request,
 		return request, unsupported("iam", "pass credentials to the sandbox as variables")
 	}
 	request = sandbox.Request{Template: body.TemplateID, Labels: body.Metadata, Env: body.EnvVars}
+	// E2B has no field for these.
+	request.Where = sandbox.Where{Pool: body.Metadata["torpor.pool"], Region: body.Metadata["torpor.region"]}
 	for _, mount := range body.VolumeMounts {
 		request.Mounts = append(request.Mounts, sandbox.Mount{Name: mount.Name, Path: mount.Path})
 	}

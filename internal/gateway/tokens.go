@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -21,6 +22,8 @@ type Records interface {
 	Sandbox(ctx context.Context, team, ref string) (sandbox.Sandbox, bool, error)
 	// NewEvents returns a channel that closes when any sandbox next changes.
 	NewEvents() <-chan struct{}
+	// CatchUp has NewEvents tell of what other workers have done until now.
+	CatchUp(ctx context.Context) error
 }
 
 // tokenIndex finds the sandbox of a request that does not name one, by trying every token. It
@@ -87,8 +90,11 @@ func (x *tokenIndex) find(ctx context.Context, matches func(token string) bool, 
 				return id, nil
 			}
 		}
-		if refreshed || !x.isStale() {
+		if refreshed {
 			return "", errNone
+		}
+		if err := x.records.CatchUp(ctx); err != nil || !x.isStale() {
+			return "", cmp.Or(err, errNone)
 		}
 		if err := x.refresh(ctx); err != nil {
 			return "", fmt.Errorf("load tokens: %w", err)

@@ -55,7 +55,7 @@ func Install(data datadir.Dir, libexec string) (sandbox.Build, error) {
 	if err != nil {
 		return sandbox.Build{}, fmt.Errorf("install guest agent: %w", err)
 	}
-	return sandbox.Build{Engine: engine, Agent: agent}, nil
+	return sandbox.Build{Engine: engine, Agent: agent, CPU: guestCPU()}, nil
 }
 
 func install(from string, names []string, place func(digest string) string) (string, error) {

@@ -16,6 +16,7 @@ type Guest struct {
 	// Boots is the record's. Where it differs between two guests, they share no process.
 	Boots int
 
+	// machine is nil for a guest of another worker.
 	machine *machine.Machine
 	began   time.Time
 	done    chan struct{}
@@ -29,7 +30,12 @@ type Guest struct {
 func (g *Guest) Done() <-chan struct{} { return g.done }
 
 // OOMKills counts the guest's processes that the host has killed for memory.
-func (g *Guest) OOMKills() int { return g.machine.Usage().OOMKills }
+func (g *Guest) OOMKills() int {
+	if g.machine == nil {
+		return 0
+	}
+	return g.machine.Usage().OOMKills
+}
 
 // Lease keeps a sandbox running while a request uses it.
 type Lease struct {
@@ -41,23 +47,23 @@ type Lease struct {
 // ErrNoProcesses is what Observe returns for a sandbox that will next boot from its disk.
 var ErrNoProcesses = sandbox.Errorf(sandbox.Conflict, "the sandbox has lost its processes: `torpor events` says why")
 
-// Acquire wakes a sandbox if it sleeps, and keeps it busy until the lease is released. Requests
-// that race share one wake.
-func (m *Manager) Acquire(ctx context.Context, ref string) (*Lease, error) {
+// acquireHere is Acquire on this host. It also returns the sandbox's id, if that was found.
+func (m *Manager) acquireHere(ctx context.Context, ref string) (lease *Lease, id string, err error) {
+	if err := m.Cluster.Held(); err != nil {
+		return nil, "", err
+	}
 	o, err := m.own(ctx, ref)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	if lease := o.lease(); lease != nil {
 		if !lease.machine.Dying() {
-			return lease, nil
+			return lease, o.id, nil
 		}
 		m.hold(o.id)
 		lease.Release()
 	}
-
 	defer o.request()()
-	var lease *Lease
 	err = o.do(ctx, func(ctx context.Context) error {
 		if err := o.current().Refusal(); err != nil {
 			return err
@@ -71,7 +77,7 @@ func (m *Manager) Acquire(ctx context.Context, ref string) (*Lease, error) {
 	if err != nil {
 		o.release()
 	}
-	return lease, err
+	return lease, o.id, err
 }
 
 // request tells work that can yield that a caller is waiting.
@@ -157,6 +163,10 @@ func (m *Manager) Observe(ctx context.Context, id string, boots int) (*Guest, er
 		o.mu.Lock()
 		sb, guest, changed := o.record, o.guest, o.changed
 		o.mu.Unlock()
+		var poll <-chan time.Time
+		if guest == nil && m.Cluster != nil {
+			guest, poll = o.observeElsewhere(ctx, sb, boots), time.After(2*movePoll)
+		}
 		switch {
 		case guest != nil:
 			return guest, nil
@@ -169,6 +179,8 @@ func (m *Manager) Observe(ctx context.Context, id string, boots int) (*Guest, er
 		}
 		select {
 		case <-changed:
+		case <-poll:
+			_ = o.refresh(ctx) // A stream outlasts an outage of the store.
 		case <-m.life.Done():
 			return nil, errShuttingDown
 		case <-ctx.Done():
@@ -178,12 +190,12 @@ func (m *Manager) Observe(ctx context.Context, id string, boots int) (*Guest, er
 }
 
 type attendant struct {
-	busy func(context.Context, *agent.Client) bool
+	busy BusyFunc
 }
 
 // Attend registers a client that waits on a sandbox. Before an idle sandbox sleeps, busy is asked
 // whether that wait should keep it awake.
-func (m *Manager) Attend(id string, busy func(context.Context, *agent.Client) bool) (release func()) {
+func (m *Manager) Attend(id string, busy BusyFunc) (release func()) {
 	o, waiting := m.hold(id), &attendant{busy}
 	o.mu.Lock()
 	defer o.mu.Unlock()

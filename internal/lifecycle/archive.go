@@ -21,6 +21,10 @@ type Archiver interface {
 	WillRun(ctx context.Context, id string, revision int64) error
 	// Deleted comes after the record of a sandbox or snapshot is removed.
 	Deleted(ctx context.Context, id string)
+	// Copied returns the record that the archive's copy of a sandbox was made with.
+	Copied(ctx context.Context, id string) (sandbox.Sandbox, error)
+	// Publish copies a sandbox now. It alone is called with no turn held.
+	Publish(ctx context.Context, id string) error
 }
 
 var errNoArchive = sandbox.Errorf(sandbox.Unavailable, "its files are only in the archive: start the server with the same --archive")
@@ -31,8 +35,15 @@ func (o *owner) ensureLocal(ctx context.Context) error {
 	if !sb.Archive.Evicted {
 		return nil
 	}
-	if o.m.Archive == nil {
+	switch {
+	case o.m.Archive == nil:
 		return errNoArchive
+	case sb.Archive.At.IsZero():
+		return sandbox.Errorf(sandbox.Damaged, "its worker was lost before it had copied it: if that worker returns, `torpor snapshot ls` will have its files")
+	case !o.m.Cluster.Fits(sb): // Its files must not leave its pool or region.
+		if err := o.m.place(ctx, sb); err != nil {
+			return err
+		}
 	}
 	lostMemory, err := o.m.Archive.Fetch(ctx, sb.ID, sb.Saved)
 	if err != nil {

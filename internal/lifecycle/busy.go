@@ -2,8 +2,6 @@ package lifecycle
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"torpor/internal/fault"
@@ -56,11 +54,10 @@ func (w *watcher) claimSettled(ctx context.Context, idleFor time.Duration) bool 
 func (o *owner) claimIdle(ctx context.Context, idleFor time.Duration) bool {
 	o.mu.Lock()
 	guest, running := o.guest, o.record.State == sandbox.Running
-	attendants := slices.Collect(maps.Keys(o.attendants))
 	o.mu.Unlock()
 	asking, cancel := context.WithTimeout(ctx, attendantLimit)
 	defer cancel()
-	awaited := running && slices.ContainsFunc(attendants, func(a *attendant) bool { return a.busy(asking, guest.Agent) })
+	awaited := running && o.m.awaited(o.id)(asking, guest.Agent)
 	_ = fault.Point("idle.claim")
 
 	now := time.Now()

@@ -23,33 +23,42 @@ type sweeper struct {
 }
 
 func (s *sweeper) sweep(ctx context.Context) {
+	if s.m.Cluster.Held() != nil || s.m.Cluster.Draining() {
+		return
+	}
 	ids, err := s.m.store.DueSandboxes(ctx, time.Now())
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && sandbox.KindOf(err) != sandbox.Unavailable {
 		s.m.log.Warn("cannot find the sandboxes that are due", "error", err)
 	}
 	for _, id := range ids {
-		if _, taken := s.taken.LoadOrStore(id, true); taken {
-			continue
-		}
-		s.m.background.Go(func() {
-			_, err := s.m.do(ctx, id, func(ctx context.Context, o *owner) error {
-				err := o.actWhileHibernated(ctx)
-				o.logFailure("act on a sandbox's clock", err)
-				return err
-			})
-			if err != nil {
-				time.AfterFunc(minRetryGap, func() { s.taken.Delete(id) })
-			} else {
-				s.taken.Delete(id)
-			}
-		})
+		s.act(ctx, id)
 	}
+}
+
+func (s *sweeper) act(ctx context.Context, id string) {
+	if _, taken := s.taken.LoadOrStore(id, true); taken {
+		return
+	}
+	s.m.background.Go(func() {
+		_, err := s.m.do(ctx, id, func(ctx context.Context, o *owner) error {
+			err := o.actWhileHibernated(ctx)
+			o.logFailure("act on a sandbox's clock", err)
+			return err
+		})
+		if err != nil {
+			time.AfterFunc(minRetryGap, func() { s.taken.Delete(id) })
+		} else {
+			s.taken.Delete(id)
+		}
+	})
 }
 
 func (o *owner) actWhileHibernated(ctx context.Context) error {
 	sb := o.current()
 	switch {
 	case sb.State.Live():
+	case sb.Hidden && !sb.MemoryLostAt.IsZero() && sb.Archive.Evicted: // a build step of a lost worker
+		return o.remove(ctx, sandbox.CauseCrash)
 	case isDue(sb.TimeoutAt()) && (!sb.Interrupted || sb.Timeout.Action != sandbox.PauseWhenIdle):
 		return o.timeOut(ctx)
 	case sb.Interrupted:

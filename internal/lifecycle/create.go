@@ -25,8 +25,9 @@ const defaultTemplate = "base"
 type source struct {
 	saved sandbox.Saved
 	build sandbox.Build
-	// hold keeps saved on the local disk while it is copied. It is nil if the caller does that.
-	hold func(context.Context) (release func(), err error)
+	// hold keeps saved on the local disk while it is copied, under the names that it returns. It is nil
+	// if the caller does that.
+	hold func(context.Context) (local sandbox.Saved, release func(), err error)
 	// resumeCause and savedAt are what --on-resume is told.
 	resumeCause string
 	savedAt     time.Time
@@ -46,30 +47,51 @@ func (m *Manager) Create(ctx context.Context, req sandbox.Request) (sb sandbox.S
 	}
 	if req.Name != "" {
 		defer m.locks.lock("sandbox-name/" + req.Team + "/" + req.Name)()
-		existing, found, err := m.store.Sandbox(ctx, req.Team, req.Name)
-		if err != nil || (found && existing.Team == req.Team) {
-			return m.freshen(existing), false, err
+		if existing, found, err := m.named(ctx, req); err != nil || found {
+			return existing, false, err
 		}
 	}
+	if sb, err = m.create(ctx, req); err != nil && req.Name != "" {
+		if existing, found, _ := m.named(ctx, req); found { // Another worker made it first.
+			return existing, false, nil
+		}
+	}
+	return sb, err == nil, err
+}
+
+func (m *Manager) named(ctx context.Context, req sandbox.Request) (sandbox.Sandbox, bool, error) {
+	existing, found, err := m.store.Sandbox(ctx, req.Team, req.Name)
+	return m.freshen(existing), found && existing.Team == req.Team, err
+}
+
+func (m *Manager) create(ctx context.Context, req sandbox.Request) (sb sandbox.Sandbox, err error) {
 
 	sb = sandbox.Sandbox{
 		Team: req.Team, Name: req.Name, Labels: req.Labels, Hidden: req.Hidden, Env: req.Env, Resources: req.Resources,
 		Policy: req.Policy.Or(sandbox.DefaultPolicy), Timeout: req.Timeout, Egress: req.Egress, Ports: req.Ports,
-		Mounts: req.Mounts, Hooks: req.Hooks,
+		Mounts: req.Mounts, Hooks: req.Hooks, Where: req.Where,
+	}
+	// This comes before the template is fetched, which only the chosen worker need do.
+	if err := m.placeNew(ctx, sb); err != nil {
+		return sandbox.Sandbox{}, err
 	}
 	from, release, err := m.resolve(ctx, req, &sb)
 	if err != nil {
-		return sandbox.Sandbox{}, false, err
+		return sandbox.Sandbox{}, err
 	}
 	defer release()
+	resolved := sb
+	if resolved.Build, resolved.Saved = from.build, from.saved; !sb.Hidden && !m.Cluster.Fits(resolved) {
+		return sandbox.Sandbox{}, cmp.Or(m.placeNew(ctx, resolved), sandbox.ErrMoved)
+	}
 	sb.Hooks = sb.Hooks.Or(sandbox.Hooks{})
 	if err := fitHost(&sb.Resources, req.Resources); err != nil {
-		return sandbox.Sandbox{}, false, err
+		return sandbox.Sandbox{}, err
 	}
 	if len(sb.Mounts) > 0 {
 		mounts, release, err := m.Volumes.Resolve(ctx, sb.Team, sb.Mounts)
 		if err != nil {
-			return sandbox.Sandbox{}, false, err
+			return sandbox.Sandbox{}, err
 		}
 		defer release()
 		sb.Mounts = mounts
@@ -77,7 +99,7 @@ func (m *Manager) Create(ctx context.Context, req sandbox.Request) (sb sandbox.S
 	if sb, err = m.spawn(ctx, sb, from); err == nil && m.opts.PoolSize > 0 && req.Image == nil && fitsPool(sb, from) {
 		m.pool.note(shapeOf(sb), sb.Team, cmp.Or(req.Template, defaultTemplate))
 	}
-	return sb, err == nil, err
+	return sb, err
 }
 
 // resolve fills in what sb takes from its template or snapshot.
@@ -178,6 +200,11 @@ func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (s
 	o := m.hold(sb.ID)
 	defer o.release()
 	o.load.Do(func() {})
+	leave, err := o.takeSeat(ctx, sb)
+	if err != nil {
+		return sandbox.Sandbox{}, err
+	}
+	defer leave()
 	o.turn <- struct{}{}
 	defer o.passTurn()
 	if m.life.Err() != nil {
@@ -186,7 +213,7 @@ func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (s
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), transitionLimit)
 	defer cancel()
 
-	sb.Boots, sb.Revision, sb.Build = 1, 1, m.opts.Build
+	sb.Boots, sb.Revision, sb.Build, sb.Owner = 1, 1, m.opts.Build, m.Cluster.Owner()
 	if s := m.takeSpare(ctx, sb, from); s != nil {
 		defer s.unpin()
 		sb.Saved, sb.Scratch = sandbox.Saved{Disk: s.disk}, s.scratch
@@ -241,11 +268,12 @@ func (m *Manager) makeFiles(ctx context.Context, from source, copied sandbox.Sav
 // copySource gives a source's files new names, which share their blocks.
 func (m *Manager) copySource(ctx context.Context, from source, to sandbox.Saved) error {
 	if from.hold != nil {
-		release, err := from.hold(ctx)
+		local, release, err := from.hold(ctx)
 		if err != nil {
 			return err
 		}
 		defer release()
+		from.saved = local
 	}
 	if err := errors.Join(m.host.Disks.Clone(from.saved.Disk, to.Disk), fault.Point("copy.disk")); err != nil || to.Memory == "" {
 		return err
@@ -265,7 +293,7 @@ type firstGuest struct {
 func (m *Manager) launchFirst(ctx context.Context, sb *sandbox.Sandbox, from source, copied sandbox.Saved) (first firstGuest, err error) {
 	if copied.Memory != "" {
 		sb.Build = from.build
-		first.machine, err = m.launch(ctx, *sb, copied, nothingBeforeRun)
+		first.machine, err = m.launch(ctx, *sb, copied, m.whileHeld)
 		damage, damaged := errors.AsType[*damagedMemory](err)
 		if first.restored = err == nil; !damaged {
 			return first, err
@@ -275,7 +303,7 @@ func (m *Manager) launchFirst(ctx context.Context, sb *sandbox.Sandbox, from sou
 		first.lost = "the engine that saved its memory was retired"
 	}
 	sb.Build = m.opts.Build
-	first.machine, err = m.launch(ctx, *sb, sb.Saved, nothingBeforeRun)
+	first.machine, err = m.launch(ctx, *sb, sb.Saved, m.whileHeld)
 	return first, err
 }
 

@@ -73,7 +73,7 @@ func (m *Manager) Fork(ctx context.Context, ref string, opts ForkOptions) ([]For
 		child := sandbox.Sandbox{
 			Team: parent.Team, Labels: settings.Labels, Image: settings.Image, Env: settings.Env, Resources: parent.Resources,
 			Policy: parent.Policy, Timeout: parent.Timeout, Egress: settings.Egress, Ports: parent.Ports, Mounts: settings.Mounts,
-			Hooks: parent.Hooks, Parent: parent.ID,
+			Hooks: parent.Hooks, Parent: parent.ID, Where: parent.Where,
 		}
 		child.Timeout.Length = opts.Timeout
 		work.Go(func() { results[i].Sandbox, results[i].Err = m.spawn(ctx, child, from) })

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"torpor/internal/cluster"
 	"torpor/internal/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -55,6 +56,9 @@ type Manager struct {
 	Templates Templates
 	Volumes   Volumes
 	Archive   Archiver
+	// Cluster and Peers are nil on one machine.
+	Cluster *cluster.Member
+	Peers   Peers
 	// Admit may refuse to let a sandbox run. settled is called once its new state is stored, or
 	// the attempt has failed.
 	Admit func(ctx context.Context, sb sandbox.Sandbox, creating bool) (settled func(), err error)
@@ -80,6 +84,10 @@ type Manager struct {
 	space  spaceGuard
 	memory memoryGuard
 	pool   pool
+	load   guestLoad
+	loans  loans
+	// strays holds the last that Disown was told of.
+	strays chan []store.Stray
 
 	mu     sync.Mutex
 	owners map[string]*owner
@@ -93,7 +101,7 @@ func New(opts Options) *Manager {
 		opts: opts, store: opts.Store, host: opts.Host, log: opts.Log,
 		starts: make(chan struct{}, 4*runtime.NumCPU()), saves: make(chan struct{}, 2*runtime.NumCPU()),
 		pool:   pool{demands: map[shape]*demand{}, asked: make(chan struct{}, 1)},
-		owners: map[string]*owner{}, unstored: map[chan struct{}]bool{},
+		owners: map[string]*owner{}, unstored: map[chan struct{}]bool{}, strays: make(chan []store.Stray, 1),
 	}
 	m.life, m.end = context.WithCancel(sandbox.AsSystem(context.Background()))
 	return m
@@ -148,22 +156,30 @@ func (m *Manager) own(ctx context.Context, ref string) (*owner, error) {
 func (m *Manager) ownID(ctx context.Context, actor sandbox.Actor, id string) (*owner, error) {
 	o := m.hold(id)
 	// The record is read after the owner exists, so no other owner can change it in between.
+	loaded := false
 	o.load.Do(func() {
 		var sb sandbox.Sandbox
 		sb, _, o.loadErr = m.store.Sandbox(context.WithoutCancel(ctx), "", id)
 		o.publish(sb)
+		loaded = true
 	})
+	err := o.loadErr
+	if m.Cluster != nil && !loaded {
+		err = o.refresh(ctx)
+	}
 	o.mu.Lock()
-	visible := o.exists() && actor.Sees(o.record.Team)
+	if err == nil && (!o.exists() || !actor.Sees(o.record.Team)) {
+		err = notFound(id)
+	}
 	o.mu.Unlock()
-	if o.loadErr == nil && visible {
-		return o, nil
+	if err == nil {
+		err = o.sendToKeeper(ctx)
 	}
-	o.release()
-	if o.loadErr != nil {
-		return nil, o.loadErr
+	if err != nil {
+		o.release()
+		return nil, err
 	}
-	return nil, notFound(id)
+	return o, nil
 }
 
 // do runs a transition of one sandbox, and returns the record as it left it.
@@ -179,7 +195,10 @@ func (m *Manager) do(ctx context.Context, ref string, transition func(context.Co
 		sb = o.current()
 		return err
 	})
-	return sb, err
+	if err == nil {
+		sandbox.DetourOf(ctx).Settle()
+	}
+	return sb, detour(ctx, err)
 }
 
 // liveOwners holds every owner that has a guest. The caller releases them.

@@ -15,9 +15,11 @@ import (
 
 // owner runs one sandbox's transitions. Only the holder of its turn changes record or guest.
 type owner struct {
-	m       *Manager
-	id      string
-	holders int // guarded by Manager.mu
+	m  *Manager
+	id string
+	// holders and starting are guarded by Manager.mu.
+	holders  int
+	starting bool
 
 	load    sync.Once
 	loadErr error
@@ -40,6 +42,10 @@ type owner struct {
 	// requests counts the requests that wait for the turn, and yield tells its holder of one.
 	requests int
 	yield    context.CancelCauseFunc
+	// launchGroup is the cgroup of the last start, which was under launchFence. None may begin under
+	// lostFence, which another worker has passed.
+	launchGroup            string
+	launchFence, lostFence int64
 }
 
 var errYielded = errors.New("a request arrived")
@@ -62,6 +68,12 @@ func (o *owner) do(ctx context.Context, transition func(context.Context) error) 
 	o.mu.Unlock()
 	if !exists {
 		return notFound(o.id)
+	}
+	if err := o.m.Cluster.Held(); err != nil {
+		return err
+	}
+	if err := o.claim(ctx); err != nil {
+		return err
 	}
 	if err := o.noticeCrash(ctx); err != nil {
 		return err
@@ -153,7 +165,12 @@ func (o *owner) persist(ctx context.Context, step string, next sandbox.Sandbox, 
 	if c.Sandbox = &next; next.State == sandbox.Deleted {
 		c.Sandbox, c.DeleteSandbox = nil, o.id
 	}
-	return o.m.apply(ctx, step, c)
+	err := o.m.apply(ctx, step, c)
+	// After any step but these, the request has had an effect that another worker would repeat.
+	if err == nil && step != "fetch" && step != "scratch" {
+		sandbox.DetourOf(ctx).Settle()
+	}
+	return err
 }
 
 func (m *Manager) apply(ctx context.Context, step string, c store.Commit) error {
@@ -189,6 +206,9 @@ func events(all ...sandbox.Event) store.Commit { return store.Commit{Events: all
 
 // fail records that a transition failed and left the state as it was, and returns its error.
 func (o *owner) fail(ctx context.Context, kind sandbox.EventType, cause sandbox.Cause, start time.Time, failure error) error {
+	if isTransient(failure) {
+		return failure
+	}
 	sb := o.current()
 	sb.Problem = fmt.Sprintf("%s failed: %v", kind, failure)
 	event := newEvent(ctx, kind, sb, sb, cause, start)

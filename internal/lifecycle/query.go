@@ -49,7 +49,7 @@ func (m *Manager) freshen(stored sandbox.Sandbox) sandbox.Sandbox {
 	o := m.owners[stored.ID]
 	m.mu.Unlock()
 	if o != nil {
-		if sb := o.current(); sb.State == stored.State && sb.Hold == stored.Hold {
+		if sb := o.current(); m.mine(stored.Owner) && sb.Owner == stored.Owner && sb.State == stored.State && sb.Hold == stored.Hold {
 			return sb
 		}
 	}
@@ -109,6 +109,7 @@ func (m *Manager) Events(ctx context.Context, filter sandbox.EventFilter) ([]san
 
 // FollowEvents passes on the filter's events and then each new one, until ctx ends or emit fails.
 func (m *Manager) FollowEvents(ctx context.Context, filter sandbox.EventFilter, emit func(sandbox.Event) error) error {
+	sandbox.DetourOf(ctx).Settle() // Every worker has the events, and the sandbox's own may stop first.
 	if err := m.scopeEvents(ctx, &filter); err != nil {
 		return err
 	}
@@ -129,6 +130,8 @@ func (m *Manager) FollowEvents(ctx context.Context, filter sandbox.EventFilter, 
 		}
 		select {
 		case <-more:
+		case <-m.Cluster.Leaving():
+			return errShuttingDown
 		case <-m.life.Done():
 			return errShuttingDown
 		case <-ctx.Done():

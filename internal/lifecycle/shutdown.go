@@ -39,7 +39,7 @@ func (m *Manager) Shutdown(ctx context.Context) error {
 		work.Go(func() {
 			defer o.release()
 			defer o.request()()
-			if err := o.do(ctx, o.shutDown); sandbox.KindOf(err) != sandbox.NotFound {
+			if err := o.do(ctx, o.shutDown); sandbox.KindOf(err) != sandbox.NotFound && !errors.Is(err, sandbox.ErrMoved) {
 				errs[i] = err
 			}
 		})

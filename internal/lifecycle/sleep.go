@@ -231,6 +231,7 @@ func (o *owner) abandonSave(ctx context.Context, guest *Guest, memory string) {
 
 // continueGuest ends a guest that cannot go on, so that the loss is reported rather than left to hang.
 func (o *owner) continueGuest(ctx context.Context, guest *Guest) {
+	o.m.Cluster.AwaitLease(ctx) // A frozen guest cannot answer, and is not to blame.
 	if err := guest.machine.Continue(ctx); err != nil {
 		o.m.log.Error("guest cannot go on after a save", "sandbox", o.id, "error", err)
 		o.logFailure("end a guest", guest.machine.Kill(ctx))

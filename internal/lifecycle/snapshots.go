@@ -41,11 +41,16 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, ref string) error {
 		return err
 	}
 	defer m.lockSnapshot(snap.ID)()
-	files := store.Files(snap.Saved)
-	if err := m.apply(ctx, "delete-snapshot", store.Commit{DeleteSnapshot: snap.ID, Leftovers: files}); err != nil {
+	commit := store.Commit{DeleteSnapshot: snap.ID}
+	if files := store.Files(snap.Saved); m.mine(snap.Owner) {
+		commit.Leftovers = files
+	} else if snap.Owner.Worker != "" {
+		commit.Stray = &store.Stray{Worker: snap.Owner.Worker, ID: snap.ID, Files: files}
+	}
+	if err := m.apply(ctx, "delete-snapshot", commit); err != nil {
 		return err
 	}
-	m.discard(ctx, files)
+	m.discard(ctx, commit.Leftovers)
 	m.afterDelete(ctx, snap.ID)
 	return nil
 }
@@ -54,20 +59,23 @@ func (m *Manager) DeleteSnapshot(ctx context.Context, ref string) error {
 func (m *Manager) lockSnapshot(id string) (unlock func()) { return m.locks.lock("snapshot/" + id) }
 
 func (m *Manager) snapshotSource(snap sandbox.Snapshot, resumeCause string) source {
-	hold := func(ctx context.Context) (func(), error) {
+	hold := func(ctx context.Context) (sandbox.Saved, func(), error) {
 		unlock := m.lockSnapshot(snap.ID)
 		current, found, err := m.store.Snapshot(ctx, "", snap.ID)
 		if err == nil && !found {
 			err = snapshotNotFound(snap.ID)
 		}
-		if err == nil {
+		saved := current.Saved
+		if err == nil && m.mine(current.Owner) {
 			err = m.ensureSnapshotLocal(ctx, current)
+		} else if err == nil {
+			saved, err = m.borrow(ctx, current)
 		}
 		if err != nil {
 			unlock()
-			return nil, err
+			return saved, nil, err
 		}
-		return unlock, nil
+		return saved, unlock, nil
 	}
 	return source{saved: snap.Saved, build: snap.Build, hold: hold, resumeCause: resumeCause, savedAt: snap.CreatedAt}
 }

@@ -75,7 +75,7 @@ func (m *Manager) makeSpare(ctx context.Context, key shape, wanted *demand) (_ *
 	if err := m.makeFiles(ctx, source{}, sb.Saved, sb); err != nil {
 		return nil, err
 	}
-	if s.machine, err = m.launch(ctx, sb, sb.Saved, nothingBeforeRun); err != nil {
+	if s.machine, err = m.launch(ctx, sb, sb.Saved, m.whileHeld); err != nil {
 		return nil, err
 	}
 	return s, s.machine.Park(ctx)

@@ -61,7 +61,13 @@ func (m *Manager) Start(ctx context.Context) error {
 	if err := m.tidy(ctx, placed); err != nil {
 		return err
 	}
-	m.every(sweepGap, (&sweeper{m: m}).sweep)
+	clocks := &sweeper{m: m}
+	m.every(sweepGap, clocks.sweep)
+	if m.Cluster != nil {
+		m.every(2*sweepGap, clocks.sweepOrphans)
+		m.every(borrowGap, m.returnLoans)
+		m.background.Go(m.clearStrays)
+	}
 	m.every(reclaimGap, m.reclaimSpace)
 	m.background.Go(m.guardSpace)
 	m.background.Go(m.guardMemory)
@@ -140,7 +146,9 @@ func (m *Manager) tidy(ctx context.Context, placed []sandbox.Sandbox) error {
 	}
 	saves, _, err := m.store.Snapshots(ctx, sandbox.SnapshotFilter{Reason: sandbox.ReasonFork, Limit: store.MaxPage})
 	for _, snap := range saves {
-		err = errors.Join(err, m.DeleteSnapshot(ctx, snap.ID))
+		if m.mine(snap.Owner) {
+			err = errors.Join(err, m.DeleteSnapshot(ctx, snap.ID))
+		}
 	}
 	if err != nil {
 		return err

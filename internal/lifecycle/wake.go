@@ -70,6 +70,16 @@ func (o *owner) wake(ctx context.Context, w wakeup) error {
 	if sb.State == sandbox.Expired {
 		return sb.Refusal()
 	}
+	if sb.State == sandbox.Hibernated {
+		if err := o.m.placeSleeper(ctx, sb); err != nil {
+			return err
+		}
+		leave, err := o.takeSeat(ctx, sb)
+		if err != nil {
+			return err
+		}
+		defer leave()
+	}
 	if err := o.checkRoomToWake(); err != nil {
 		return err
 	}
@@ -198,8 +208,10 @@ func (o *owner) startGuest(ctx context.Context, w wakeup, start time.Time) error
 			starting.Host.Restoring = sb.Saved.Memory
 		}
 		err := o.commit(ctx, "spend", starting, store.Commit{Leftovers: memoryFile(sb.Saved.Memory)})
-		spent = err == nil
-		return err
+		if spent = err == nil; !spent {
+			return err
+		}
+		return o.mayLaunch(ctx, sb.Owner.Fence, mach.Placement().Cgroup)
 	})
 	switch {
 	case err == nil:
@@ -226,7 +238,7 @@ func (o *owner) startGuest(ctx context.Context, w wakeup, start time.Time) error
 	unguard()
 	commit := events(append([]sandbox.Event{event}, hooks...)...)
 	if err := o.persist(ctx, "wake", next, commit); err != nil {
-		if !restoring {
+		if !restoring || errors.Is(err, sandbox.ErrMoved) {
 			return errors.Join(err, mach.Destroy(ctx))
 		}
 		// The stored record already says where the guest is, so its memory need not be given up.
@@ -287,7 +299,8 @@ func (m *Manager) launch(ctx context.Context, sb sandbox.Sandbox, from sandbox.S
 	return mach, nil
 }
 
-func nothingBeforeRun(*machine.Machine) error { return nil }
+// whileHeld is the beforeRun of a guest that has no record yet.
+func (m *Manager) whileHeld(*machine.Machine) error { return m.Cluster.Held() }
 
 // loadRest has a restored guest load its untouched pages, once that no longer competes with its
 // first command or with other guests' starts.

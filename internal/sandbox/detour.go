@@ -10,6 +10,8 @@ import (
 type Detour struct {
 	// From is the worker that passed the request on, if one did.
 	From string
+	// Retried means that the request has already been started once on this worker.
+	Retried bool
 	// Patient is false once the request has waited as long as it should for a worker.
 	Patient bool
 
@@ -51,6 +53,16 @@ func (d *Detour) To(worker string) bool {
 // Wait is To for a request that should start again here in a moment.
 func (d *Detour) Wait() bool { return d != nil && d.Patient && d.To("") }
 
+// Open reports whether a detour could still be taken.
+func (d *Detour) Open() bool {
+	if d == nil {
+		return false
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return !d.settled
+}
+
 // Sender returns From, or "" for a nil Detour.
 func (d *Detour) Sender() string {
 	if d == nil {
@@ -71,6 +83,9 @@ func (d *Detour) Settle() {
 
 // Taken returns where the request must go, which is empty after Wait.
 func (d *Detour) Taken() (worker string, taken bool) {
+	if d == nil {
+		return "", false
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.worker, d.taken

@@ -58,7 +58,7 @@ func (r Request) Validate() error {
 	case r.Timeout.Length < 0:
 		return Errorf(Invalid, "the timeout must not be negative")
 	}
-	return cmp.Or(ValidateLabels(r.Labels), ValidateEnv(r.Env), r.Resources.Validate(), r.Policy.Validate(), r.Hooks.validate())
+	return cmp.Or(ValidateLabels(r.Labels), ValidateEnv(r.Env), r.Resources.Validate(), r.Policy.Validate(), r.Hooks.validate(), r.Where.Validate())
 }
 
 // ValidateLabels checks the number and size of labels.

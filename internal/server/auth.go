@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 
 	"torpor/internal/api"
@@ -51,7 +52,7 @@ func (s *server) storedBytes(ctx context.Context, team string) (int64, error) {
 }
 
 func (s *server) routeAPI(context.Context) error {
-	s.api.Log, s.api.Keys, s.api.URL, s.api.Domain = s.log, s.keys, s.client.URL, s.client.Domain
+	s.api.Log, s.api.Keys, s.api.URL, s.api.Domain = s.log, s.keys, cmp.Or(s.config.URL, s.client.URL), s.client.Domain
 	s.mux.Handle(api.Prefix+"/", api.New(s.api))
 	return nil
 }

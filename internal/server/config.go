@@ -1,9 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
+	"net/url"
 	"regexp"
 	"time"
 
@@ -16,6 +18,8 @@ type Config struct {
 	// Domain is what sandbox ports are served beneath. The default is localhost, with the port.
 	Domain          string
 	TLSCert, TLSKey string
+	// URL is the server's public address, where a proxy in front of it has another scheme.
+	URL string
 
 	// AllowPrivate lists the guarded ranges that guests, image pulls and webhooks may reach.
 	AllowPrivate []string
@@ -30,6 +34,7 @@ type Config struct {
 
 	TemplateConfig
 	ArchiveConfig
+	ClusterConfig
 
 	Version string
 	// Output takes progress, the log, and what to type next.
@@ -64,5 +69,8 @@ func (c Config) validate() error {
 			return fmt.Errorf("--retire-engine %q is not an engine: give the 16 digits that `torpor inspect` shows", digest)
 		}
 	}
-	return c.Archive.Validate()
+	if public, err := url.Parse(c.URL); c.URL != "" && (err != nil || public.Host == "" || (public.Scheme != "http" && public.Scheme != "https")) {
+		return fmt.Errorf("--url %q is not an address: write it like https://api.sandboxes.example.com", c.URL)
+	}
+	return cmp.Or(c.Archive.Validate(), c.validateCluster())
 }

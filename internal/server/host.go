@@ -15,7 +15,6 @@ import (
 	"torpor/internal/machine"
 	"torpor/internal/network"
 	"torpor/internal/sandbox"
-	"torpor/internal/store"
 )
 
 // openData makes the checks that are most likely to fail before it changes anything.
@@ -25,19 +24,23 @@ func (s *server) openData(ctx context.Context) error {
 		return err
 	}
 	// A second server usually has the first one's port too, and the directory is the better reason.
-	if err := datadir.Check(s.config.Data); err != nil {
+	if err := datadir.Check(s.config.Data); err != nil && !s.config.DataSlots {
 		return err
 	}
 	if err := s.listen(ctx); err != nil {
 		return err
 	}
-	data, unlock, err := datadir.Open(s.config.Data)
+	open := datadir.Open
+	if s.config.DataSlots {
+		open = datadir.OpenSlot
+	}
+	data, unlock, err := open(s.config.Data)
 	if err != nil {
 		return err
 	}
 	s.onClose(func() error { unlock(); return nil })
 	s.data = data
-	if s.store, err = store.Open(ctx, data.Database()); err != nil {
+	if s.store, err = s.openStore(ctx); err != nil {
 		return err
 	}
 	s.onClose(s.store.Close)
@@ -87,7 +90,7 @@ func (s *server) startSandboxes(ctx context.Context) error {
 		if s.http != nil {
 			s.log.Info("hibernating every sandbox")
 			// The port stays open until then, so that requests in flight can end.
-			defer func() { _ = s.http.Close() }()
+			defer s.closePorts()
 		}
 		return s.manager.Shutdown(ctx)
 	})

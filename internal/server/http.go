@@ -80,7 +80,8 @@ func (s *server) addresses(bound *net.TCPAddr) datadir.Client {
 	return datadir.Client{URL: scheme + "://" + net.JoinHostPort(host, port), Domain: domain}
 }
 
-func (s *server) serve(ctx context.Context) error {
+// routeProbes adds /health, which fails once the server is stopping, and /livez, which does not.
+func (s *server) routeProbes(ctx context.Context) error {
 	s.mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
 		if ctx.Err() != nil {
 			http.Error(w, "shutting down", http.StatusServiceUnavailable)
@@ -88,15 +89,28 @@ func (s *server) serve(ctx context.Context) error {
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	})
+	s.mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+	return nil
+}
+
+// newHTTPServer sets no limit on reading or writing a body, since streams and transfers have none.
+func (s *server) newHTTPServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler: handler, ReadHeaderTimeout: headerLimit, IdleTimeout: idleConnLimit, MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	}
+}
+
+func (s *server) serve(context.Context) error {
 	if err := s.data.WriteClient(s.client); err != nil {
 		return err
 	}
-	// There is no limit on reading or writing a body, since streams and transfers have none.
-	s.http = &http.Server{
-		Handler: s.handler, ReadHeaderTimeout: headerLimit, IdleTimeout: idleConnLimit, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	s.http = s.newHTTPServer(s.handler)
+	go func() { s.fail(s.http.Serve(s.listener)) }()
+	if s.member != nil {
+		s.log.Info("the worker is ready", "version", s.config.Version, "id", s.member.ID(), "pool", s.config.Worker.Pool, "data", s.data)
+		return nil
 	}
-	go func() { s.failed <- s.http.Serve(s.listener) }()
 
 	prelude := ""
 	if s.data != datadir.Default {

@@ -11,7 +11,6 @@ import (
 
 	"torpor/internal/api"
 	"torpor/internal/auth"
-	"torpor/internal/cluster"
 	"torpor/internal/datadir"
 	"torpor/internal/doctor"
 	"torpor/internal/e2b"
@@ -36,8 +35,6 @@ type server struct {
 	host    *machine.Host
 	keys    *auth.Keys
 	manager *lifecycle.Manager
-	// member is nil on one machine.
-	member *cluster.Member
 
 	api api.Deps
 	e2b e2b.Options
@@ -46,10 +43,12 @@ type server struct {
 	handler http.Handler
 	// failed takes the error that ends the HTTP server.
 	failed chan error
-	http   *http.Server
+	// peerHTTP is nil on one machine.
+	http, peerHTTP *http.Server
 
 	templateParts
 	archiveParts
+	clusterParts
 }
 
 // Run serves until ctx ends, and then hibernates every sandbox.
@@ -69,10 +68,10 @@ func Run(ctx context.Context, config Config) (err error) {
 
 	// Parts close in the reverse order, so those before startSandboxes outlast the last hibernation.
 	for _, step := range []func(context.Context) error{
-		s.openData, s.openHost, s.newManager, s.openArchive, s.openAuth, s.openAPI,
+		s.openData, s.openHost, s.newManager, s.joinCluster, s.openArchive, s.openAuth, s.openAPI,
 		s.openVolumes, s.openTemplates, s.openMeter,
 		s.startSandboxes,
-		s.startTemplates, s.startArchive, s.routeAPI, s.routeE2B, s.routeDashboard, s.routeGateway, s.serve,
+		s.startTemplates, s.startArchive, s.routeAPI, s.routeE2B, s.routeDashboard, s.routeGateway, s.routeProbes, s.servePeers, s.serve,
 	} {
 		if err := step(ctx); ctx.Err() != nil {
 			return nil
@@ -82,6 +81,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	select {
 	case <-ctx.Done():
+		s.drain(ctx)
 		return nil
 	case err := <-s.failed:
 		return err
@@ -90,3 +90,11 @@ func Run(ctx context.Context, config Config) (err error) {
 
 // onClose adds to what is undone when the server stops, or fails to start.
 func (s *server) onClose(closer func() error) { s.closers = append(s.closers, closer) }
+
+// fail stops the server, unless an earlier error has.
+func (s *server) fail(err error) {
+	select {
+	case s.failed <- err:
+	default:
+	}
+}

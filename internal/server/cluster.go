@@ -1,0 +1,170 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"torpor/internal/cluster"
+	"torpor/internal/peer"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+)
+
+const (
+	// archiveLimit is how long past the drain's timeout a worker goes on trying to archive what it has.
+	archiveLimit = 10 * time.Minute
+	// quietTime lets load balancers learn that a worker is stopping, before its port closes.
+	quietTime  = 3 * time.Second
+	leaveLimit = 10 * time.Second
+)
+
+// The variables that hold a cluster's secrets, which flags would show to all.
+const (
+	DatabaseVariable    = "TORPOR_DATABASE_URL"
+	OperatorKeyVariable = "TORPOR_OPERATOR_KEY"
+)
+
+var operatorKeyPattern = regexp.MustCompile(`^e2b_[0-9a-f]{40}$`)
+
+// ClusterConfig holds the flags of a worker.
+type ClusterConfig struct {
+	// Database is empty on one machine.
+	Database     string
+	OperatorKey  string
+	PeerListen   string
+	Worker       cluster.Config
+	DrainTimeout time.Duration
+	// DataSlots makes Data a directory of data directories, of which the worker takes a free one.
+	DataSlots bool
+}
+
+func (c Config) validateCluster() error {
+	if c.Database == "" {
+		return nil
+	}
+	switch {
+	case !strings.HasPrefix(c.Archive.URL, "s3://"):
+		return errors.New("a cluster moves sandboxes through its archive: give every worker the same --archive s3://BUCKET/PREFIX")
+	case !operatorKeyPattern.MatchString(c.OperatorKey):
+		return fmt.Errorf("a cluster needs %s, the same on every worker: make one with `echo e2b_$(openssl rand -hex 20)`", OperatorKeyVariable)
+	case c.DrainTimeout < 0:
+		return errors.New("--drain-timeout needs an end")
+	}
+	return c.Worker.Validate()
+}
+
+type clusterParts struct {
+	// These are nil on one machine.
+	member       *cluster.Member
+	peers        *peer.Peers
+	peerListener net.Listener
+}
+
+// openStore opens the cluster's database, or else the data directory's own.
+func (s *server) openStore(ctx context.Context) (*store.Store, error) {
+	if s.config.Database == "" {
+		if err := s.data.RefuseWorker(); err != nil {
+			return nil, err
+		}
+		return store.Open(ctx, s.data.Database())
+	}
+	id, err := s.data.WorkerID(sandbox.NewID("w"))
+	if err != nil {
+		return nil, err
+	}
+	// A worker that started beside its database, or during an outage, waits rather than crash-loops.
+	for waited := false; ; waited = true {
+		records, err := store.OpenPostgres(ctx, s.config.Database, id)
+		if sandbox.KindOf(err) != sandbox.Unavailable || ctx.Err() != nil {
+			return records, err
+		}
+		if !waited {
+			s.log.Warn("waiting for the database", "error", err)
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+// joinCluster comes before all that may write to the store or start a guest.
+func (s *server) joinCluster(ctx context.Context) (err error) {
+	if s.config.Database == "" {
+		return nil
+	}
+	config := net.ListenConfig{Control: limitUnsent}
+	config.SetMultipathTCP(false)
+	if s.peerListener, err = config.Listen(ctx, "tcp", s.config.PeerListen); err != nil {
+		return fmt.Errorf("--peer-listen: %w", err)
+	}
+	s.onClose(func() error { _ = s.peerListener.Close(); return nil })
+	watchdog, err := cluster.StartWatchdog(s.host.Cgroups, s.config.Output)
+	if err != nil {
+		return err
+	}
+	s.onClose(watchdog.Close)
+	s.member, err = cluster.Join(ctx, cluster.Options{
+		Config: s.config.Worker, Version: s.config.Version, CPU: s.build.CPU, Store: s.store, Host: s.manager, Brake: watchdog, Log: s.log, Failed: s.failed,
+	})
+	if err != nil {
+		return fmt.Errorf("join the cluster: %w", err)
+	}
+	s.onClose(func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveLimit)
+		defer cancel()
+		return s.member.Leave(ctx)
+	})
+	secret, err := s.store.ClusterSecret(ctx, "peers", sandbox.NewToken()+sandbox.NewToken())
+	if err != nil {
+		return err
+	}
+	if s.peers, err = peer.New(s.member, s.manager, secret, s.log); err != nil {
+		return err
+	}
+	s.manager.Cluster, s.manager.Peers, s.api.Cluster = s.member, s.peers, s.member
+	return nil
+}
+
+// servePeers wraps every route, so it comes after them.
+func (s *server) servePeers(ctx context.Context) error {
+	if s.member == nil {
+		return nil
+	}
+	s.peerHTTP = s.newHTTPServer(s.peers.ForWorkers(s.handler))
+	s.handler = s.peers.ForClients(s.handler)
+	go func() { s.fail(s.peerHTTP.Serve(s.peers.Listener(s.peerListener))) }()
+	s.member.Enter(ctx, store.Ready)
+	return nil
+}
+
+// drain leaves a worker with nothing that the cluster lacks, and no request in flight. What it
+// cannot hand over is hibernated by the shutdown that follows.
+func (s *server) drain(ctx context.Context) {
+	if s.member == nil {
+		return
+	}
+	s.log.Info("handing over every sandbox")
+	deadline := time.Now().Add(s.config.DrainTimeout)
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline.Add(archiveLimit))
+	defer cancel()
+	s.member.Enter(ctx, store.Draining)
+	if err := s.manager.HandOver(ctx, deadline); err != nil {
+		s.log.Error("the drain was cut short", "error", err)
+	}
+	s.log.Info("waiting for open requests and streams to end")
+	patient, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	s.peers.AwaitQuiet(patient, quietTime)
+}
+
+func (s *server) closePorts() {
+	for _, port := range []*http.Server{s.http, s.peerHTTP} {
+		if port != nil {
+			_ = port.Close()
+		}
+	}
+}
