@@ -17,8 +17,10 @@ type claimKey struct{}
 
 // claimMode says how far a transition may go to get a sandbox of another worker.
 type claimMode struct {
-	// chosen means that this worker need not ask whether another would suit better.
+	// chosen means that this worker need not ask whether another would suit better. It then takes
+	// the sandbox only from that owner.
 	chosen bool
+	from   sandbox.Owner
 	// evenEmpty takes a sandbox of which the archive has nothing.
 	evenEmpty bool
 }
@@ -63,10 +65,10 @@ func (o *owner) claim(ctx context.Context) error {
 	if m.mine(sb.Owner) {
 		return nil
 	}
-	if ctx.Value(shutdownKey{}) != nil {
+	mode, _ := ctx.Value(claimKey{}).(claimMode)
+	if ctx.Value(shutdownKey{}) != nil || (mode.chosen && mode.from != sb.Owner) {
 		return sandbox.ErrMoved
 	}
-	mode, _ := ctx.Value(claimKey{}).(claimMode)
 	if !mode.chosen {
 		worker, err := m.Cluster.Route(ctx, sb, sandbox.DetourOf(ctx).Sender())
 		if err != nil {
@@ -169,7 +171,7 @@ func (s *sweeper) sweepOrphans(ctx context.Context) {
 		abandoned := err == nil && lost.LeaseLeft < -abandonAfter*member.Lease()
 		// A clock that is due is no reason to give up work which may yet come back.
 		if sb.Movable() || abandoned {
-			s.act(context.WithValue(ctx, claimKey{}, claimMode{chosen: true, evenEmpty: abandoned}), sb.ID)
+			s.act(context.WithValue(ctx, claimKey{}, claimMode{chosen: true, from: sb.Owner, evenEmpty: abandoned}), sb.ID)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"torpor/internal/agent"
 	"torpor/internal/sandbox"
+	"torpor/internal/tail"
 	"torpor/internal/units"
 )
 
@@ -103,10 +104,10 @@ func report(ctx context.Context, sb sandbox.Sandbox, name string, cause sandbox.
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	start := time.Now()
-	var output tail
-	err := work(limited, &output)
+	output := tail.New(hookOutputKept)
+	err := work(limited, output)
 	event := withDetail(newEvent(ctx, sandbox.EventHook, sb, sb, cause, start), name)
-	if text := asText(string(output)); text != "" {
+	if text := asText(output.String()); text != "" {
 		event.Detail += ": " + text
 	}
 	if err != nil {
@@ -117,13 +118,4 @@ func report(ctx context.Context, sb sandbox.Sandbox, name string, cause sandbox.
 
 func asText(fromGuest string) string {
 	return strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(fromGuest, "\x00", ""), "?"))
-}
-
-// tail keeps the end of what is written to it.
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	*t = append(*t, p[max(0, len(p)-hookOutputKept):]...)
-	*t = (*t)[max(0, len(*t)-hookOutputKept):]
-	return len(p), nil
 }

@@ -23,7 +23,7 @@ func (m *Manager) keepPool() {
 	for m.life.Err() == nil {
 		// The pool gives way well before any sandbox has to.
 		available, spare := m.memory.measure()
-		short := available-m.memory.wanted.Load() < spare*3/2 || m.checkRoomToCreate() != nil
+		short := available-m.memory.wanted.Load() < spare*3/2 || m.checkRoomToCreate() != nil || m.Cluster.Draining()
 		drain(func(_ shape, d *demand) bool { return short || time.Since(d.askedAt) > poolMemory })
 		key, wanted, active := m.pool.lacking(m.opts.PoolSize)
 		switch {
@@ -32,7 +32,7 @@ func (m *Manager) keepPool() {
 			case <-m.pool.asked:
 			case <-m.life.Done():
 			}
-		case wanted == nil || len(m.starts) > 0 || available < 2*spare:
+		case wanted == nil || len(m.starts) > 0 || available < 2*spare || m.Cluster.Held() != nil:
 			_ = rest(m.life, refillGap)
 		default:
 			if s, err := m.makeSpare(ctx, key, wanted); err == nil {

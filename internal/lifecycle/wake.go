@@ -272,6 +272,7 @@ func (m *Manager) launch(ctx context.Context, sb sandbox.Sandbox, from sandbox.S
 			return nil, asDamagedMemory(err)
 		}
 	}
+	m.Cluster.AwaitLease(ctx) // No process can be started among frozen guests.
 	mach, err := m.host.Prepare(ctx, sb, m.takeBlank(ctx, sb, image))
 	if err != nil {
 		return nil, err
