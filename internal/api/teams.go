@@ -10,8 +10,13 @@ import (
 
 // ListTeams shows the quota and use of the teams that the caller may see.
 func (s *Server) ListTeams(w http.ResponseWriter, r *http.Request) {
+	names, err := s.Keys.Teams(r.Context())
+	if err != nil {
+		s.fail(w, r, err)
+		return
+	}
 	var list apiv1.TeamList
-	for _, name := range s.Keys.Teams(r.Context()) {
+	for _, name := range names {
 		team, err := s.teamView(r.Context(), name)
 		if err != nil {
 			s.fail(w, r, err)

@@ -19,7 +19,8 @@ type TemplateDeps struct{ Templates *template.Service }
 
 // ListTemplates lists the built-in templates and the team's own.
 func (s *Server) ListTemplates(w http.ResponseWriter, r *http.Request) {
-	writeJSON(w, http.StatusOK, apiv1.TemplateList{Templates: mapAll(s.Templates.List(r.Context()), templateView)})
+	templates, err := s.Templates.List(r.Context())
+	s.respond(w, r, http.StatusOK, apiv1.TemplateList{Templates: mapAll(templates, templateView)}, err)
 }
 
 // GetTemplate describes a template.

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,16 +28,25 @@ const (
 	maxKeysPerTeam = 1000
 )
 
-var teamPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
+var (
+	teamPattern   = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
+	secretPattern = regexp.MustCompile(`^e2b_[0-9a-fA-F]{40}$`)
+)
 
 // Keys holds every key and quota. It answers requests from memory and writes changes through to
-// the store.
+// the store. In a cluster, Follow keeps it up with the other workers.
 type Keys struct {
 	store *store.Store
 
-	// changing is held across each write to the store, so that requests, which take only mu,
-	// never wait for the disk. Take it before mu.
+	// changing is held across each use of the store, so that requests with a known key, which take
+	// only mu, never wait for it. Take it before mu. It guards the fields up to mu.
 	changing sync.Mutex
+	// keyChanges is the store's count as of the last read, which began at readAt and ended with readErr.
+	keyChanges int64
+	readAt     time.Time
+	readErr    error
+	// configured is the hash of the key that RegisterOperator was given.
+	configured string
 
 	mu     sync.RWMutex
 	keys   []*heldKey // oldest first
@@ -60,27 +70,37 @@ type KeyRequest struct {
 
 // Open loads the keys and quotas in records.
 func Open(ctx context.Context, records *store.Store) (*Keys, error) {
-	stored, err := records.Keys(ctx)
-	if err != nil {
-		return nil, err
-	}
 	k := &Keys{store: records, byHash: map[string]*heldKey{}, teams: map[string]*teamLimits{}}
-	for _, key := range stored {
-		if k.teams[key.Team] == nil {
-			quota, err := records.Quota(ctx, key.Team)
-			if err != nil {
-				return nil, err
-			}
-			k.teams[key.Team] = newTeamLimits(quota)
-		}
-		k.hold(key)
+	if err := k.load(ctx); err != nil {
+		return nil, fmt.Errorf("read keys: %w", err)
 	}
 	return k, nil
 }
 
+// RegisterOperator makes the secret that all of a cluster's workers were given an operator's key,
+// unless one of them already has.
+func (k *Keys) RegisterOperator(ctx context.Context, secret string) error {
+	end, err := k.beginChange(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
+	k.configured = hash(secret)
+	switch key := k.byHash[k.configured]; {
+	case key == nil:
+		_, err = k.add(ctx, KeyRequest{Name: "cluster", Team: sandbox.DefaultTeam, Role: sandbox.RoleAdmin}, secret)
+		return err
+	case !key.RevokedAt.IsZero():
+		return sandbox.Errorf(sandbox.Invalid, "TORPOR_OPERATOR_KEY is %s, which was revoked: give the workers a new one", key.ID)
+	case !IsOperator(actorFor(key.Key)):
+		return sandbox.Errorf(sandbox.Invalid, "TORPOR_OPERATOR_KEY is %s, a %s key of team %s: give the workers a new one", key.ID, key.Role, key.Team)
+	}
+	return nil
+}
+
 // EnsureOperator returns secret if it is an operator's working key, and otherwise makes one.
 func (k *Keys) EnsureOperator(ctx context.Context, secret string) (string, error) {
-	if actor, err := k.actorOf(secret); err == nil && IsOperator(actor) {
+	if actor, err := k.actorOf(ctx, secret); err == nil && IsOperator(actor) {
 		return secret, nil
 	}
 	_, secret, err := k.Create(sandbox.AsSystem(ctx), KeyRequest{Name: "local", Team: sandbox.DefaultTeam, Role: sandbox.RoleAdmin})
@@ -92,8 +112,11 @@ func (k *Keys) Create(ctx context.Context, request KeyRequest) (store.Key, strin
 	if err := request.complete(ctx); err != nil {
 		return store.Key{}, "", err
 	}
-	k.changing.Lock()
-	defer k.changing.Unlock()
+	end, err := k.beginChange(ctx)
+	if err != nil {
+		return store.Key{}, "", err
+	}
+	defer end()
 	if k.count(func(key store.Key) bool { return key.Team == request.Team }) >= maxKeysPerTeam {
 		return store.Key{}, "", sandbox.Errorf(sandbox.Exhausted, "team %s has %d keys: revoke one first", request.Team, maxKeysPerTeam)
 	}
@@ -101,20 +124,33 @@ func (k *Keys) Create(ctx context.Context, request KeyRequest) (store.Key, strin
 	random := make([]byte, secretBytes)
 	_, _ = rand.Read(random) // It never fails.
 	secret := secretPrefix + hex.EncodeToString(random)
+	key, err := k.add(ctx, request, secret)
+	if err != nil {
+		return store.Key{}, "", err
+	}
+	return key, secret, nil
+}
+
+func (k *Keys) add(ctx context.Context, request KeyRequest, secret string) (store.Key, error) {
 	key := store.Key{
 		ID: sandbox.NewID("key"), Hash: hash(secret), Hint: secret[len(secret)-hintLen:],
 		Name: request.Name, Team: request.Team, Role: request.Role, CreatedAt: now(),
 	}
 	if err := k.store.AddKey(context.WithoutCancel(ctx), key); err != nil {
-		return store.Key{}, "", err
+		return store.Key{}, err
 	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	k.hold(key)
-	return key, secret, nil
+	return key, nil
 }
 
 // List returns the keys that the caller manages, oldest first. A team narrows them.
 func (k *Keys) List(ctx context.Context, team string) ([]store.Key, error) {
 	if err := RequireAdmin(ctx); err != nil {
+		return nil, err
+	}
+	if err := k.catchUp(ctx); err != nil {
 		return nil, err
 	}
 	k.mu.RLock()
@@ -133,8 +169,11 @@ func (k *Keys) Revoke(ctx context.Context, id string) error {
 	if err := RequireAdmin(ctx); err != nil {
 		return err
 	}
-	k.changing.Lock()
-	defer k.changing.Unlock()
+	end, err := k.beginChange(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
 	index := slices.IndexFunc(k.keys, func(key *heldKey) bool { return key.ID == id && manages(ctx, key.Team) })
 	if index < 0 {
 		return sandbox.Errorf(sandbox.NotFound, "there is no key with that id: `torpor key ls` lists the ids")
@@ -143,28 +182,37 @@ func (k *Keys) Revoke(ctx context.Context, id string) error {
 	if !key.RevokedAt.IsZero() {
 		return nil
 	}
+	if key.Hash == k.configured {
+		return sandbox.Errorf(sandbox.Conflict, "%s is the workers' TORPOR_OPERATOR_KEY: give them another first", id)
+	}
 	operates := func(key store.Key) bool { return IsOperator(actorFor(key)) }
 	if operates(key.Key) && k.count(operates) == 1 {
 		return sandbox.Errorf(sandbox.Conflict, "%s is the operator's last key: make another with `torpor key create --role admin` first", id)
 	}
 
-	at := now()
-	if err := k.store.RevokeKey(context.WithoutCancel(ctx), id, at); err != nil {
+	revoked := key.Key
+	revoked.RevokedAt = now()
+	if err := k.store.RevokeKey(context.WithoutCancel(ctx), id, revoked.RevokedAt); err != nil {
 		return err
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	key.RevokedAt = at
-	close(key.revoked)
+	k.hold(revoked)
 	return nil
 }
 
+// hold takes in a key as the store has it. The caller holds k.mu.
 func (k *Keys) hold(key store.Key) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	held := &heldKey{Key: key, revoked: make(chan struct{})}
-	k.keys = append(k.keys, held)
-	k.byHash[key.Hash] = held
+	held := k.byHash[key.Hash]
+	if held == nil {
+		held = &heldKey{Key: key, revoked: make(chan struct{})}
+		held.RevokedAt = time.Time{}
+		k.keys, k.byHash[key.Hash] = append(k.keys, held), held
+	}
+	if held.RevokedAt.IsZero() && !key.RevokedAt.IsZero() {
+		held.RevokedAt = key.RevokedAt
+		close(held.revoked)
+	}
 	if k.teams[key.Team] == nil {
 		k.teams[key.Team] = newTeamLimits(store.Quota{})
 	}

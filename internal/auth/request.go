@@ -13,9 +13,12 @@ var errRevoked = sandbox.Errorf(sandbox.Unauthenticated, "this API key was revok
 // Authenticate returns who sent the request, by its X-API-Key or bearer token, and counts the
 // request against that team's rate quota.
 func (k *Keys) Authenticate(r *http.Request) (sandbox.Actor, error) {
-	actor, err := k.actorOf(secretOf(r))
+	actor, err := k.actorOf(r.Context(), secretOf(r))
 	if err != nil {
 		return sandbox.Actor{}, err
+	}
+	if detour := sandbox.DetourOf(r.Context()); detour != nil && (detour.From != "" || detour.Retried) {
+		return actor, nil // It was counted when it first came.
 	}
 	if err := k.spendRequest(actor.Team); err != nil {
 		return sandbox.Actor{}, err
@@ -27,10 +30,7 @@ func (k *Keys) Authenticate(r *http.Request) (sandbox.Actor, error) {
 // so that a long stream does not outlast the key.
 func (k *Keys) UntilRevoked(r *http.Request) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(r.Context())
-	k.mu.RLock()
-	key := k.byHash[hash(secretOf(r))]
-	k.mu.RUnlock()
-	if key != nil {
+	if key := k.keyOf(secretOf(r)); key != nil {
 		go func() {
 			select {
 			case <-key.revoked:
@@ -42,14 +42,26 @@ func (k *Keys) UntilRevoked(r *http.Request) (context.Context, context.CancelFun
 	return ctx, func() { cancel(nil) }
 }
 
-func (k *Keys) actorOf(secret string) (sandbox.Actor, error) {
+func (k *Keys) keyOf(secret string) *heldKey {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return k.byHash[hash(secret)]
+}
+
+func (k *Keys) actorOf(ctx context.Context, secret string) (sandbox.Actor, error) {
 	if secret == "" {
 		return sandbox.Actor{}, sandbox.Errorf(sandbox.Unauthenticated,
 			"no API key was sent: put one in X-API-Key or Authorization: Bearer; `torpor env` on the server prints one")
 	}
+	key := k.keyOf(secret)
+	if key == nil && secretPattern.MatchString(secret) { // Another worker may just have made it.
+		err := k.catchUp(ctx)
+		if key = k.keyOf(secret); key == nil && err != nil {
+			return sandbox.Actor{}, err
+		}
+	}
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	key := k.byHash[hash(secret)]
 	switch {
 	case key == nil:
 		return sandbox.Actor{}, sandbox.Errorf(sandbox.Unauthenticated, "this server does not know that API key: `torpor env` on the server prints one")

@@ -26,10 +26,13 @@ func newTeamLimits(quota store.Quota) *teamLimits {
 }
 
 // Teams returns, sorted, the caller's team, or every team for an operator.
-func (k *Keys) Teams(ctx context.Context) []string {
+func (k *Keys) Teams(ctx context.Context) ([]string, error) {
+	if err := k.catchUp(ctx); err != nil {
+		return nil, err
+	}
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(k.teams)), func(team string) bool { return !manages(ctx, team) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(k.teams)), func(team string) bool { return !manages(ctx, team) }), nil
 }
 
 // Quota returns a team's quota. It does not check who asks.
@@ -45,8 +48,11 @@ func (k *Keys) ChangeQuota(ctx context.Context, team string, change func(*store.
 	if err := RequireOperator(ctx); err != nil {
 		return err
 	}
-	k.changing.Lock()
-	defer k.changing.Unlock()
+	end, err := k.beginChange(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
 	limits := k.limitsOf(team)
 	if limits == nil {
 		return sandbox.Errorf(sandbox.NotFound, "there is no team %.70q: `torpor key create --team NAME` makes one", team)

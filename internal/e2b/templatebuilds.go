@@ -51,7 +51,7 @@ func (h *Handler) requestBuild(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h *Handler) uploadAddress(w http.ResponseWriter, r *http.Request) error {
-	if _, err := h.Templates.Get(r.Context(), r.PathValue("id")); err != nil {
+	if err := h.Templates.GoToBuilder(r.Context(), r.PathValue("id"), ""); err != nil {
 		return err
 	}
 	hash := r.PathValue("hash")
@@ -103,6 +103,9 @@ func (l *registryLogin) credentials(image string) ([]oci.Credential, error) {
 }
 
 func (h *Handler) startBuild(w http.ResponseWriter, r *http.Request) error {
+	if err := h.Templates.GoToBuilder(r.Context(), r.PathValue("id"), r.PathValue("build")); err != nil {
+		return err
+	}
 	var body struct {
 		FromImage    string         `json:"fromImage"`
 		FromTemplate string         `json:"fromTemplate"`

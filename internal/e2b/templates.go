@@ -121,21 +121,30 @@ func templateInfoOf(t template.Template) templateInfo {
 }
 
 // teamTemplates leaves out the built-in templates, as E2B leaves out its own.
-func (h *Handler) teamTemplates(r *http.Request) (infos []templateInfo) {
-	for _, t := range h.Templates.List(r.Context()) {
+func (h *Handler) teamTemplates(r *http.Request) (infos []templateInfo, err error) {
+	templates, err := h.Templates.List(r.Context())
+	for _, t := range templates {
 		if !t.BuiltIn() {
 			infos = append(infos, templateInfoOf(t))
 		}
 	}
-	return infos
+	return infos, err
 }
 
 func (h *Handler) listTemplates(w http.ResponseWriter, r *http.Request) error {
-	return writePage(w, h.teamTemplates(r), "")
+	infos, err := h.teamTemplates(r)
+	if err != nil {
+		return err
+	}
+	return writePage(w, infos, "")
 }
 
 func (h *Handler) pageTemplates(w http.ResponseWriter, r *http.Request) error {
-	return writeNewestFirst(w, r, h.teamTemplates(r), func(t templateInfo) (time.Time, string) { return t.CreatedAt, t.TemplateID })
+	infos, err := h.teamTemplates(r)
+	if err != nil {
+		return err
+	}
+	return writeNewestFirst(w, r, infos, func(t templateInfo) (time.Time, string) { return t.CreatedAt, t.TemplateID })
 }
 
 // writeNewestFirst writes the page that the request asks for. The token holds the position of the

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"time"
 
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -20,7 +21,7 @@ type Guard struct {
 	StoredBytes func(ctx context.Context, team string) (int64, error)
 
 	mu sync.Mutex
-	// starting holds, by id, the sandboxes that are admitted but not yet stored as running.
+	// starting holds, by id, one machine's sandboxes that are admitted but not yet stored as running.
 	starting map[string]sandbox.Sandbox
 }
 
@@ -45,6 +46,10 @@ func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox, creating bool) (s
 		return func() {}, nil
 	}
 
+	if g.Store.Shared() {
+		return g.admitInCluster(ctx, sb, limits)
+	}
+
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	others, err := g.live(ctx, sb.Team)
@@ -63,6 +68,34 @@ func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox, creating bool) (s
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(g.starting, sb.ID)
+	}, nil
+}
+
+// admitInCluster holds the room in the store, where every worker sees it.
+func (g *Guard) admitInCluster(ctx context.Context, sb sandbox.Sandbox, limits store.Quota) (settled func(), err error) {
+	const retryGap = time.Second
+	id, lasting := sandbox.NewID("adm"), context.WithoutCancel(ctx)
+	err = g.Store.Admit(lasting, id, sb, func(guests []sandbox.Sandbox) error {
+		others := map[string]sandbox.Sandbox{}
+		for _, other := range guests {
+			if other.ID != sb.ID && other.State.Live() {
+				others[other.ID] = other
+			}
+		}
+		return refusal(sb, total(others), limits)
+	})
+	if err != nil {
+		return nil, err
+	}
+	outage := func() bool { return sandbox.KindOf(g.Store.DropAdmission(lasting, id)) == sandbox.Unavailable }
+	return func() {
+		if outage() {
+			go func() {
+				for time.Sleep(retryGap); outage(); {
+					time.Sleep(retryGap)
+				}
+			}()
+		}
 	}, nil
 }
 

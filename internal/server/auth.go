@@ -3,6 +3,8 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
+	"sync"
 
 	"torpor/internal/api"
 	"torpor/internal/auth"
@@ -17,11 +19,27 @@ func (s *server) openAuth(ctx context.Context) (err error) {
 	if s.keys, err = auth.Open(ctx, s.store); err != nil {
 		return err
 	}
+	if s.member != nil {
+		return s.shareKeys(ctx)
+	}
 	earlier, _ := datadir.ReadClient(string(s.data)) // without one, a new key is made
 	if s.client.APIKey, err = s.keys.EnsureOperator(ctx, earlier.APIKey); err != nil || s.client.APIKey == earlier.APIKey {
 		return err
 	}
 	return s.data.WriteClient(s.client)
+}
+
+// shareKeys is the rest of openAuth for a worker.
+func (s *server) shareKeys(ctx context.Context) error {
+	if err := s.keys.RegisterOperator(ctx, s.config.OperatorKey); err != nil {
+		return err
+	}
+	s.client.APIKey = s.config.OperatorKey
+	life, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var following sync.WaitGroup
+	following.Go(func() { s.keys.Follow(life) })
+	s.onClose(func() error { stop(); following.Wait(); return nil })
+	return errors.Join(s.store.DropStaleAdmissions(ctx), s.data.WriteClient(s.client))
 }
 
 // openAPI comes before sandboxes start, so that quotas cover the first wake.
@@ -45,10 +63,14 @@ func (s *server) storedBytes(ctx context.Context, team string) (int64, error) {
 		return 0, err
 	}
 	volumes, err := s.api.Volumes.List(sandbox.WithActor(ctx, sandbox.Actor{Team: team}))
+	if err != nil {
+		return 0, err
+	}
 	for _, volume := range volumes {
 		stored += volume.StoredBytes
 	}
-	return stored + s.templates.StoredBytes(team), err
+	templates, err := s.templates.StoredBytes(ctx, team)
+	return stored + templates, err
 }
 
 func (s *server) routeAPI(context.Context) error {

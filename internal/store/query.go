@@ -58,6 +58,12 @@ func queryAll[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, err
 	return all, s.explain(err)
 }
 
+// exec runs one statement that writes.
+func (s *Store) exec(ctx context.Context, query string, args ...any) error {
+	_, err := s.write.ExecContext(ctx, query, args...)
+	return s.explain(err)
+}
+
 func scanAll[T any](rows *sql.Rows, scan func(*sql.Rows) (T, error)) ([]T, error) {
 	defer func() { _ = rows.Close() }()
 	var all []T

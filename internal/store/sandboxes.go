@@ -94,11 +94,6 @@ func (s *Store) PlacedSandboxes(ctx context.Context) ([]sandbox.Sandbox, error) 
 	return queryAll(ctx, s, scanJSON[sandbox.Sandbox], `SELECT record FROM sandboxes WHERE worker = $1 AND (placed OR hidden)`, s.worker)
 }
 
-// TeamGuests returns a team's sandboxes that may have a guest, on any worker.
-func (s *Store) TeamGuests(ctx context.Context, team string) ([]sandbox.Sandbox, error) {
-	return queryAll(ctx, s, scanJSON[sandbox.Sandbox], `SELECT record FROM sandboxes WHERE placed AND team = $1`, team)
-}
-
 // DueSandboxes returns the ids of this host's sleepers whose clocks need attention.
 func (s *Store) DueSandboxes(ctx context.Context, now time.Time) ([]string, error) {
 	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE due_at <= $1 AND worker = $2 ORDER BY due_at LIMIT $3`, now.UnixMicro(), s.worker, MaxPage)

@@ -37,6 +37,9 @@ type Store struct {
 // Worker is the id of the worker that the store writes for. It is empty on one machine.
 func (s *Store) Worker() string { return s.worker }
 
+// Shared reports whether other workers use the same database.
+func (s *Store) Shared() bool { return s.shared }
+
 func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB) error {
 	files, err := fs.Sub(migrations, "migrations")
 	if err != nil {

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"time"
 
 	"torpor/internal/sandbox"
@@ -25,22 +26,40 @@ func (s *Store) TemplateRecords(ctx context.Context) ([][]byte, error) {
 	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates`)
 }
 
-// PutTemplate adds or replaces a template, and drops the logs of the builds that it has forgotten.
-func (s *Store) PutTemplate(ctx context.Context, row TemplateRow, forgottenBuilds []string) error {
+// TeamTemplateRecords returns those of a team's templates, and of the built-in ones.
+func (s *Store) TeamTemplateRecords(ctx context.Context, team string) ([][]byte, error) {
+	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates WHERE team IN ('', $1)`, team)
+}
+
+// NamedTemplateRecords returns that of the template whose id is ref, and of the team's whose name is.
+func (s *Store) NamedTemplateRecords(ctx context.Context, team, ref string) ([][]byte, error) {
+	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates WHERE id = $1 OR (team = $2 AND name = $1)`, ref, team)
+}
+
+// ErrChanged refuses a write that rests on a read which is no longer true. Read again, and retry.
+var ErrChanged = errors.New("the record was changed meanwhile")
+
+// SwapTemplate replaces a template whose record is still was, or adds one if was is empty. It drops
+// the logs of the builds that the template has forgotten.
+func (s *Store) SwapTemplate(ctx context.Context, was string, row TemplateRow, forgottenBuilds []string) error {
+	query, args := `UPDATE templates SET record = $2 WHERE id = $1 AND record = $3`, []any{row.ID, string(row.Record), was}
+	if was == "" {
+		query, args = `INSERT INTO templates (id, record, team, name) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`, append(args[:2], row.Team, row.Name)
+	}
 	return s.tx(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `INSERT INTO templates (id, team, name, record) VALUES ($1, $2, $3, $4)
-			ON CONFLICT (id) DO UPDATE SET record = excluded.record`, row.ID, row.Team, row.Name, string(row.Record))
-		if err != nil {
+		result, err := tx.ExecContext(ctx, query, args...)
+		if err := wantRow(result, err, ErrChanged); err != nil {
 			return err
 		}
 		return deleteLogs(ctx, tx, forgottenBuilds)
 	})
 }
 
-// DeleteTemplate removes a template and the logs of its builds.
-func (s *Store) DeleteTemplate(ctx context.Context, id string, builds []string) error {
+// DeleteTemplate removes a template whose record is still was, and the logs of its builds.
+func (s *Store) DeleteTemplate(ctx context.Context, id, was string, builds []string) error {
 	return s.tx(ctx, func(tx *sql.Tx) error {
-		if _, err := tx.ExecContext(ctx, `DELETE FROM templates WHERE id = $1`, id); err != nil {
+		result, err := tx.ExecContext(ctx, `DELETE FROM templates WHERE id = $1 AND record = $2`, id, was)
+		if err := wantRow(result, err, ErrChanged); err != nil {
 			return err
 		}
 		return deleteLogs(ctx, tx, builds)

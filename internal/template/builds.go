@@ -2,6 +2,7 @@ package template
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +35,14 @@ type BuildRequest struct {
 
 // NewBuild records a build that waits for StartBuild.
 func (s *Service) NewBuild(ctx context.Context, request BuildRequest) (Template, Build, error) {
+	worker, err := s.builderFor(ctx, sandbox.ActorOf(ctx).Team, "")
+	if err != nil {
+		return Template{}, Build{}, err
+	}
+	return s.announce(ctx, request, worker)
+}
+
+func (s *Service) announce(ctx context.Context, request BuildRequest, worker string) (Template, Build, error) {
 	team, ref := sandbox.ActorOf(ctx).Team, parseReference(request.Name)
 	if ref.tag != "" || len(request.Tags) == 0 {
 		request.Tags = append([]string{ref.tagOrDefault()}, request.Tags...)
@@ -52,19 +61,22 @@ func (s *Service) NewBuild(ctx context.Context, request BuildRequest) (Template,
 		return Template{}, Build{}, err
 	}
 
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	t, err := s.roomForBuild(team, ref.name)
-	if err != nil {
-		return Template{}, Build{}, err
+	s.announcing.Lock()
+	defer s.announcing.Unlock()
+	for {
+		t, err := s.roomForBuild(ctx, team, ref.name)
+		if err != nil {
+			return Template{}, Build{}, err
+		}
+		if err := t.checkRoomFor(tags); err != nil {
+			return Template{}, Build{}, err
+		}
+		b := Build{ID: uuid.NewString(), Status: Waiting, CreatedAt: time.Now().UTC(), Tags: tags, Resources: request.Resources, Worker: worker}
+		t.Builds, t.BuildCount = append(t.Builds, b), t.BuildCount+1
+		if t, err = s.save(ctx, t); !errors.Is(err, store.ErrChanged) {
+			return t, b, err
+		}
 	}
-	if err := t.checkRoomFor(tags); err != nil {
-		return Template{}, Build{}, err
-	}
-	b := Build{ID: uuid.NewString(), Status: Waiting, CreatedAt: time.Now().UTC(), Tags: tags, Resources: request.Resources}
-	t.Builds, t.BuildCount = append(t.Builds, b), t.BuildCount+1
-	t, err = s.save(ctx, t)
-	return t, b, err
 }
 
 func validateName(ref reference, team string) error {
@@ -82,17 +94,19 @@ func validateName(ref reference, team string) error {
 }
 
 // roomForBuild returns a copy of the team's template of that name, or a new one.
-func (s *Service) roomForBuild(team, name string) (Template, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (s *Service) roomForBuild(ctx context.Context, team, name string) (Template, error) {
+	known, err := s.ofTeam(ctx, team)
+	if err != nil {
+		return Template{}, err
+	}
 	templates, unfinished := 0, 0
-	for _, t := range s.templates {
+	for _, t := range known {
 		if t.Team == team {
 			templates++
 			unfinished += len(slices.DeleteFunc(slices.Clone(t.Builds), func(b Build) bool { return b.Status.Final() }))
 		}
 	}
-	t, found := s.find(team, reference{team: team, name: name})
+	t, found := reference{team: team, name: name}.among(known, team)
 	switch {
 	case unfinished >= MaxUnfinishedBuilds:
 		return Template{}, sandbox.Errorf(sandbox.Exhausted, "the team has %d unfinished builds: wait for one to end", unfinished)
@@ -113,6 +127,9 @@ func (s *Service) GetBuild(ctx context.Context, ref, buildID string) (Template, 
 	b, ok := t.Build(strings.ToLower(buildID))
 	if !ok {
 		return Template{}, Build{}, errNoBuild(buildID)
+	}
+	if b, err = s.failIfOrphaned(ctx, t.ID, b); err != nil {
+		return Template{}, Build{}, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -155,27 +172,47 @@ func (s *Service) CancelBuild(ctx context.Context, ref, buildID string) error {
 func (s *Service) RefuseBuild(ctx context.Context, ref, buildID string, cause error) {
 	t, b, err := s.GetBuild(ctx, ref, buildID)
 	if kind := sandbox.KindOf(cause); err == nil && (kind == sandbox.Invalid || kind == sandbox.TooLarge) {
-		_, _ = s.failIfWaiting(ctx, t.ID, b.ID, cause) // or else it is found abandoned later
+		_ = s.failIfWaiting(ctx, t.ID, b.ID, cause) // or else it is found abandoned later
 	}
 }
 
-// failIfWaiting returns the build's run instead, if it has one.
-func (s *Service) failIfWaiting(ctx context.Context, templateID, buildID string, cause error) (run *runningBuild, err error) {
-	_, err = s.updateBuild(ctx, templateID, buildID, func(_ *Template, b *Build) error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if run = s.running[buildID]; run == nil && !b.Status.Final() {
+func (s *Service) failIfWaiting(ctx context.Context, templateID, buildID string, cause error) error {
+	_, err := s.updateBuild(ctx, templateID, buildID, func(_ *Template, b *Build) error {
+		if !b.waits() {
+			return errNoChange
+		}
+		b.fail(cause)
+		return nil
+	})
+	return err
+}
+
+// stop fails a build wherever it is, and waits for its end.
+func (s *Service) stop(ctx context.Context, templateID, buildID string, cause error) error {
+	elsewhere := false
+	_, err := s.updateBuild(ctx, templateID, buildID, func(_ *Template, b *Build) error {
+		switch elsewhere = !b.Status.Final() && !b.waits() && b.Worker != s.options.Cluster.ID(); {
+		case elsewhere:
+			b.StopReason = cause.Error()
+		case b.waits():
 			b.fail(cause)
+		default:
+			return errNoChange
 		}
 		return nil
 	})
-	return run, err
-}
-
-func (s *Service) stop(ctx context.Context, templateID, buildID string, cause error) error {
-	run, err := s.failIfWaiting(ctx, templateID, buildID, cause)
-	if err != nil || run == nil {
+	if err != nil {
 		return err
+	} else if elsewhere {
+		return s.awaitEnd(ctx, templateID, buildID)
+	}
+	s.starting.Lock()
+	s.mu.Lock()
+	run := s.running[buildID]
+	s.mu.Unlock()
+	s.starting.Unlock()
+	if run == nil {
+		return nil
 	}
 	run.cancel(cause)
 	select {
@@ -184,16 +221,6 @@ func (s *Service) stop(ctx context.Context, templateID, buildID string, cause er
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func (s *Service) updateBuild(ctx context.Context, templateID, buildID string, change func(*Template, *Build) error) (Template, error) {
-	return s.update(ctx, templateID, func(t *Template) error {
-		i := t.indexOf(buildID)
-		if i < 0 {
-			return errNoBuild(buildID)
-		}
-		return change(t, &t.Builds[i])
-	})
 }
 
 // Delete removes a template, or only its tag if ref has one. Sandboxes and snapshots that were
@@ -220,26 +247,20 @@ func (s *Service) Delete(ctx context.Context, ref string) error {
 }
 
 func (s *Service) remove(ctx context.Context, id string) error {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	s.mu.Lock()
-	t, ok := s.templates[id]
-	s.mu.Unlock()
-	if !ok {
-		return errNoTemplate(id)
-	}
-	var builds []string
-	for _, b := range t.Builds {
-		if builds = append(builds, b.ID); !b.Status.Final() {
-			return sandbox.Errorf(sandbox.Conflict, "template %s has just begun another build: try again", t.Name)
+	defer s.collectSoon()
+	for {
+		t, err := s.byID(ctx, id)
+		if err != nil {
+			return err
+		}
+		var builds []string
+		for _, b := range t.Builds {
+			if builds = append(builds, b.ID); !b.Status.Final() {
+				return sandbox.Errorf(sandbox.Conflict, "template %s has just begun another build: try again", t.Name)
+			}
+		}
+		if err := s.options.Store.DeleteTemplate(context.WithoutCancel(ctx), id, t.stored, builds); !errors.Is(err, store.ErrChanged) {
+			return err
 		}
 	}
-	if err := s.options.Store.DeleteTemplate(context.WithoutCancel(ctx), id, builds); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.templates, id)
-	s.collectSoon()
-	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -26,7 +27,7 @@ import (
 )
 
 // builtinJob brings one built-in template up to date. It runs once in a server's life, unless it
-// fails and leaves nothing to use.
+// fails and leaves nothing to use. So workers of two versions replace each other's only when one starts.
 type builtinJob struct {
 	done chan struct{}
 	err  error
@@ -40,7 +41,14 @@ func (s *Service) EnsureBase(ctx context.Context, progress io.Writer) error {
 // ensureBuiltin waits only if there is no build at all. One that an older Torpor made stays in
 // use while it is being replaced, and for good on a host that cannot replace it.
 func (s *Service) ensureBuiltin(ctx context.Context, name string, progress io.Writer) error {
-	_, usable := s.builtinBuild(name)
+	if s.madeBuiltin(name) {
+		return nil
+	}
+	b, built, err := s.builtinBuild(ctx, name)
+	if err != nil {
+		return err
+	}
+	usable := built && s.layers.Has(b.Image.Layers...)
 	if usable {
 		progress = nil
 	}
@@ -57,11 +65,42 @@ func (s *Service) ensureBuiltin(ctx context.Context, name string, progress io.Wr
 	}
 }
 
-func (s *Service) builtinBuild(name string) (Build, bool) {
+func (s *Service) madeBuiltin(name string) bool {
 	s.mu.Lock()
-	b, ok := s.templates[name].Tagged(DefaultTag)
+	job := s.builtins[name]
 	s.mu.Unlock()
-	return b, ok && s.layers.Has(b.Image.Layers...)
+	if job == nil {
+		return false
+	}
+	select {
+	case <-job.done:
+		return job.err == nil
+	default:
+		return false
+	}
+}
+
+func (s *Service) builtinBuild(ctx context.Context, name string) (b Build, built bool, err error) {
+	t, err := s.byID(ctx, name)
+	b, built = t.Tagged(DefaultTag)
+	return b, built, err
+}
+
+// usableBuiltin returns the template's build if its recipe begins with wanted, and its layers are
+// here or could be fetched. Otherwise the build is zero.
+func (s *Service) usableBuiltin(ctx context.Context, name, wanted string) (Build, error) {
+	b, built, err := s.builtinBuild(ctx, name)
+	if err != nil || !built || !strings.HasPrefix(b.Recipe, wanted) {
+		return Build{}, err
+	}
+	// What the archive has lost can be built again.
+	if err := s.fetch(ctx, b); err != nil && sandbox.KindOf(err) != sandbox.Damaged {
+		return Build{}, err
+	}
+	if !s.layers.Has(b.Image.Layers...) {
+		return Build{}, nil
+	}
+	return b, nil
 }
 
 func (s *Service) startBuiltin(name string, progress io.Writer) (*builtinJob, error) {
@@ -79,7 +118,7 @@ func (s *Service) startBuiltin(name string, progress io.Writer) (*builtinJob, er
 		if job.err = s.makeBuiltin(s.life, name, progress); job.err == nil {
 			return
 		}
-		if _, usable := s.builtinBuild(name); usable {
+		if older, _ := s.usableBuiltin(s.life, name, ""); older.ID != "" {
 			s.options.Log.Warn("keeping the older build of a built-in template", "template", name, "error", job.err)
 			job.err = nil
 			return
@@ -112,7 +151,11 @@ func (s *Service) makeBuiltin(ctx context.Context, name string, progress io.Writ
 		if <-job.done; job.err != nil {
 			return job.err
 		}
-		parent, _ = s.builtinBuild(recipe.Parent)
+		var release func()
+		if parent, release, err = s.pinBuild(ctx, "", recipe.Parent, nil); err != nil {
+			return err
+		}
+		defer release()
 	}
 	key, err := recipe.Key(parent.Image.Layers)
 	if err != nil {
@@ -124,29 +167,51 @@ func (s *Service) makeBuiltin(ctx context.Context, name string, progress io.Writ
 	maps.Copy(made.Image.Env, recipe.Env)
 	made.Recipe = fmt.Sprintf("%s-%.8x", key, sha256.Sum256(fmt.Appendf(nil, "%q %v %q %q", made.Image.Env, recipe.Resources, recipe.Start, recipe.Ready)))
 
-	switch old, usable := s.builtinBuild(name); {
-	case usable && old.Recipe == made.Recipe:
-		return nil
-	case usable && strings.HasPrefix(old.Recipe, key):
-		made.Image.Layers, made.Bytes = old.Image.Layers, old.Bytes
-	default:
+	if current, err := s.usableBuiltin(ctx, name, made.Recipe); err != nil || current.ID != "" {
+		return err
+	}
+	unlock, err := s.options.Store.Lock(ctx, "template/"+name)
+	if err != nil {
+		return err
+	}
+	unlock = sync.OnceFunc(unlock)
+	defer unlock()
+	old, built, err := s.builtinBuild(ctx, name)
+	if err != nil {
+		return err
+	} else if built && old.Recipe == made.Recipe {
+		unlock() // Another worker has just made it, and all who waited can fetch it at once.
+	}
+	if old, err = s.usableBuiltin(ctx, name, key); err != nil || old.Recipe == made.Recipe {
+		return err
+	}
+	made.Image.Layers, made.Bytes = old.Image.Layers, old.Bytes
+	return s.buildBuiltin(ctx, recipe, parent, made, progress)
+}
+
+// buildBuiltin makes the layers unless made has them, and records the build.
+func (s *Service) buildBuiltin(ctx context.Context, recipe builtin.Recipe, parent, made Build, progress io.Writer) error {
+	if len(made.Image.Layers) == 0 {
 		release, err := s.addBuiltinLayers(ctx, recipe, parent, &made, progress)
 		defer release()
 		if err != nil {
 			return err
 		}
 	}
+	builder := &build.Builder{Layers: s.layers, Sandboxes: s.sandboxes, Log: &build.Log{}, Team: sandbox.DefaultTeam, Resources: recipe.Resources}
+	defer builder.Close()
 	if recipe.Start != "" {
-		builder := &build.Builder{Layers: s.layers, Sandboxes: s.sandboxes, Log: &build.Log{}, Team: sandbox.DefaultTeam, Resources: recipe.Resources}
-		defer builder.Close()
 		snapshot, err := builder.SaveRunning(ctx, build.State{Layers: made.Image.Layers, Env: made.Image.Env},
 			build.Launch{Start: recipe.Start, Ready: recipe.Ready, User: build.Root})
 		if err != nil {
-			return fmt.Errorf("start %s: %w\n%s", name, err, builder.Log.Fail(""))
+			return fmt.Errorf("start %s: %w\n%s", recipe.Name, err, builder.Log.Fail(""))
 		}
 		made.SnapshotID, made.Resources = snapshot.ID, snapshot.Resources
 	}
-	_, err = s.update(ctx, name, func(t *Template) error {
+	if err := s.share(ctx, builder, made); err != nil {
+		return err
+	}
+	_, err := s.update(ctx, recipe.Name, func(t *Template) error {
 		t.Builds, t.BuildCount = append(t.Builds, made), t.BuildCount+1
 		t.succeed(made)
 		return nil
@@ -178,7 +243,7 @@ func (s *Service) addBuiltinLayers(ctx context.Context, recipe builtin.Recipe, p
 	defer func() { _ = layer.RemoveWork(work) }()
 
 	var found []builtin.Layer
-	shared := builtin.Cache(s.options.Cache)
+	shared := s.cache()
 	if shared != "" {
 		found, err = shared.Fill(ctx, recipe.Name, progress)
 	}
@@ -199,23 +264,39 @@ func (s *Service) addBuiltinLayers(ctx context.Context, recipe builtin.Recipe, p
 		made.Image.Layers, made.Bytes = append(made.Image.Layers, l.ID), made.Bytes+l.Bytes
 	}
 	release = s.layers.Pin(made.Image.Layers...)
+	s.caching.Lock()
+	defer s.caching.Unlock()
 	for _, l := range found {
-		switch {
-		case s.layers.Has(l.ID):
-		case private:
+		if !private {
+			err = s.addFromCache(ctx, l)
+		} else if !s.layers.Has(l.ID) {
 			err = s.layers.AddDurably(l.ID, l.Dir)
-		case l.Packed != "":
-			err = s.unpackLayer(ctx, l)
-		case shared.Permanent():
-			err = s.linkLayer(l, work)
-		default:
-			err = s.copyLayer(ctx, l, work)
 		}
 		if err != nil {
 			return release, fmt.Errorf("add built-in layer: %w", err)
 		}
 	}
 	return release, nil
+}
+
+func (s *Service) cache() builtin.Cache { return builtin.Cache(s.options.Cache) }
+
+// addFromCache puts a layer of the template cache in the store. The caller holds s.caching.
+func (s *Service) addFromCache(ctx context.Context, l builtin.Layer) error {
+	if s.layers.Has(l.ID) {
+		return nil
+	} else if l.Packed != "" {
+		return s.unpackLayer(ctx, l)
+	}
+	work, err := s.layers.NewWork()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = layer.RemoveWork(work) }()
+	if s.cache().Permanent() {
+		return s.linkLayer(l, work)
+	}
+	return s.copyLayer(ctx, l, work)
 }
 
 func (s *Service) linkLayer(l builtin.Layer, work string) error {

@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -15,6 +16,8 @@ const (
 	// secondLook is how long a layer must stay unused, which covers a fork or snapshot whose
 	// source was deleted just before its own record was stored.
 	secondLook = 2 * time.Second
+	// snapshotGrace is the same for a snapshot in a cluster, where other workers' pins cannot be seen.
+	snapshotGrace = time.Minute
 	// failedCacheLife is how long the finished steps of a failed build wait for the next attempt.
 	failedCacheLife = 7 * 24 * time.Hour
 )
@@ -77,10 +80,30 @@ func (s *Service) collect(ctx context.Context, unusedBefore []string) (unused []
 	return unused, errors.Join(err, listErr)
 }
 
-// needs returns the layers and snapshots that templates name. The caller holds mu.
-func (s *Service) needs() map[string]bool {
+// unneeded returns those of the items that no template names and that are not pinned. It looks at
+// pins before records, since a pin is released only once a record has taken its place.
+func unneeded[T any](ctx context.Context, s *Service, items []T, names func(T) []string) ([]T, error) {
+	items = slices.DeleteFunc(items, func(item T) bool { return slices.ContainsFunc(names(item), s.layers.Pinned) })
+	if len(items) == 0 {
+		return nil, nil
+	}
+	templates, err := s.all(ctx)
+	if err != nil {
+		return nil, err
+	}
+	needed := needs(templates)
+	// Whoever read a record before it changed has pinned what it named by the time that this is held.
+	s.pinning.Lock()
+	defer s.pinning.Unlock()
+	return slices.DeleteFunc(items, func(item T) bool {
+		return slices.ContainsFunc(names(item), func(name string) bool { return needed[name] || s.layers.Pinned(name) })
+	}), nil
+}
+
+// needs returns the layers and snapshots that templates name.
+func needs(templates []Template) map[string]bool {
 	needed := map[string]bool{}
-	for _, t := range s.templates {
+	for _, t := range templates {
 		for _, b := range t.cachedBuilds(time.Now()) {
 			for _, id := range b.Cache {
 				needed[id] = true
@@ -93,22 +116,17 @@ func (s *Service) needs() map[string]bool {
 			}
 		}
 	}
+	delete(needed, "")
 	return needed
 }
 
-// unusedLayers looks at pins before records, since a pin is released only once a record has
-// taken its place.
 func (s *Service) unusedLayers(ctx context.Context) ([]string, error) {
 	ids, err := s.layers.IDs()
-	if err != nil {
-		return nil, err
+	if err == nil {
+		ids, err = unneeded(ctx, s, ids, func(id string) []string { return []string{id} })
 	}
-	s.mu.Lock()
-	needed := s.needs()
-	ids = slices.DeleteFunc(ids, func(id string) bool { return needed[id] || s.layers.Pinned(id) })
-	s.mu.Unlock()
-	if len(ids) == 0 {
-		return nil, nil
+	if err != nil || len(ids) == 0 {
+		return nil, err
 	}
 	references, err := s.options.Store.References(ctx)
 	if err != nil {
@@ -117,34 +135,41 @@ func (s *Service) unusedLayers(ctx context.Context) ([]string, error) {
 	return slices.DeleteFunc(ids, func(id string) bool { return references.Layers[id] }), nil
 }
 
+// collectSnapshots leaves another worker's to that worker, which alone knows what its builds hold.
 func (s *Service) collectSnapshots(ctx context.Context) error {
 	snapshots, err := s.options.Store.TemplateSnapshots(ctx)
 	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	needed := s.needs()
+	member := s.options.Cluster
 	snapshots = slices.DeleteFunc(snapshots, func(snapshot sandbox.Snapshot) bool {
-		// A build pins its sandbox, since it cannot know the snapshot's id beforehand.
-		return needed[snapshot.ID] || s.layers.Pinned(snapshot.ID) || s.layers.Pinned(snapshot.SandboxID)
+		return member != nil && snapshot.Owner.Worker != member.ID() && (!member.Leads() || !s.isGone(ctx, snapshot.Owner.Worker))
 	})
-	s.mu.Unlock()
+	// A build pins its sandbox, since it cannot know the snapshot's id beforehand.
+	snapshots, err = unneeded(ctx, s, snapshots, func(snapshot sandbox.Snapshot) []string { return []string{snapshot.ID, snapshot.SandboxID} })
+	before := s.unneeded
+	s.unneeded = map[string]time.Time{}
 	for _, snapshot := range snapshots {
-		err = errors.Join(err, s.sandboxes.DeleteSnapshot(ctx, snapshot.ID))
+		if s.unneeded[snapshot.ID] = cmp.Or(before[snapshot.ID], time.Now()); member == nil || time.Since(s.unneeded[snapshot.ID]) > snapshotGrace {
+			err = errors.Join(err, s.sandboxes.DeleteSnapshot(ctx, snapshot.ID))
+		}
 	}
 	return err
 }
 
-// failAbandoned ends the builds that a client announced and never started.
-func (s *Service) failAbandoned(ctx context.Context) (err error) {
-	for _, t := range s.List(ctx) {
+// failAbandoned ends the builds that a client announced and never started, and those whose worker is gone.
+func (s *Service) failAbandoned(ctx context.Context) error {
+	if !s.options.Cluster.Leads() {
+		return nil
+	}
+	templates, err := s.all(ctx)
+	for _, t := range templates {
 		for _, b := range t.Builds {
-			s.mu.Lock()
-			started := s.running[b.ID] != nil
-			s.mu.Unlock()
-			if b.Status == Waiting && !started && time.Since(b.CreatedAt) > 2*uploadLife {
-				err = errors.Join(err, s.stop(ctx, t.ID, b.ID, errors.New("the build was never started")))
+			if b.waits() && time.Since(b.CreatedAt) > 2*uploadLife {
+				err = errors.Join(err, s.failIfWaiting(ctx, t.ID, b.ID, errors.New("the build was never started")))
 			}
+			_, orphanErr := s.failIfOrphaned(ctx, t.ID, b)
+			err = errors.Join(err, orphanErr)
 		}
 	}
 	return err

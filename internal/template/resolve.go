@@ -35,12 +35,25 @@ func (s *Service) pinBuild(ctx context.Context, team, text string, progress io.W
 			return Build{}, nil, err
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	t, ok := s.find(team, ref)
-	if !ok {
-		return Build{}, nil, errNoTemplate(text)
+	b, release, err := s.pinTagged(ctx, team, text)
+	if err != nil {
+		return Build{}, nil, err
 	}
+	if err := s.fetch(ctx, b); err != nil {
+		release()
+		return Build{}, nil, err
+	}
+	return b, release, nil
+}
+
+func (s *Service) pinTagged(ctx context.Context, team, text string) (Build, func(), error) {
+	s.pinning.RLock()
+	defer s.pinning.RUnlock()
+	t, err := s.find(ctx, team, text)
+	if err != nil {
+		return Build{}, nil, err
+	}
+	ref := parseReference(text)
 	b, ok := t.Tagged(ref.tagOrDefault())
 	if !ok {
 		return Build{}, nil, t.errNoTag(ref.tagOrDefault())

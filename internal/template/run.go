@@ -51,18 +51,29 @@ func (s *Service) StartBuild(ctx context.Context, ref, buildID string, spec Spec
 	if err := spec.Validate(); err != nil {
 		return err
 	}
-	// Holding writing keeps a cancellation from coming between the check and the start.
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if b, _ = s.templates[t.ID].Build(b.ID); b.Status != Waiting || s.running[b.ID] != nil {
-		return nil
-	}
-	release, err := s.holdUploads(t.Team, spec)
-	if err != nil {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	var release func()
+	mine := false
+	_, err = s.updateBuild(ctx, t.ID, b.ID, func(_ *Template, stored *Build) (err error) {
+		if mine = stored.waits(); !mine {
+			return errNoChange
+		}
+		if release == nil {
+			release, err = s.holdUploads(t.Team, spec)
+		}
+		stored.Started, stored.Worker = true, s.options.Cluster.ID()
+		b = *stored
+		return err
+	})
+	if err != nil || !mine {
+		if release != nil {
+			release()
+		}
 		return err
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.slots[t.Team] == nil {
 		s.slots[t.Team] = make(chan struct{}, MaxRunningBuilds)
 	}
@@ -89,6 +100,7 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 	s := r.service
 	lasting := context.WithoutCancel(ctx)
 	stopFlushing := r.keepFlushing(lasting)
+	s.background.Go(func() { r.heedRecord(ctx) })
 	builder := &build.Builder{
 		Layers: s.layers, Sandboxes: s.sandboxes, Log: &r.log, Budget: layer.Budget{MaxBytes: s.options.MaxBytes},
 		Team: r.template.Team, Resources: r.build.Resources, SkipCache: r.spec.SkipCache,
@@ -108,28 +120,30 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 			time.Since(r.build.CreatedAt).Round(time.Second/10))
 	}
 	stopFlushing()
-	_, saveErr := s.updateBuild(lasting, r.template.ID, r.build.ID, func(t *Template, b *Build) error {
-		if *b = r.build; err == nil {
-			t.succeed(r.build)
-		}
-		return nil
+	saveErr := s.outlastOutage(func() error {
+		_, saveErr := s.updateBuild(lasting, r.template.ID, r.build.ID, func(t *Template, b *Build) error {
+			if b.Status.Final() { // Another worker took this one for dead, and may have removed its snapshot.
+				return errNoChange
+			}
+			if *b = r.build; err == nil {
+				t.succeed(r.build)
+			}
+			return nil
+		})
+		return saveErr
 	})
 	if saveErr != nil {
 		s.options.Log.Error("a build's result was not saved", "build", r.build.ID, "error", saveErr)
-		s.failInMemory(r.template.ID, r.build.ID)
+		s.unsaved.Store(r.id, true) // so that clients stop waiting for it
 	}
 }
 
-// failInMemory lets clients stop waiting for a build whose end the store refused. The next server
-// will find it unfinished, and fail it too.
-func (s *Service) failInMemory(templateID, buildID string) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if t := s.templates[templateID].clone(); t.indexOf(buildID) >= 0 {
-		t.Builds[t.indexOf(buildID)].fail(errors.New("the server could not save the result: its log has the cause"))
-		s.templates[templateID] = t
+// outlastOutage repeats a write for as long as the database is away and the server runs.
+func (s *Service) outlastOutage(write func() error) error {
+	for {
+		if err := write(); sandbox.KindOf(err) != sandbox.Unavailable || !pause(s.life, recordPoll) {
+			return err
+		}
 	}
 }
 
@@ -160,12 +174,15 @@ func (r *runningBuild) keepFlushing(ctx context.Context) (stop func()) {
 			if step, text := r.log.Current(); text != recorded && !last {
 				recorded = text
 				_, err = s.updateBuild(ctx, r.template.ID, r.id, func(_ *Template, b *Build) error {
+					if b.Status.Final() {
+						return errNoChange
+					}
 					b.Status, b.Step, b.StepText = Building, step, text
 					return nil
 				})
 			}
 			if len(lines) > 0 {
-				err = errors.Join(err, s.options.Store.AppendBuildLog(ctx, r.id, lines))
+				err = errors.Join(err, s.outlastOutage(func() error { return s.options.Store.AppendBuildLog(ctx, r.id, lines) }))
 			}
 			if err != nil {
 				s.options.Log.Warn("a build's progress was not saved", "build", r.id, "error", err)
@@ -197,13 +214,17 @@ func (r *runningBuild) makeInTurn(ctx context.Context, slots chan struct{}, buil
 			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
 		}
 	}()
-	err = r.make(ctx, builder)
+	if err = r.make(ctx, builder); err == nil {
+		err = r.service.share(ctx, builder, r.build)
+	}
 	return cmp.Or(context.Cause(ctx), err)
 }
 
 // make carries out the plan, and describes the result in r.build.
 func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
-	r.equip(builder)
+	if err := r.equip(ctx, builder); err != nil {
+		return err
+	}
 	state, err := r.spec.Plan(ctx, builder)
 	if err != nil {
 		return err
@@ -238,7 +259,7 @@ func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
 }
 
 // equip gives the builder its ways to images, templates and the team's earlier steps.
-func (r *runningBuild) equip(builder *build.Builder) {
+func (r *runningBuild) equip(ctx context.Context, builder *build.Builder) error {
 	s := r.service
 	reachable := s.options.Reachable
 	if r.trusted {
@@ -271,11 +292,12 @@ func (r *runningBuild) equip(builder *build.Builder) {
 		return state, true, nil
 	}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.pinning.RLock()
+	defer s.pinning.RUnlock()
+	templates, err := s.ofTeam(ctx, r.template.Team)
 	builder.Earlier = map[string]string{}
 	var earlier []Build
-	for _, t := range s.templates {
+	for _, t := range templates {
 		if t.Team == r.template.Team {
 			earlier = append(earlier, t.cachedBuilds(time.Now())...)
 		}
@@ -286,4 +308,5 @@ func (r *runningBuild) equip(builder *build.Builder) {
 		maps.Copy(builder.Earlier, b.Cache)
 	}
 	builder.Defer(s.layers.Pin(slices.Collect(maps.Values(builder.Earlier))...))
+	return err
 }

@@ -3,20 +3,19 @@ package template
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"torpor/internal/cluster"
 	"torpor/internal/datadir"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"
-	"torpor/internal/template/builtin"
 	"torpor/internal/template/layer"
 )
 
@@ -34,13 +33,20 @@ type Options struct {
 	Reachable func(netip.Addr) (bool, error)
 	// CheckStorage, if set, may refuse a team's next build or upload.
 	CheckStorage func(ctx context.Context, team string) error
+	// Cluster is nil on one machine, which does not use Archive.
+	Cluster *cluster.Member
+	Archive Archive
 }
 
-// Service owns all templates. Its methods are scoped by the actor of their context.
+// Service keeps templates in the store, and runs this server's builds. Its methods are scoped by
+// the actor of their context.
 type Service struct {
 	options Options
 	layers  *layer.Store
 	uploads *uploads
+	// builtinNames and openedAt describe the built-in templates that have no record yet.
+	builtinNames []string
+	openedAt     time.Time
 	// sandboxes is set by Attach, before anything is served.
 	sandboxes build.Sandboxes
 
@@ -50,13 +56,25 @@ type Service struct {
 	background sync.WaitGroup
 	collectNow chan struct{}
 
-	// writing orders changes to records, so that mu is never held while the disk is waited for.
-	// Take it before mu.
-	writing sync.Mutex
+	// announcing makes the limits on a team's builds exact, among those announced on this server.
+	announcing sync.Mutex
+	// starting is held from a build's being stored as started until it is in running. Take it before mu.
+	starting sync.Mutex
+	// pinning is read-locked from the read of a record until what it names is pinned.
+	pinning sync.RWMutex
+	// caching keeps a layer from being taken out of the template cache twice at once.
+	caching sync.Mutex
+	// unsaved holds the ids of the builds whose end the store refused.
+	unsaved sync.Map
+	// drained is set once AwaitBuilds has returned.
+	drained atomic.Bool
+	// unneeded holds when each template snapshot was first seen unused. Only the collector uses it.
+	unneeded map[string]time.Time
 
-	mu        sync.Mutex
-	templates map[string]Template
-	builtins  map[string]*builtinJob
+	mu sync.Mutex
+	// missed holds when each worker was first seen without its lease.
+	missed   map[string]time.Time
+	builtins map[string]*builtinJob
 	// running holds, by id, the builds that were started and have not ended.
 	running map[string]*runningBuild
 	// slots holds a token for each build that a team is running.
@@ -65,7 +83,7 @@ type Service struct {
 
 var errStopping = sandbox.Errorf(sandbox.Unavailable, "the server stopped")
 
-// Open loads the templates, and fails the builds that an earlier server left unfinished.
+// Open fails the builds that an earlier server on this data directory left unfinished.
 func Open(ctx context.Context, options Options) (*Service, error) {
 	layers, err := layer.OpenStore(options.Dir)
 	if err != nil {
@@ -78,49 +96,46 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	if options.CheckStorage == nil {
 		options.CheckStorage = func(context.Context, string) error { return nil }
 	}
+	secret := sandbox.NewToken()
+	if options.Cluster != nil {
+		if secret, err = options.Store.ClusterSecret(ctx, "upload-tickets", secret); err != nil {
+			return nil, err
+		}
+	}
 	s := &Service{
-		options: options, layers: layers, uploads: newUploads(), collectNow: make(chan struct{}, 1),
-		templates: map[string]Template{}, builtins: map[string]*builtinJob{},
+		options: options, layers: layers, uploads: newUploads(secret), collectNow: make(chan struct{}, 1),
+		builtinNames: builtinNames(), openedAt: time.Now().UTC(), missed: map[string]time.Time{}, builtins: map[string]*builtinJob{},
 		running: map[string]*runningBuild{}, slots: map[string]chan struct{}{},
 	}
-	if err := s.load(ctx); err != nil {
+	if err := s.failUnfinished(ctx); err != nil {
 		return nil, fmt.Errorf("load templates: %w", err)
 	}
 	s.life, s.end = context.WithCancelCause(sandbox.AsSystem(context.WithoutCancel(ctx)))
 	return s, nil
 }
 
-func (s *Service) load(ctx context.Context) error {
-	records, err := s.options.Store.TemplateRecords(ctx)
+func (s *Service) failUnfinished(ctx context.Context) error {
+	templates, err := s.all(ctx)
 	if err != nil {
 		return err
 	}
-	for _, recipe := range builtin.All() {
-		now := time.Now().UTC()
-		s.templates[recipe.Name] = Template{Version: recordVersion, ID: recipe.Name, Name: recipe.Name, Public: true, CreatedAt: now, UpdatedAt: now}
+	left := func(b Build) bool {
+		return !b.Status.Final() && (s.options.Cluster == nil || b.Worker == s.options.Cluster.ID())
 	}
-	for _, record := range records {
-		var t Template
-		if err := json.Unmarshal(record, &t); err != nil {
-			return err
+	for _, t := range templates {
+		if !slices.ContainsFunc(t.Builds, left) {
+			continue
 		}
-		if t.Version > recordVersion {
-			return fmt.Errorf("%s was written by a newer Torpor: run that version or a later one", t.Name)
-		}
-		s.templates[t.ID] = t
-		if slices.ContainsFunc(t.Builds, func(b Build) bool { return !b.Status.Final() }) {
-			if _, err := s.update(ctx, t.ID, failUnfinished); err != nil {
-				return err
+		_, err := s.update(ctx, t.ID, func(t *Template) error {
+			for i, b := range t.Builds {
+				if left(b) {
+					t.Builds[i].fail(errStopping)
+				}
 			}
-		}
-	}
-	return nil
-}
-
-func failUnfinished(t *Template) error {
-	for i, build := range t.Builds {
-		if !build.Status.Final() {
-			t.Builds[i].fail(errStopping)
+			return nil
+		})
+		if err != nil && sandbox.KindOf(err) != sandbox.NotFound {
+			return err
 		}
 	}
 	return nil
@@ -157,82 +172,9 @@ func (s *Service) spawn(work func()) error {
 	return nil
 }
 
-// update changes a record, in the store and then in memory, or not at all.
-func (s *Service) update(ctx context.Context, id string, change func(*Template) error) (Template, error) {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	s.mu.Lock()
-	t, ok := s.templates[id]
-	s.mu.Unlock()
-	if !ok {
-		return Template{}, errNoTemplate(id)
-	}
-	t = t.clone()
-	if err := change(&t); err != nil {
-		return Template{}, err
-	}
-	return s.save(ctx, t)
-}
-
-// save stores a record. The caller holds writing.
-func (s *Service) save(ctx context.Context, t Template) (Template, error) {
-	t.UpdatedAt = time.Now().UTC()
-	forgotten := t.forgetOldBuilds()
-	record, err := json.Marshal(t)
-	if err == nil {
-		err = s.options.Store.PutTemplate(context.WithoutCancel(ctx), store.TemplateRow{ID: t.ID, Team: t.Team, Name: t.Name, Record: record}, forgotten)
-	}
-	if err != nil {
-		return Template{}, fmt.Errorf("save template: %w", err)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.templates[t.ID] = t
-	return t, nil
-}
-
-const keptBuilds = 10
-
-func (t *Template) forgetOldBuilds() (forgotten []string) {
-	var kept []Build
-	for i, build := range t.Builds {
-		if i < len(t.Builds)-keptBuilds && build.Status.Final() && !t.isTagged(build.ID) {
-			forgotten = append(forgotten, build.ID)
-		} else {
-			kept = append(kept, build)
-		}
-	}
-	t.Builds = kept
-	return forgotten
-}
-
-// find returns the template that a reference means to a team. The caller holds mu.
-func (s *Service) find(team string, ref reference) (Template, bool) {
-	usable := func(t Template) bool { return t.Team == team || t.Public }
-	if t, ok := s.templates[ref.name]; ok && usable(t) && (ref.team == "" || ref.team == t.Team) {
-		return t, true
-	}
-	for _, t := range s.templates {
-		if t.Name == ref.name && t.Team == cmp.Or(ref.team, team) && usable(t) {
-			return t, true
-		}
-	}
-	return Template{}, false
-}
-
-func errNoTemplate(ref string) error {
-	return sandbox.Errorf(sandbox.NotFound, "template %.140q not found: `torpor template ls` lists them", ref)
-}
-
 // Get returns a template of the actor's team, a built-in one, or a public one.
 func (s *Service) Get(ctx context.Context, ref string) (Template, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	t, ok := s.find(sandbox.ActorOf(ctx).Team, parseReference(ref))
-	if !ok {
-		return Template{}, errNoTemplate(ref)
-	}
-	return t, nil
+	return s.find(ctx, sandbox.ActorOf(ctx).Team, ref)
 }
 
 // owned is Get for a caller who means to change the template, or to read its logs.
@@ -254,12 +196,8 @@ func errBuiltIn(name string) error {
 }
 
 // List returns the built-in templates and then the actor's own, by name.
-func (s *Service) List(ctx context.Context) []Template {
-	actor := sandbox.ActorOf(ctx)
-	s.mu.Lock()
-	all := slices.Collect(maps.Values(s.templates))
-	s.mu.Unlock()
-	all = slices.DeleteFunc(all, func(t Template) bool { return !t.BuiltIn() && !actor.Sees(t.Team) })
-	slices.SortFunc(all, func(a, b Template) int { return cmp.Or(cmp.Compare(a.Team, b.Team), cmp.Compare(a.Name, b.Name)) })
-	return all
+func (s *Service) List(ctx context.Context) ([]Template, error) {
+	templates, err := s.ofTeam(ctx, sandbox.ActorOf(ctx).Team)
+	slices.SortFunc(templates, func(a, b Template) int { return cmp.Or(cmp.Compare(a.Team, b.Team), cmp.Compare(a.Name, b.Name)) })
+	return templates, err
 }

@@ -63,8 +63,13 @@ type Source struct {
 // Build checks a source, and then announces and starts its build. It fills in the spec's plan.
 func (s *Service) Build(ctx context.Context, request BuildRequest, source Source, spec Spec) (Template, Build, error) {
 	team := sandbox.ActorOf(ctx).Team
-	if id := cmp.Or(source.ImageUpload, source.ContextUpload); id != "" {
-		spec.Uploads, spec.SpendUploads = []string{id}, true
+	upload := cmp.Or(source.ImageUpload, source.ContextUpload)
+	if upload != "" {
+		spec.Uploads, spec.SpendUploads = []string{upload}, true
+	}
+	_, holder, _ := strings.Cut(upload, holderMark)
+	if err := s.goTo(ctx, team, holder); err != nil {
+		return Template{}, Build{}, err
 	}
 	release, err := s.holdUploads(team, spec)
 	if err != nil {
@@ -77,7 +82,7 @@ func (s *Service) Build(ctx context.Context, request BuildRequest, source Source
 	if err := spec.Validate(); err != nil {
 		return Template{}, Build{}, err
 	}
-	t, b, err := s.NewBuild(ctx, request)
+	t, b, err := s.announce(ctx, request, s.options.Cluster.ID())
 	if err != nil {
 		return Template{}, Build{}, err
 	}

@@ -1,6 +1,7 @@
 package template
 
 import (
+	"context"
 	"maps"
 	"time"
 )
@@ -18,15 +19,14 @@ func (s *Service) sizes(ids []string) map[string]int64 {
 
 // StoredBytes returns the size of the layers that a team's templates keep. A layer counts once,
 // and those of the built-in templates not at all.
-func (s *Service) StoredBytes(team string) (total int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (s *Service) StoredBytes(ctx context.Context, team string) (total int64, err error) {
+	templates, err := s.ofTeam(ctx, team)
 	sizes := map[string]int64{}
 	var free []string
-	for _, t := range s.templates {
+	for _, t := range templates {
 		if t.BuiltIn() {
 			free = append(free, t.Layers()...)
-		} else if t.Team == team {
+		} else {
 			for _, b := range t.cachedBuilds(time.Now()) {
 				maps.Copy(sizes, b.LayerBytes)
 			}
@@ -38,5 +38,5 @@ func (s *Service) StoredBytes(team string) (total int64) {
 	for _, size := range sizes {
 		total += size
 	}
-	return total
+	return total, err
 }

@@ -37,6 +37,9 @@ type Template struct {
 	// Builds holds, oldest first, those that are tagged or unfinished, and a few more for their logs.
 	Builds     []Build `json:"builds,omitempty"`
 	BuildCount int     `json:"buildCount"`
+
+	// stored is the record as it was read, and empty if there was none.
+	stored string
 }
 
 // Tag names a finished build.
@@ -67,6 +70,12 @@ type Build struct {
 	FinishedAt time.Time `json:"finishedAt,omitzero"`
 	// Tags are moved to this build if it succeeds.
 	Tags []string `json:"tags,omitempty"`
+	// Worker takes the build's uploads and runs it. It is empty on one machine.
+	Worker string `json:"worker,omitempty"`
+	// Started is set while the status may still be Waiting, for a turn among the team's builds.
+	Started bool `json:"started,omitempty"`
+	// StopReason asks Worker to fail the build.
+	StopReason string `json:"stopReason,omitempty"`
 	// Step and StepText are the id and the text of the last step that began.
 	Step     string `json:"step,omitempty"`
 	StepText string `json:"stepText,omitempty"`
@@ -88,6 +97,9 @@ type Build struct {
 	// Recipe is a digest of how a built-in template was made.
 	Recipe string `json:"recipe,omitempty"`
 }
+
+// waits reports whether the build's client has yet to start it.
+func (b Build) waits() bool { return b.Status == Waiting && !b.Started }
 
 // BuiltIn reports whether the template comes with Torpor.
 func (t Template) BuiltIn() bool { return t.Team == "" }

@@ -24,6 +24,10 @@ const (
 	uploadLife = time.Hour
 	// maxUploads limits a team's, whose bytes may add up to twice what one build may unpack.
 	maxUploads = 1000
+	// holderMark comes before the worker that has an upload, in the id that Upload gives it.
+	holderMark = "."
+	// buildExpected is how long after an upload a draining worker waits for the build that uses it.
+	buildExpected = 5 * time.Second
 )
 
 var uploadID = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
@@ -45,16 +49,38 @@ type uploads struct {
 
 	mu   sync.Mutex
 	held map[uploadKey]*upload
+	// arriving counts the uploads under way, and arrivedAt is when the last one ended.
+	arriving  int
+	arrivedAt time.Time
 }
 
-func newUploads() *uploads {
-	return &uploads{secret: []byte(sandbox.NewToken()), held: map[uploadKey]*upload{}}
+func newUploads(secret string) *uploads {
+	return &uploads{secret: []byte(secret), held: map[uploadKey]*upload{}}
 }
 
 // Upload unpacks a tar archive, which may be compressed, for a build of the actor's team.
 func (s *Service) Upload(ctx context.Context, archive io.Reader) (id string, err error) {
-	id = sandbox.NewID("up")
-	return id, s.receive(ctx, uploadKey{sandbox.ActorOf(ctx).Team, id}, archive)
+	team := sandbox.ActorOf(ctx).Team
+	if err := s.goTo(ctx, team, ""); err != nil {
+		return "", err
+	}
+	if id = sandbox.NewID("up"); s.options.Cluster != nil {
+		id += holderMark + s.options.Cluster.ID()
+	}
+	return id, s.receive(ctx, uploadKey{team, id}, archive)
+}
+
+func (u *uploads) countArriving(change int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.arriving, u.arrivedAt = u.arriving+change, time.Now()
+}
+
+// awaitBuild reports whether a client is in the middle of sending a build's files.
+func (u *uploads) awaitBuild() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.arriving > 0 || time.Since(u.arrivedAt) < buildExpected
 }
 
 func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader) (err error) {
@@ -65,6 +91,8 @@ func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader)
 	if err := s.options.CheckStorage(ctx, key.team); err != nil {
 		return err
 	}
+	s.uploads.countArriving(1)
+	defer s.uploads.countArriving(-1)
 	work, err := s.layers.NewWork()
 	if err != nil {
 		return err
@@ -158,13 +186,15 @@ func (u *uploads) takeExpired() (works []string) {
 	return works
 }
 
-// UploadTicket returns a secret that lets its holder send the upload of that id for the actor's team.
+// UploadTicket returns a secret that lets its holder send the upload of that id for the actor's team,
+// to this worker.
 func (s *Service) UploadTicket(ctx context.Context, id string) (string, error) {
 	if !uploadID.MatchString(id) {
 		return "", sandbox.Errorf(sandbox.Invalid, "%.140q is not a hash of files: use up to 128 letters and digits", id)
 	}
 	team := base64.RawURLEncoding.EncodeToString([]byte(sandbox.ActorOf(ctx).Team))
-	return s.uploads.sign(fmt.Sprintf("%s.%s.%d", team, id, time.Now().Add(uploadLife).Unix())), nil
+	worker := base64.RawURLEncoding.EncodeToString([]byte(s.options.Cluster.ID()))
+	return s.uploads.sign(fmt.Sprintf("%s.%s.%d.%s", team, id, time.Now().Add(uploadLife).Unix(), worker)), nil
 }
 
 func (u *uploads) sign(claim string) string {
@@ -175,10 +205,14 @@ func (u *uploads) sign(claim string) string {
 
 // UploadWithTicket is Upload for a caller who has no API key.
 func (s *Service) UploadWithTicket(ctx context.Context, ticket string, archive io.Reader) error {
-	const fields = 4
-	if parts := strings.Split(ticket, "."); len(parts) == fields && hmac.Equal([]byte(ticket), []byte(s.uploads.sign(strings.Join(parts[:3], ".")))) {
+	const fields = 5
+	if parts := strings.Split(ticket, "."); len(parts) == fields && hmac.Equal([]byte(ticket), []byte(s.uploads.sign(strings.Join(parts[:4], ".")))) {
 		team, _ := base64.RawURLEncoding.DecodeString(parts[0]) // signed, so well formed
+		worker, _ := base64.RawURLEncoding.DecodeString(parts[3])
 		if expiry, _ := strconv.ParseInt(parts[2], 10, 64); time.Now().Unix() <= expiry {
+			if err := s.goTo(ctx, string(team), string(worker)); err != nil {
+				return err
+			}
 			return s.receive(ctx, uploadKey{string(team), parts[1]}, archive)
 		}
 	}

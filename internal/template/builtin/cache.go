@@ -53,6 +53,25 @@ func (c Cache) Lookup(r Recipe, lower []Layer) (Layer, error) {
 	if err != nil {
 		return Layer{}, err
 	}
+	return readEntry(entry)
+}
+
+// Layers returns every sound layer in the cache, which may be unset.
+func (c Cache) Layers() (layers []Layer) {
+	dir, err := filepath.Abs(string(c))
+	if c == "" || err != nil {
+		return nil
+	}
+	entries, _ := os.ReadDir(dir) // It need not exist yet.
+	for _, entry := range entries {
+		if made, err := readEntry(filepath.Join(dir, entry.Name())); err == nil {
+			layers = append(layers, made)
+		}
+	}
+	return layers
+}
+
+func readEntry(entry string) (Layer, error) {
 	data, err := os.ReadFile(filepath.Join(entry, entryFile))
 	if err != nil {
 		return Layer{}, err

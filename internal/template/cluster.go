@@ -1,0 +1,221 @@
+package template
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"torpor/internal/cluster"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/template/build"
+)
+
+// recordPoll is how often a worker looks at a record that it expects another to change.
+const recordPoll = 500 * time.Millisecond
+
+// Archive carries finished builds from one worker to the others.
+type Archive interface {
+	// PutLayers keeps the layers until release, by when a record must name them.
+	PutLayers(ctx context.Context, layers []string) (release func(), err error)
+	FetchLayers(ctx context.Context, layers []string) error
+	Publish(ctx context.Context, snapshotID string) error
+}
+
+// GoToBuilder returns sandbox.ErrDetour unless this worker is the one to take a waiting build's
+// files and start it. With no id it means the template's newest waiting build.
+func (s *Service) GoToBuilder(ctx context.Context, ref, buildID string) error {
+	t, err := s.Get(ctx, ref)
+	if err != nil {
+		return err
+	}
+	chosen := ""
+	for _, b := range t.Builds {
+		if b.ID == strings.ToLower(buildID) || (buildID == "" && b.waits()) {
+			chosen = b.Worker
+		}
+	}
+	return s.goTo(ctx, sandbox.ActorOf(ctx).Team, chosen)
+}
+
+// goTo sends a request to the worker that was chosen before, which has the uploads, or else to the
+// team's builder.
+func (s *Service) goTo(ctx context.Context, team, chosen string) error {
+	worker, err := s.builderFor(ctx, team, chosen)
+	if err == nil && worker != s.options.Cluster.ID() && sandbox.DetourOf(ctx).To(worker) {
+		return sandbox.ErrDetour
+	}
+	return err
+}
+
+// builderFor returns "" on one machine.
+func (s *Service) builderFor(ctx context.Context, team, chosen string) (string, error) {
+	member, detour := s.options.Cluster, sandbox.DetourOf(ctx)
+	if member == nil || (chosen == member.ID() && !s.drained.Load()) {
+		return member.ID(), nil
+	}
+	if chosen != "" && chosen != member.ID() && chosen != detour.Sender() {
+		if w, err := member.Find(ctx, chosen); err != nil || (w.Live() && w.Phase != store.Starting) {
+			return chosen, err
+		}
+	}
+	worker, err := member.Builder(ctx, team)
+	if errors.Is(err, cluster.ErrNoneReady) && detour.Wait() {
+		return "", sandbox.ErrDetour
+	}
+	return worker, err
+}
+
+// AwaitBuilds is for a worker that drains. It returns once no build runs here, or ctx has ended,
+// and later builds go to other workers.
+func (s *Service) AwaitBuilds(ctx context.Context) {
+	for !s.drainIfIdle() && pause(ctx, flushEvery) {
+	}
+	s.drained.Store(true)
+}
+
+func (s *Service) drainIfIdle() bool {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.running) == 0 && !s.uploads.awaitBuild() {
+		s.drained.Store(true)
+	}
+	return s.drained.Load()
+}
+
+func pause(ctx context.Context, length time.Duration) (alive bool) {
+	select {
+	case <-time.After(length):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// isGone reports whether another worker has stopped, or has been seen without its lease for half a
+// lease. The lease alone does not tell, since all run out during an outage of the database.
+func (s *Service) isGone(ctx context.Context, id string) bool {
+	member := s.options.Cluster
+	if member == nil || id == member.ID() {
+		return false
+	}
+	w, err := member.Find(ctx, id)
+	if err != nil || w.Live() {
+		return false
+	} else if w.ID == "" || w.Phase == store.Stopped {
+		return true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.missed[id]) > -w.LeaseLeft { // That was an earlier absence.
+		s.missed[id] = time.Now()
+	}
+	return time.Since(s.missed[id]) > w.Lease/2
+}
+
+var errWorkerGone = errors.New("the worker that ran the build is gone: start the build again")
+
+// failIfOrphaned ends a build whose worker is gone, and returns it as it then is.
+func (s *Service) failIfOrphaned(ctx context.Context, templateID string, b Build) (Build, error) {
+	if b.Status.Final() || b.waits() || !s.isGone(ctx, b.Worker) {
+		return b, nil
+	}
+	_, err := s.updateBuild(ctx, templateID, b.ID, func(_ *Template, stored *Build) error {
+		if !stored.Status.Final() {
+			stored.fail(errWorkerGone)
+		}
+		b = *stored
+		return nil
+	})
+	return b, err
+}
+
+// awaitEnd waits for a build that another worker runs.
+func (s *Service) awaitEnd(ctx context.Context, templateID, buildID string) error {
+	for pause(ctx, recordPoll) {
+		t, err := s.byID(ctx, templateID)
+		b, found := t.Build(buildID)
+		if found {
+			b, err = s.failIfOrphaned(ctx, templateID, b)
+		}
+		if err != nil || !found || b.Status.Final() {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// heedRecord cancels the build when another worker asks for that, or has given it up for lost.
+func (r *runningBuild) heedRecord(ctx context.Context) {
+	for r.service.options.Cluster != nil && pause(ctx, recordPoll) {
+		t, err := r.service.byID(ctx, r.template.ID)
+		switch b, found := t.Build(r.id); {
+		case err != nil && sandbox.KindOf(err) != sandbox.NotFound:
+		case !found || b.Status.Final():
+			r.cancel(errCanceled)
+		case b.StopReason != "":
+			r.cancel(sandbox.Errorf(sandbox.Conflict, "%s", b.StopReason))
+		}
+	}
+}
+
+// share puts a finished build where every worker can fetch it. It must come before the build's record.
+func (s *Service) share(ctx context.Context, builder *build.Builder, b Build) error {
+	if s.options.Cluster == nil {
+		return nil
+	}
+	builder.Log.Notef(build.LevelInfo, "Copying the template to the archive.")
+	release, err := s.options.Archive.PutLayers(ctx, b.Image.Layers)
+	if err != nil {
+		return fmt.Errorf("copy the template to the archive: %w", err)
+	}
+	builder.Defer(release)
+	if b.SnapshotID == "" {
+		return nil
+	}
+	return s.options.Archive.Publish(ctx, b.SnapshotID)
+}
+
+// fetch gets the layers that this worker lacks of a build, which the caller has pinned. If ctx ends
+// first it goes on, or a large template would never arrive for a client with little patience.
+func (s *Service) fetch(ctx context.Context, b Build) error {
+	if s.options.Cluster == nil || s.layers.Has(b.Image.Layers...) {
+		return nil
+	}
+	fetched := make(chan error, 1)
+	s.mu.Lock()
+	err := s.spawn(func() { //nolint:contextcheck // It outlasts the request.
+		defer s.layers.Pin(b.Image.Layers...)()
+		s.takeFromCache(s.life, b)
+		lacking := slices.DeleteFunc(slices.Clone(b.Image.Layers), func(id string) bool { return s.layers.Has(id) })
+		fetched <- s.options.Archive.FetchLayers(s.life, lacking)
+	})
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	select {
+	case err := <-fetched:
+		return err
+	case <-ctx.Done():
+		return errors.Join(sandbox.Errorf(sandbox.Unavailable, "template %s is being fetched from the archive: try again shortly", b.Image.Name), ctx.Err())
+	}
+}
+
+// takeFromCache saves the download of those of a build's layers that the template cache has. An id
+// is random, so the same id is the same files.
+func (s *Service) takeFromCache(ctx context.Context, b Build) {
+	s.caching.Lock()
+	defer s.caching.Unlock()
+	for _, l := range s.cache().Layers() {
+		if slices.Contains(b.Image.Layers, l.ID) {
+			if err := s.addFromCache(ctx, l); err != nil {
+				s.options.Log.Warn("cannot take a layer from the template cache", "layer", l.ID, "error", err)
+			}
+		}
+	}
+}
