@@ -12,12 +12,14 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"torpor/internal/archive/bucket"
 	"torpor/internal/archive/chunk"
+	"torpor/internal/cluster"
 	"torpor/internal/datadir"
 	"torpor/internal/disk"
 	"torpor/internal/sandbox"
@@ -39,13 +41,13 @@ const (
 const (
 	runFolder     = "ran"
 	recordsFolder = "records"
+	// copiesFolder holds the manifests of a cluster's sandboxes.
+	copiesFolder = "copies"
 )
 
-var manifestKinds = []store.ArchiveKind{store.ArchivedSnapshot, store.ArchivedSandbox}
+var manifestFolders = []string{string(store.ArchivedSnapshot), string(store.ArchivedSandbox), copiesFolder}
 
-var folders = append([]string{
-	string(store.ArchivedSandbox), string(store.ArchivedSnapshot), runFolder, recordsFolder, chunk.Folder,
-}, treeFolders...)
+var folders = slices.Concat(manifestFolders, treeFolders, []string{runFolder, recordsFolder, chunk.Folder})
 
 // Config is what an operator chooses.
 type Config struct {
@@ -82,6 +84,10 @@ type Options struct {
 	Disks *disk.Store
 	Host  Host
 	Log   *slog.Logger
+	// Cluster is nil on one machine.
+	Cluster *cluster.Member
+	// AwaitVolumes waits a while for what this worker has yet to upload to some volumes.
+	AwaitVolumes func(context.Context, []sandbox.Mount) error
 }
 
 // Host is the lifecycle, which alone changes records and touches the files of sandboxes.
@@ -90,8 +96,9 @@ type Host interface {
 	// removed when open returns. For a sandbox with a guest, version names the state of its files,
 	// and diskPath is empty if that equals known.
 	Capture(ctx context.Context, id, known string, open func(sb sandbox.Sandbox, diskPath, version string) error) error
-	// SetArchived records the time and revision of the archive's copy of a sandbox or snapshot.
-	SetArchived(ctx context.Context, id string, copied sandbox.Archive) error
+	// SetArchived records the time and revision of the archive's copy of a sandbox or snapshot. It
+	// gives sandbox.ErrMoved unless a sandbox is still this worker's, under that fence.
+	SetArchived(ctx context.Context, id string, fence int64, copied sandbox.Archive) error
 	// Evict removes the saved files of a sandbox or snapshot, if they are still those given.
 	Evict(ctx context.Context, id string, saved sandbox.Saved, revision int64) (evicted bool, err error)
 	// DiskReserve is the free space that a download must leave.
@@ -140,6 +147,12 @@ func Open(ctx context.Context, options Options) (*Archive, error) {
 	if a.chunks, err = chunk.NewStore(a.bucket); err != nil {
 		return nil, err
 	}
+	// A cluster is one server to its archive, so the first of its workers claims that for all.
+	unlock, err := a.Store.Lock(ctx, "archive")
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	if a.binding, err = a.Store.ArchiveBinding(ctx); err != nil {
 		return nil, fmt.Errorf("read archive binding: %w", err)
 	}
@@ -152,8 +165,8 @@ func Open(ctx context.Context, options Options) (*Archive, error) {
 	}
 
 	// An outage of the archive must not keep a server from the sandboxes that it has.
-	mayGoOn := a.binding.Recovered && len(local) > 0
-	err = a.connect(ctx, local)
+	mayGoOn := a.binding.Recovered && (len(local) > 0 || a.Cluster != nil)
+	err = a.connect(ctx)
 	if err != nil && mayGoOn && sandbox.KindOf(err) == sandbox.Internal && ctx.Err() == nil {
 		a.Log.Warn("the archive cannot be reached; starting all the same", "error", err)
 	} else if err != nil {
@@ -162,16 +175,19 @@ func Open(ctx context.Context, options Options) (*Archive, error) {
 	return a, nil
 }
 
-func (a *Archive) connect(ctx context.Context, local []store.ArchiveState) error {
+func (a *Archive) connect(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if err := a.claim(limited, local); err != nil {
+	if err := a.claim(limited); err != nil {
 		return err
 	}
 	if err := a.chunks.LoadDamaged(limited); err != nil {
 		return err
 	}
-	return a.recover(ctx, local)
+	if a.Cluster != nil && a.binding.Recovered {
+		return nil // Other workers are writing, and a manifest without a record is one that they have deleted.
+	}
+	return a.recover(ctx)
 }
 
 // report adds an event to a sandbox's history. Snapshots have none.

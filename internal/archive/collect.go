@@ -12,6 +12,7 @@ import (
 	"torpor/internal/archive/bucket"
 	"torpor/internal/archive/chunk"
 	"torpor/internal/fault"
+	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
 
@@ -22,6 +23,7 @@ const ownerCheckEvery = time.Second
 type collector struct {
 	*Archive
 	sweep chunk.Sweep
+	began time.Time
 	// before spares what another server may have written and not yet named.
 	before    time.Time
 	checkedAt time.Time
@@ -33,7 +35,7 @@ type collector struct {
 
 // collect deletes nothing unless it could read every manifest.
 func (a *Archive) collect(ctx context.Context) error {
-	c := &collector{Archive: a, sweep: a.chunks.BeginSweep(), before: time.Now().Add(-a.CollectEvery), used: map[string]bool{}}
+	c := &collector{Archive: a, sweep: a.chunks.BeginSweep(), began: time.Now(), before: time.Now().Add(-a.CollectEvery), used: map[string]bool{}}
 	defer c.sweep.End()
 	// Trees go first, and chunks are then marked from the trees that stayed, since an upload that
 	// holds a tree does not hold its chunks.
@@ -44,6 +46,9 @@ func (a *Archive) collect(ctx context.Context) error {
 	}
 	if c.deleted > 0 {
 		a.Log.Info("deleted unused objects from the archive", "count", c.deleted)
+	}
+	if a.Cluster != nil {
+		return a.Store.ForgetDeletedObjects(ctx)
 	}
 	return nil
 }
@@ -62,45 +67,78 @@ func (c *collector) mark(keys []string, files ...chunk.File) {
 }
 
 func (c *collector) markManifests(ctx context.Context) error {
-	for _, kind := range manifestKinds {
-		err := c.eachObject(ctx, string(kind), func(ctx context.Context, object bucket.Object) error {
-			m, err := c.getManifest(ctx, object.Key)
-			if err == nil {
-				c.mark(append(m.facts().trees(), object.Key), m.files()...)
-			}
-			return unlessMissing(err)
-		})
-		if err != nil {
+	for _, folder := range manifestFolders {
+		if err := c.eachObject(ctx, folder, c.markManifest); err != nil {
 			return err
 		}
 	}
-	return c.checkEvicted(ctx)
+	return c.markNeededCopies(ctx)
 }
 
-// checkEvicted stops a collection that would destroy the only copy of a sandbox whose manifest was
-// lost, or left out of a listing.
-func (c *collector) checkEvicted(ctx context.Context) error {
-	states, err := c.Store.ArchiveStates(ctx)
+func (c *collector) markManifest(ctx context.Context, object bucket.Object) error {
+	id, name := splitManifestKey(object.Key)
+	if c.Cluster != nil || name != "" {
+		if dead, err := c.isDead(ctx, object); err != nil {
+			return err
+		} else if dead {
+			if err := c.checkOwner(ctx); err != nil {
+				return err
+			}
+			return c.bucket.Delete(ctx, object.Key)
+		}
+	}
+	m, err := c.getManifest(ctx, object.Key)
+	if err == nil {
+		c.mark(append(m.facts().trees(), object.Key, runKey(id)), m.files()...)
+	}
+	return unlessMissing(err)
+}
+
+// isDead finds the manifests that a stale worker stored in vain, or that a crash left behind.
+func (c *collector) isDead(ctx context.Context, object bucket.Object) (bool, error) {
+	id, name := splitManifestKey(object.Key)
+	state, found, err := c.Store.ArchiveState(ctx, id)
+	if !found {
+		return false, err // Recovery may have failed to read it, or the database may be an older backup.
+	}
+	r, err := parseRecord(state)
+	return err == nil && r.Sandbox != nil && c.isSuperseded(r.facts(), name), err
+}
+
+// markNeededCopies stops a collection that would destroy the only copy of a sandbox whose manifest
+// was lost, or left out of a listing.
+func (c *collector) markNeededCopies(ctx context.Context) error {
+	states, err := c.Store.AllArchiveStates(ctx)
 	for _, state := range states {
-		key := manifestKey(state.Kind, state.ID)
-		if r, err := parseRecord(state); err != nil || !r.facts().archive.Evicted || c.used[key] {
+		if r, err := parseRecord(state); err != nil || !c.dependsOnCopy(r.facts()) || c.used[r.facts().manifestKey()] {
 			continue
 		}
-		m, err := c.getManifest(ctx, key) // it may be newer than the listing
-		if err != nil {
-			return damagedIfMissing(key, err)
+		m, _, err := c.manifestOf(ctx, state.ID) // it may be newer than the listing
+		if err == nil {
+			c.mark(m.facts().trees(), m.files()...)
+		} else if sandbox.KindOf(err) != sandbox.NotFound {
+			return err
 		}
-		c.mark(m.facts().trees(), m.files()...)
 	}
 	return err
 }
 
 func (c *collector) markTemplates(ctx context.Context) error {
 	var doc tables
-	if err := c.get(ctx, templatesKey, &doc); err != nil {
-		return unlessMissing(err)
+	if err := c.get(ctx, templatesKey, &doc); unlessMissing(err) != nil {
+		return err
 	}
-	trees, _, err := doc.needs()
+	rows := doc.Tables[templatesTable]
+	if c.Cluster != nil { // Workers fetch the built-in ones too, and the newest.
+		records, err := c.Store.TemplateRecords(ctx)
+		if err != nil {
+			return err
+		}
+		for _, record := range records {
+			rows = append(rows, store.Row{"record": string(record)})
+		}
+	}
+	trees, _, err := templateNeeds(rows)
 	c.mark(trees)
 	return err
 }
@@ -134,9 +172,7 @@ func (c *collector) sweepChunks(ctx context.Context) error { return c.sweepFolde
 // sweepRuns deletes the markers of sandboxes that are gone from here and from the archive.
 func (c *collector) sweepRuns(ctx context.Context) error {
 	return c.bucket.List(ctx, runFolder, func(object bucket.Object) error {
-		id := path.Base(object.Key)
-		kind, err := c.Store.ArchiveEntryKind(ctx, id)
-		if err != nil || kind != "" || c.used[manifestKey(store.ArchivedSandbox, id)] {
+		if kind, err := c.Store.ArchiveEntryKind(ctx, path.Base(object.Key)); err != nil || kind != "" {
 			return err
 		}
 		return c.deleteIfUnused(ctx, object)
@@ -160,11 +196,18 @@ func (c *collector) deleteIfUnused(ctx context.Context, object bucket.Object) er
 		}
 		c.checkedAt = time.Now()
 	}
-	deleted, err := c.sweep.Delete(ctx, object.Key)
+	deleted, err := c.delete(ctx, object.Key)
 	if deleted {
 		c.deleted++
 	}
 	return err
+}
+
+func (c *collector) delete(ctx context.Context, key string) (deleted bool, err error) {
+	if c.Cluster != nil {
+		return c.deleteShared(ctx, key, c.began)
+	}
+	return c.sweep.Delete(ctx, key)
 }
 
 func unlessMissing(err error) error {

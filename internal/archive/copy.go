@@ -39,17 +39,19 @@ func (a *Archive) copy(ctx context.Context, id string) error {
 		return err
 	}
 	r, err := parseRecord(state)
-	if err != nil {
+	if err != nil || r.facts().owner.Worker != a.Cluster.ID() {
 		return err
 	}
 	err = a.copyState(ctx, state, r)
-	if err == nil || ctx.Err() != nil {
+	if errors.Is(err, sandbox.ErrMoved) {
+		return nil // its new owner copies it
+	} else if err == nil || ctx.Err() != nil {
 		return err
 	}
 	if _, found, lookErr := a.Store.ArchiveState(ctx, id); !found && lookErr == nil {
 		return nil // it was deleted meanwhile
 	}
-	if !a.isFailing(id) {
+	if !a.isFailing(copyJob(id)) {
 		a.report(ctx, r, sandbox.Event{Error: err.Error(), Detail: "not copied; this will be tried again"})
 	}
 	return err
@@ -58,17 +60,18 @@ func (a *Archive) copy(ctx context.Context, id string) error {
 func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r record) error {
 	f, entry := r.facts(), state.ArchiveEntry
 	sameFiles := !f.live && (entry.Files == f.files() || f.archive.Evicted)
-	if sameFiles && entry.Digest == digestOf(r.portable()) {
+	// A sandbox whose worker was lost before its first copy has nothing to copy.
+	if sameFiles && (entry.Digest == digestOf(r.portable()) || (f.archive.Evicted && f.archive.At.IsZero())) {
 		entry.Seen = state.Record
 		return a.Store.PutArchiveEntry(ctx, entry)
 	}
 
 	started := time.Now().UTC()
-	previous, err := a.getManifest(ctx, manifestKey(f.kind, f.id))
+	previous, err := a.getManifest(ctx, f.manifestKey())
 	if unusable := errors.Is(err, fs.ErrNotExist) || sandbox.KindOf(err) == sandbox.Damaged; unusable && !f.archive.Evicted {
 		previous, sameFiles, entry.Files = &manifest{}, false, ""
 	} else if err != nil {
-		return damagedIfMissing(manifestKey(f.kind, f.id), err)
+		return damagedIfMissing(f.manifestKey(), err)
 	}
 
 	// From here on the manifest may change without this server living to see it, and from here on
@@ -91,7 +94,7 @@ func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r rec
 	if err != nil {
 		return err
 	}
-	if err := a.commit(ctx, next, from.files); err != nil {
+	if err := a.commit(ctx, upload, next, f, from.files); err != nil {
 		return err
 	}
 	if from.disk != nil {
@@ -180,24 +183,34 @@ func (a *Archive) upload(ctx context.Context, upload *chunk.Upload, from *source
 	return next, nil
 }
 
-// commit stores the manifest, which is what makes a copy count, and then says so here.
-func (a *Archive) commit(ctx context.Context, m *manifest, files string) error {
+// commit stores the manifest, and then says so in the record. On one machine the first is what makes
+// a copy count. In a cluster the second is, which only the sandbox's owner can do. was is the record
+// from before the copy.
+func (a *Archive) commit(ctx context.Context, upload *chunk.Upload, m *manifest, was facts, files string) error {
 	f := m.facts()
 	// A new machine is no use without the keys of those who own the sandbox.
-	if err := a.copySettings(ctx); err != nil {
+	if err := a.whenLeading(a.copySettings)(ctx); err != nil {
 		return err
 	}
-	if err := fault.Point("archive.manifest"); err != nil {
+	if err := errors.Join(a.awaitVolumes(ctx, m.record), fault.Point("archive.manifest")); err != nil {
 		return err
 	}
-	if err := a.putManifest(ctx, m); err != nil {
+	copied := sandbox.Archive{At: m.At, Revision: f.revision, Manifest: a.nextCopyName(was)}
+	if !f.live {
+		copied.Files = files
+	}
+	key := manifestKey(f.kind, f.id, copied.Manifest)
+	if err := a.putManifest(ctx, upload, key, m); err != nil {
 		return err
 	}
 	if err := fault.Point("archive.record"); err != nil {
 		return err
 	}
-	if err := a.Host.SetArchived(ctx, f.id, sandbox.Archive{At: m.At, Revision: f.revision}); err != nil {
+	if err := a.Host.SetArchived(ctx, f.id, was.owner.Fence, copied); err != nil {
 		return err
+	}
+	if key != was.manifestKey() && !was.archive.At.IsZero() {
+		_ = a.bucket.Delete(ctx, was.manifestKey()) // Failing that, collection does.
 	}
 	return a.Store.PutArchiveEntry(ctx, store.ArchiveEntry{
 		ID: f.id, Kind: f.kind, Digest: digestOf(m.record), Files: files, Asleep: !f.live,
@@ -205,10 +218,9 @@ func (a *Archive) commit(ctx context.Context, m *manifest, files string) error {
 }
 
 // putManifest and forget exclude each other, so a slow copy cannot bring back what was deleted.
-func (a *Archive) putManifest(ctx context.Context, m *manifest) error {
+func (a *Archive) putManifest(ctx context.Context, upload *chunk.Upload, key string, m *manifest) error {
 	f := m.facts()
-	key := manifestKey(f.kind, f.id)
-	unlock, err := a.locks.lock(ctx, key)
+	unlock, err := a.locks.lock(ctx, manifestKey(f.kind, f.id, ""))
 	if err != nil {
 		return err
 	}
@@ -216,5 +228,5 @@ func (a *Archive) putManifest(ctx context.Context, m *manifest) error {
 	if _, found, err := a.Store.ArchiveState(ctx, f.id); !found {
 		return errors.Join(err, sandbox.Errorf(sandbox.NotFound, "%s was deleted", f.id))
 	}
-	return a.put(ctx, key, m)
+	return a.put(ctx, key, m, upload)
 }

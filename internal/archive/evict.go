@@ -105,7 +105,7 @@ func (a *Archive) awaitFree(ctx context.Context, wanted int64) {
 
 // verify reads the whole copy back, since it is about to be the only one.
 func (a *Archive) verify(ctx context.Context, f facts) error {
-	key := manifestKey(f.kind, f.id)
+	key := f.manifestKey()
 	m, err := a.getManifest(ctx, key)
 	if err != nil {
 		return damagedIfMissing(key, err)

@@ -1,8 +1,10 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -30,17 +32,14 @@ func (a *Archive) Fetch(ctx context.Context, id string, saved sandbox.Saved) (lo
 }
 
 func (a *Archive) fetch(ctx context.Context, id string, saved sandbox.Saved) (lostMemory, err error) {
-	state, found, err := a.Store.ArchiveState(ctx, id)
-	if !found {
-		return nil, errors.Join(err, sandbox.Errorf(sandbox.NotFound, "%s was deleted", id))
-	}
-	key := manifestKey(state.Kind, id)
-	m, err := a.getManifest(ctx, key)
+	m, key, err := a.manifestOf(ctx, id)
 	if err != nil {
-		return nil, damagedIfMissing(key, err)
+		return nil, err
 	}
 	f := m.facts()
-	if f.saved.Disk != saved.Disk || (saved.Memory != "" && f.saved.Memory != "" && f.saved.Memory != saved.Memory) {
+	// Each worker gives the files names of its own, and knows the copy by its key instead.
+	renamed := a.Cluster != nil
+	if !renamed && (f.saved.Disk != saved.Disk || (saved.Memory != "" && f.saved.Memory != "" && f.saved.Memory != saved.Memory)) {
 		return nil, errors.Join(a.checkOwner(ctx), damaged(key, errors.New("it holds other files than this server stored")))
 	}
 	if err := a.fetchTrees(ctx, layerKeys(f.image.Layers)); err != nil {
@@ -53,13 +52,33 @@ func (a *Archive) fetch(ctx context.Context, id string, saved sandbox.Saved) (lo
 	if err != nil || saved.Memory == "" {
 		return nil, err
 	}
-	if err = a.fetchMemory(ctx, m); sandbox.KindOf(err) == sandbox.Damaged {
+	if err = a.fetchMemory(ctx, m, saved.Memory); sandbox.KindOf(err) == sandbox.Damaged {
 		return err, nil
 	}
 	return nil, err
 }
 
-func (a *Archive) fetchMemory(ctx context.Context, m *manifest) error {
+// manifestOf reads the manifest that a record names, which its owner may be replacing meanwhile.
+func (a *Archive) manifestOf(ctx context.Context, id string) (m *manifest, key string, err error) {
+	for {
+		state, found, lookErr := a.Store.ArchiveState(ctx, id)
+		if !found {
+			return nil, "", cmp.Or(lookErr, sandbox.Errorf(sandbox.NotFound, "%s was deleted", id))
+		}
+		r, parseErr := parseRecord(state)
+		if parseErr != nil {
+			return nil, "", parseErr
+		} else if r.facts().manifestKey() == key {
+			return nil, key, damagedIfMissing(key, err)
+		}
+		key = r.facts().manifestKey()
+		if m, err = a.getManifest(ctx, key); !errors.Is(err, fs.ErrNotExist) {
+			return m, key, err
+		}
+	}
+}
+
+func (a *Archive) fetchMemory(ctx context.Context, m *manifest, into string) error {
 	f := m.facts()
 	if f.saved.Memory == "" {
 		return sandbox.Errorf(sandbox.Damaged, "the memory image was already missing when %s was archived", f.id)
@@ -67,7 +86,7 @@ func (a *Archive) fetchMemory(ctx context.Context, m *manifest) error {
 	if err := a.fetchTrees(ctx, f.trees()); err != nil {
 		return err
 	}
-	return a.placeDir(a.Data.Memory(f.saved.Memory), func(partial string) error {
+	return a.placeDir(a.Data.Memory(into), func(partial string) error {
 		if err := os.Mkdir(partial, 0o700); err != nil {
 			return err
 		}

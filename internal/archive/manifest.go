@@ -144,20 +144,25 @@ func (a *Archive) getManifest(ctx context.Context, key string) (*manifest, error
 	if err := a.get(ctx, key, m); err != nil {
 		return nil, err
 	}
-	if f := m.facts(); manifestKey(f.kind, f.id) != key {
+	_, name := splitManifestKey(key)
+	if f := m.facts(); manifestKey(f.kind, f.id, name) != key {
 		return nil, damaged(key, fmt.Errorf("it describes %s", f.id))
 	}
 	return m, nil
 }
 
-// put stores a document, provided that the archive is still this server's.
-func (a *Archive) put(ctx context.Context, key string, doc document) error {
+// put stores a document, provided that the archive is still this server's. upload, which may be nil,
+// holds the objects that it names.
+func (a *Archive) put(ctx context.Context, key string, doc document, upload *chunk.Upload) error {
 	packed, err := encode(doc)
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", key, err)
 	}
 	if err := a.checkOwner(ctx); err != nil {
 		return err
+	}
+	if a.Cluster != nil && upload != nil {
+		return a.putSpared(ctx, key, packed, upload)
 	}
 	return a.bucket.Put(ctx, key, packed)
 }

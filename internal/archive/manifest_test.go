@@ -78,7 +78,7 @@ func TestUnsafeManifestsAreRefused(t *testing.T) {
 func TestMemoryComesBackOnlyIfItWasNeverRunFrom(t *testing.T) {
 	for spentTo, wantMemory := range map[int64]bool{-1: true, 3: true, 4: false, 9: false} {
 		m := firstManifest(t)
-		events := revive(m.Sandbox, found{m.record, m.At, spentTo}, nil, time.Now())
+		events := revive(m.Sandbox, found{record: m.record, at: m.At, spentTo: spentTo}, nil, time.Now())
 		reported := events[len(events)-1].Type == sandbox.EventMemoryLost
 		if hasMemory := m.Sandbox.Saved.Memory != ""; hasMemory != wantMemory || reported == wantMemory || m.Sandbox.Revision <= spentTo {
 			t.Errorf("spent to %d: %+v, %+v", spentTo, m.Sandbox, events)

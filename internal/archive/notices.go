@@ -49,7 +49,7 @@ func (a *Archive) sendRun(ctx context.Context, run store.UnsentRun) error {
 	if err := fault.Point("archive.ran"); err != nil {
 		return err
 	}
-	return a.put(ctx, runKey(run.ID), &runMarker{header{format}, run.Revision})
+	return a.put(ctx, runKey(run.ID), &runMarker{header{format}, run.Revision}, nil)
 }
 
 // resendRun may come after a later run was sent, which it must not undo.
@@ -62,7 +62,7 @@ func (a *Archive) resendRun(ctx context.Context, run store.UnsentRun) error {
 	var sent runMarker
 	err = a.get(ctx, runKey(run.ID), &sent)
 	if errors.Is(err, fs.ErrNotExist) || sandbox.KindOf(err) == sandbox.Damaged || (err == nil && sent.Revision < run.Revision) {
-		err = a.put(ctx, runKey(run.ID), &runMarker{header{format}, run.Revision})
+		err = a.put(ctx, runKey(run.ID), &runMarker{header{format}, run.Revision}, nil)
 	}
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (a *Archive) resendRun(ctx context.Context, run store.UnsentRun) error {
 func (a *Archive) Deleted(ctx context.Context, id string) {
 	a.mu.Lock()
 	delete(a.wokeAt, id)
-	delete(a.failures, id)
+	delete(a.failures, copyJob(id))
 	a.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
 	defer cancel()
@@ -88,7 +88,7 @@ func (a *Archive) forget(ctx context.Context, id string) error {
 	if kind == "" {
 		return err
 	}
-	key := manifestKey(kind, id)
+	key := manifestKey(kind, id, "")
 	unlock, err := a.locks.lock(ctx, key)
 	if err != nil {
 		return err
@@ -98,7 +98,7 @@ func (a *Archive) forget(ctx context.Context, id string) error {
 		return err
 	}
 	// The run marker is left for collection: it must never go before its manifest.
-	if err := a.bucket.Delete(ctx, key); err != nil {
+	if err := errors.Join(a.bucket.Delete(ctx, key), a.deleteCopies(ctx, id, "")); err != nil {
 		return err
 	}
 	return a.Store.DeleteArchiveEntry(ctx, id)

@@ -41,6 +41,9 @@ func (a *Archive) getOwner(ctx context.Context) (owner, error) {
 // checkOwner comes before every change that another server could suffer from. Chunks are exempt:
 // two servers can only write the same bytes to one.
 func (a *Archive) checkOwner(ctx context.Context) error {
+	if err := a.Cluster.Held(); err != nil {
+		return err
+	}
 	current, err := a.getOwner(ctx)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -59,19 +62,21 @@ func takenOver(by owner) error {
 }
 
 // claim makes the archive this server's, or says why it must not be.
-func (a *Archive) claim(ctx context.Context, local []store.ArchiveState) error {
+func (a *Archive) claim(ctx context.Context) error {
 	current, err := a.getOwner(ctx)
 	isNew := errors.Is(err, fs.ErrNotExist)
+	if !isNew && (err != nil || current.ServerID == a.binding.ServerID) {
+		return err
+	}
+	local, err := a.Store.AllArchiveStates(ctx)
 	switch {
+	case err != nil:
+		return err
 	case isNew:
 		if err := a.checkNew(ctx, local); err != nil {
 			return err
 		}
 		current.ArchiveID = sandbox.NewID("archive")
-	case err != nil:
-		return err
-	case current.ServerID == a.binding.ServerID:
-		return nil
 	case len(local) > 0 && current.ArchiveID == a.binding.ArchiveID:
 		return takenOver(current)
 	case len(local) > 0:
@@ -94,6 +99,9 @@ func (a *Archive) claim(ctx context.Context, local []store.ArchiveState) error {
 		return err
 	}
 	host, _ := os.Hostname() // only for messages
+	if a.Cluster != nil {
+		host = "the cluster of " + a.Cluster.Owner().Name
+	}
 	text, err := json.MarshalIndent(owner{header{format}, a.binding.ArchiveID, a.binding.ServerID, host, time.Now().UTC()}, "", "  ")
 	if err != nil {
 		return err
@@ -104,7 +112,7 @@ func (a *Archive) claim(ctx context.Context, local []store.ArchiveState) error {
 // checkNew makes sure that starting afresh strands nothing, here or there.
 func (a *Archive) checkNew(ctx context.Context, local []store.ArchiveState) error {
 	for _, state := range local {
-		if r, err := parseRecord(state); err == nil && r.facts().archive.Evicted {
+		if r, err := parseRecord(state); err == nil && a.dependsOnCopy(r.facts()) {
 			return sandbox.Errorf(sandbox.Conflict,
 				"this archive is empty, but the files of %s are only in the one that this server used before: check --archive, and that it is mounted", state.ID)
 		}

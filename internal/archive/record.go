@@ -26,6 +26,7 @@ type facts struct {
 	build    sandbox.Build
 	saved    sandbox.Saved
 	archive  sandbox.Archive
+	owner    sandbox.Owner
 	revision int64
 	live     bool
 
@@ -45,17 +46,32 @@ func (r record) facts() facts {
 	if s := r.Snapshot; s != nil {
 		return facts{
 			kind: store.ArchivedSnapshot, id: s.ID, team: s.Team, image: s.Image, build: s.Build,
-			saved: s.Saved, archive: s.Archive, createdAt: s.CreatedAt, usedAt: s.CreatedAt,
+			saved: s.Saved, archive: s.Archive, owner: s.Owner, createdAt: s.CreatedAt, usedAt: s.CreatedAt,
 		}
 	}
 	s := r.Sandbox
 	return facts{
 		kind: store.ArchivedSandbox, id: s.ID, team: s.Team, image: s.Image, build: s.Build,
-		saved: s.Saved, archive: s.Archive, createdAt: s.CreatedAt, usedAt: s.LastUsedAt, revision: s.Revision, live: s.State.Live(),
+		saved: s.Saved, archive: s.Archive, owner: s.Owner, createdAt: s.CreatedAt, usedAt: s.LastUsedAt, revision: s.Revision, live: s.State.Live(),
 	}
 }
 
-func manifestKey(kind store.ArchiveKind, id string) string { return string(kind) + "/" + id }
+// manifestKey is the key of the manifest that the record names.
+func (f facts) manifestKey() string { return manifestKey(f.kind, f.id, f.archive.Manifest) }
+
+// manifestKey takes the name of a copy that a cluster made, or none.
+func manifestKey(kind store.ArchiveKind, id, name string) string {
+	if name != "" {
+		return copiesFolder + "/" + id + "/" + name
+	}
+	return string(kind) + "/" + id
+}
+
+func splitManifestKey(key string) (id, name string) {
+	_, rest, _ := strings.Cut(key, "/")
+	id, name, _ = strings.Cut(rest, "/")
+	return id, name
+}
 
 // files names the saved state of one that has no guest. Equal names mean equal bytes.
 func (f facts) files() string {
@@ -76,11 +92,11 @@ func (f facts) trees() []string {
 func (r record) portable() record {
 	if r.Snapshot != nil {
 		snap := *r.Snapshot
-		snap.Archive = sandbox.Archive{}
+		snap.Archive, snap.Owner = sandbox.Archive{}, sandbox.Owner{}
 		return record{Snapshot: &snap}
 	}
 	sb := r.Sandbox.Clone()
-	sb.Archive, sb.Host, sb.Scratch = sandbox.Archive{}, sandbox.Placement{}, ""
+	sb.Archive, sb.Host, sb.Scratch, sb.Owner = sandbox.Archive{}, sandbox.Placement{}, "", sandbox.Owner{}
 	return record{Sandbox: &sb}
 }
 

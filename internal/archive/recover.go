@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -31,25 +30,26 @@ const (
 type found struct {
 	record
 	at time.Time
+	// name is that of its manifest, if a cluster made that.
+	name string
 	// spentTo is the last revision that the sandbox is known to have run on from, or -1.
 	spentTo int64
 }
 
 // recover adds the records that this host has never known, as evicted. It can be interrupted at
 // any point and run again.
-func (a *Archive) recover(ctx context.Context, local []store.ArchiveState) error {
+func (a *Archive) recover(ctx context.Context) error {
 	if !a.binding.Recovered {
 		if err := errors.Join(a.importTables(ctx, settingsKey), a.importTables(ctx, templatesKey)); err != nil {
 			return err
 		}
-		if err := a.makeVolumeCaches(ctx); err != nil {
+	}
+	if a.Cluster == nil { // Each worker fetches a template when it first needs it.
+		if err := a.fetchTemplates(ctx); err != nil {
 			return err
 		}
 	}
-	if err := a.fetchTemplates(ctx); err != nil {
-		return err
-	}
-	strangers, err := a.findStrangers(ctx, local)
+	strangers, err := a.findStrangers(ctx)
 	if err != nil {
 		return err
 	}
@@ -81,52 +81,65 @@ func (a *Archive) fetchTemplates(ctx context.Context) error {
 	return err
 }
 
-// makeVolumeCaches gives each volume whose files are in a bucket the empty disk that caches them.
-func (a *Archive) makeVolumeCaches(ctx context.Context) error {
-	volumes, err := a.Store.Volumes(ctx, store.VolumeFilter{})
-	for _, v := range volumes {
-		if v.S3 != "" && !exists(a.Disks.Path(v.ID)) {
-			err = errors.Join(err, a.Disks.Create(ctx, v.ID, v.SizeBytes))
-		}
-	}
-	return err
-}
-
 // missingVolumes names the volumes of a sandbox that were on the disk of its last host.
-func (a *Archive) missingVolumes(sb *sandbox.Sandbox) (names []string) {
+func (a *Archive) missingVolumes(ctx context.Context, sb *sandbox.Sandbox) (names []string, err error) {
 	for _, mount := range sb.Mounts {
-		if !exists(a.Disks.Path(mount.VolumeID)) {
+		volumes, err := a.Store.Volumes(ctx, store.VolumeFilter{ID: mount.VolumeID})
+		if err != nil {
+			return nil, err
+		} else if len(volumes) == 0 {
 			names = append(names, mount.Name)
 		}
 	}
-	return names
+	return names, nil
+}
+
+// strangeKeys returns the key of the last manifest of each id that the store has never known.
+func (a *Archive) strangeKeys(ctx context.Context) (map[string]string, error) {
+	deleted, deletedErr := a.Store.DeletedArchiveEntries(ctx)
+	local, err := a.Store.AllArchiveStates(ctx)
+	if err := errors.Join(deletedErr, err); err != nil {
+		return nil, err
+	}
+	keys := map[string]string{}
+	for _, folder := range manifestFolders {
+		err := a.bucket.List(ctx, folder, func(object bucket.Object) error {
+			id, name := splitManifestKey(object.Key)
+			if _, best := splitManifestKey(keys[id]); name >= best {
+				keys[id] = object.Key
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, state := range local {
+		delete(keys, state.ID)
+	}
+	for _, id := range deleted {
+		delete(keys, id)
+	}
+	return keys, nil
 }
 
 // findStrangers returns them newest first, which is who keeps a name that two have.
-func (a *Archive) findStrangers(ctx context.Context, local []store.ArchiveState) ([]found, error) {
-	deleted, err := a.Store.DeletedArchiveEntries(ctx)
+func (a *Archive) findStrangers(ctx context.Context) ([]found, error) {
+	keys, err := a.strangeKeys(ctx)
 	if err != nil {
 		return nil, err
-	}
-	known := map[string]bool{}
-	for _, state := range local {
-		known[state.ID] = true
-	}
-	for _, id := range deleted {
-		known[id] = true
 	}
 	var (
 		mu        sync.Mutex
 		strangers []found
 	)
-	for _, kind := range manifestKinds {
-		err := a.eachObject(ctx, string(kind), func(ctx context.Context, object bucket.Object) error {
-			if known[path.Base(object.Key)] {
-				return nil
-			}
-			stranger, err := a.readStranger(ctx, object.Key)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelGets)
+	for _, key := range keys {
+		group.Go(func() error {
+			stranger, err := a.readStranger(ctx, key)
 			if sandbox.KindOf(err) == sandbox.Damaged {
-				a.note(ctx, "recover "+object.Key, err)
+				a.note(ctx, "recover "+key, err)
 				return nil
 			}
 			mu.Lock()
@@ -134,9 +147,9 @@ func (a *Archive) findStrangers(ctx context.Context, local []store.ArchiveState)
 			strangers = append(strangers, stranger)
 			return err
 		})
-		if err != nil {
-			return nil, err
-		}
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
 	}
 	slices.SortFunc(strangers, func(x, y found) int { return y.at.Compare(x.at) })
 	return strangers, nil
@@ -162,6 +175,7 @@ func (a *Archive) readStranger(ctx context.Context, key string) (found, error) {
 		return found{}, err
 	}
 	stranger := found{record: m.portable(), at: m.At, spentTo: -1}
+	_, stranger.name = splitManifestKey(key)
 	if m.Sandbox == nil {
 		return stranger, nil
 	}
@@ -194,7 +208,14 @@ func (a *Archive) adopt(ctx context.Context, stranger found) error {
 		} else if taken {
 			sb.Name = ""
 		}
-		commit = store.Commit{Sandbox: sb, Labels: true, Events: revive(sb, stranger, a.missingVolumes(sb), time.Now().UTC())}
+		missing, err := a.missingVolumes(ctx, sb)
+		if err == nil && stranger.name != "" { // Fences start afresh, so an old one would outrank the next copy.
+			err = a.deleteCopies(ctx, sb.ID, manifestKey(store.ArchivedSandbox, sb.ID, stranger.name))
+		}
+		if err != nil {
+			return err
+		}
+		commit = store.Commit{Sandbox: sb, Labels: true, Events: revive(sb, stranger, missing, time.Now().UTC())}
 	}
 	f := stranger.facts()
 	return a.Store.ApplyRecovered(ctx, commit, store.ArchiveEntry{
@@ -220,7 +241,7 @@ func revive(sb *sandbox.Sandbox, from found, missingVolumes []string, now time.T
 	}
 	// The next memory image must not be taken for one that is spent.
 	sb.Revision = max(sb.Revision, from.spentTo+1)
-	sb.Archive = sandbox.Archive{At: from.at, Revision: sb.Revision, Evicted: true}
+	sb.Archive = sandbox.Archive{At: from.at, Revision: sb.Revision, Manifest: from.name, Evicted: true}
 
 	// Time spent without a server does not count toward deletion.
 	if sb.State != sandbox.Expired {

@@ -3,7 +3,9 @@ package archive
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,7 +24,7 @@ const (
 	parallelCopies = 4
 )
 
-// The jobs that are not named by the id of what they copy.
+// The jobs beside those of copyJob.
 const (
 	jobScan      = "scan records"
 	jobAnswer    = "answer other servers"
@@ -45,11 +47,11 @@ func (a *Archive) Start() {
 	a.started.Store(true)
 	a.running.Go(func() { a.copyChanges(ctx) })
 	a.repeat(ctx, jobAnswer, answerEvery, nil, a.answerRollCall)
-	a.repeat(ctx, jobNotices, pollEvery, nil, a.sendNotices)
-	a.repeat(ctx, jobTemplates, pollEvery, nil, a.copyTemplates)
+	a.repeat(ctx, jobNotices, pollEvery, nil, a.whenLeading(a.sendNotices))
+	a.repeat(ctx, jobTemplates, pollEvery, nil, a.whenLeading(a.copyTemplates))
 	a.repeat(ctx, jobEvict, pollEvery, a.copied, func(ctx context.Context) error { return a.evictUntil(ctx, 0) })
 	if a.CollectEvery != units.Never {
-		a.repeat(ctx, jobCollect, a.CollectEvery, nil, a.collect)
+		a.repeat(ctx, jobCollect, a.CollectEvery, nil, a.whenLeading(a.collect))
 	}
 }
 
@@ -93,17 +95,19 @@ func (a *Archive) copyChanges(ctx context.Context) {
 	for sleep(ctx, settleTime) {
 		news := a.Store.NewEvents()
 		states, err := a.Store.ChangedArchiveStates(ctx)
-		a.note(ctx, jobScan, err)
+		if a.note(ctx, jobScan, err); err == nil {
+			a.forgetAllBut(states)
+		}
 		// During an outage, those that fail must not always be the same few at the front.
 		rand.Shuffle(len(states), func(i, j int) { states[i], states[j] = states[j], states[i] })
 		for _, state := range states {
-			if !a.isDue(state) || !a.mayTry(state.ID) {
+			if !a.isDue(state) || !a.mayTry(copyJob(state.ID)) {
 				continue
 			}
 			if unlock, _ := a.locks.try(state.ID); unlock != nil {
 				copies.Go(func() error {
 					defer unlock()
-					a.note(ctx, state.ID, a.copy(ctx, state.ID))
+					a.note(ctx, copyJob(state.ID), a.copy(ctx, state.ID))
 					return nil
 				})
 			}
@@ -116,6 +120,20 @@ func (a *Archive) copyChanges(ctx context.Context) {
 	}
 }
 
+// forgetAllBut drops what is known of the records that need no copy here, as after a move.
+func (a *Archive) forgetAllBut(states []store.ArchiveState) {
+	ids := map[string]bool{}
+	for _, state := range states {
+		ids[copyJob(state.ID)] = true
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.wokeAt, func(_ string, at time.Time) bool { return time.Since(at) > a.Every })
+	maps.DeleteFunc(a.failures, func(job string, _ failure) bool { return strings.HasPrefix(job, copyJob("")) && !ids[job] })
+}
+
+func copyJob(id string) string { return "copy of " + id }
+
 // isDue holds back only the sandboxes that are awake.
 func (a *Archive) isDue(state store.ArchiveState) bool {
 	r, err := parseRecord(state)
@@ -125,6 +143,9 @@ func (a *Archive) isDue(state store.ArchiveState) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	sb := r.Sandbox
+	if a.Cluster != nil && sb.Archive.At.IsZero() && time.Since(sb.CreatedAt) >= firstCopyAfter {
+		return true
+	}
 	return a.Every != units.Never && min(time.Since(sb.CreatedAt), time.Since(sb.Archive.At), time.Since(a.wokeAt[sb.ID])) >= a.Every
 }
 
@@ -135,14 +156,14 @@ func (a *Archive) copyInTurn(ctx context.Context, id string) error {
 	}
 	defer unlock()
 	err = a.copy(ctx, id)
-	a.note(ctx, id, err)
+	a.note(ctx, copyJob(id), err)
 	if err != nil {
 		return fmt.Errorf("copy %s: %w", id, err)
 	}
 	return nil
 }
 
-// Sync returns once the archive has everything as it was at the call, awake sandboxes included.
+// Sync returns once the archive has everything of this host as it was at the call, awake sandboxes included.
 func (a *Archive) Sync(ctx context.Context) error {
 	ctx = sandbox.AsSystem(ctx)
 	limited, cancel := context.WithTimeout(ctx, connectTimeout)

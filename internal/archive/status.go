@@ -27,7 +27,7 @@ type Status struct {
 
 // Status sends no request.
 func (a *Archive) Status(ctx context.Context) (Status, error) {
-	states, err := a.Store.ArchiveStates(ctx)
+	states, err := a.Store.AllArchiveStates(ctx)
 	if err != nil {
 		return Status{}, err
 	}

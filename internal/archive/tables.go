@@ -26,13 +26,13 @@ type tables struct {
 }
 
 func (t *tables) validate() error {
-	_, _, err := t.needs()
+	_, _, err := templateNeeds(t.Tables[templatesTable])
 	return err
 }
 
-// needs returns the trees and the snapshots that the templates among the rows are made of.
-func (t *tables) needs() (trees, snapshots []string, err error) {
-	for _, row := range t.Tables[templatesTable] {
+// templateNeeds returns the trees and the snapshots that templates are made of.
+func templateNeeds(rows []store.Row) (trees, snapshots []string, err error) {
+	for _, row := range rows {
 		var record template.Template
 		text, _ := row["record"].(string)
 		if err := json.Unmarshal([]byte(text), &record); err != nil {
@@ -70,21 +70,20 @@ func (a *Archive) copyTables(ctx context.Context, key string, names ...string) e
 		return err
 	}
 	defer unlock()
-	doc := &tables{header{format}, map[string][]store.Row{}}
-	for _, name := range names {
-		if doc.Tables[name], err = a.Store.ExportRows(ctx, name); err != nil {
-			return err
-		}
+	if _, changed, err := a.exportTables(ctx, key, names); !changed {
+		return err
 	}
-	digest := digestOf(doc)
-	a.mu.Lock()
-	written := a.written[key]
-	a.mu.Unlock()
-	if digest == written {
-		return nil
+	// Rows that are read under this lock cannot replace newer ones from another worker.
+	unlockWorkers, err := a.Store.Lock(ctx, key)
+	if err != nil {
+		return err
 	}
-
-	trees, snapshots, err := doc.needs()
+	defer unlockWorkers()
+	doc, _, err := a.exportTables(ctx, key, names)
+	if err != nil {
+		return err
+	}
+	trees, snapshots, err := templateNeeds(doc.Tables[templatesTable])
 	if err != nil {
 		return err
 	}
@@ -98,13 +97,26 @@ func (a *Archive) copyTables(ctx context.Context, key string, names ...string) e
 			return err
 		}
 	}
-	if err := a.put(ctx, key, doc); err != nil {
+	if err := a.put(ctx, key, doc, upload); err != nil {
 		return err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.written[key] = digest
+	a.written[key] = digestOf(doc)
 	return nil
+}
+
+func (a *Archive) exportTables(ctx context.Context, key string, names []string) (doc *tables, changed bool, err error) {
+	doc = &tables{header{format}, map[string][]store.Row{}}
+	for _, name := range names {
+		if doc.Tables[name], err = a.Store.ExportRows(ctx, name); err != nil {
+			return nil, false, err
+		}
+	}
+	digest := digestOf(doc)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return doc, digest != a.written[key], nil
 }
 
 // importTables fails on a damaged document, since the next copy would replace it.
@@ -129,6 +141,6 @@ func (a *Archive) templateTrees(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	trees, _, err := (&tables{Tables: map[string][]store.Row{templatesTable: rows}}).needs()
+	trees, _, err := templateNeeds(rows)
 	return trees, err
 }

@@ -105,7 +105,7 @@ func (a *Archive) putTree(ctx context.Context, upload *chunk.Upload, key string)
 	if err := fault.Point("archive.tree"); err != nil {
 		return err
 	}
-	return a.put(ctx, key, &treeManifest{header{format}, tar})
+	return a.put(ctx, key, &treeManifest{header{format}, tar}, upload)
 }
 
 // fetchTrees downloads those of the trees that this host lacks.

@@ -143,14 +143,16 @@ func filesVersion(guest *Guest) string {
 	return fmt.Sprintf("%s/%d", guest.machine.Placement().Instance, written)
 }
 
-// SetArchived records the time and revision of the archive's copy of a sandbox or snapshot.
-func (m *Manager) SetArchived(ctx context.Context, id string, copied sandbox.Archive) error {
+// SetArchived records the time and revision of the archive's copy of a sandbox or snapshot. A
+// sandbox must still be under the fence that it was copied under.
+func (m *Manager) SetArchived(ctx context.Context, id string, fence int64, copied sandbox.Archive) error {
 	return m.withRecord(ctx, id, func() error {
-		return m.amendSnapshot(ctx, "archived", id, func(snap *sandbox.Snapshot) {
-			snap.Archive.At, snap.Archive.Manifest = copied.At, copied.Manifest
-		})
+		return m.amendSnapshot(ctx, "archived", id, func(snap *sandbox.Snapshot) { snap.Archive.At = copied.At })
 	}, func(ctx context.Context, o *owner) error {
 		sb := o.current()
+		if sb.Owner.Fence != fence {
+			return sandbox.ErrMoved
+		}
 		copied.Evicted = sb.Archive.Evicted
 		sb.Archive = copied
 		return o.commit(ctx, "archived", sb, store.Commit{})

@@ -11,22 +11,54 @@ import (
 
 const eventBatch = 500
 
-// bookEvents books the time, creations and wakes of every event that is not booked yet.
+// bookEvents books the time, creations and wakes of every event that is not booked yet. In a
+// cluster that falls to whichever worker comes first.
 func (m *Meter) bookEvents(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	var booked int64
+	err := untilBooked(func() (err error) {
+		for booked, err = m.opts.Store.BookedEventSeq(ctx); err == nil; {
+			var events []sandbox.Event
+			if events, err = m.opts.Store.Events(ctx, sandbox.EventFilter{AfterSeq: booked, Limit: eventBatch}); len(events) == 0 {
+				break
+			}
+			err = m.bookBatch(ctx, booked, events)
+			booked = events[len(events)-1].Seq
+		}
+		return err
+	})
+	if err == nil && m.opts.Store.Shared() {
+		err = untilBooked(func() error { return m.followOwn(ctx, booked) })
+	}
+	if err != nil {
+		return fmt.Errorf("book events: %w", err)
+	}
+	return nil
+}
+
+// followOwn does for a worker's own events what no other worker can: it sizes their disks, and
+// counts them in this worker's metrics.
+func (m *Meter) followOwn(ctx context.Context, booked int64) error {
 	for {
-		events, err := m.opts.Store.Events(ctx, sandbox.EventFilter{AfterSeq: m.eventSeq, Limit: eventBatch})
-		if err != nil || len(events) == 0 {
+		events, err := m.opts.Store.OwnEvents(ctx, m.noticedSeq, booked)
+		if len(events) == 0 {
 			return err
 		}
-		if err := m.bookBatch(ctx, events); err != nil {
-			return fmt.Errorf("book events: %w", err)
+		books := m.newLedger()
+		for _, event := range events {
+			if _, err := books.account(ctx, event.SandboxID); err != nil {
+				return err
+			}
 		}
+		if err := books.measureAndCommit(ctx); err != nil {
+			return err
+		}
+		m.notice(events)
 	}
 }
 
-func (m *Meter) bookBatch(ctx context.Context, events []sandbox.Event) error {
+func (m *Meter) bookBatch(ctx context.Context, after int64, events []sandbox.Event) error {
 	books := m.newLedger()
 	for _, event := range events {
 		account, err := books.account(ctx, event.SandboxID)
@@ -43,16 +75,29 @@ func (m *Meter) bookBatch(ctx context.Context, events []sandbox.Event) error {
 		}
 		books.apply(account, event)
 	}
-	for _, account := range books.accounts {
-		if err := books.measure(ctx, account, account.StoredSince); err != nil {
+	books.booking.AfterSeq, books.booking.EventSeq = after, events[len(events)-1].Seq
+	if m.opts.Store.Shared() {
+		return books.commit(ctx)
+	}
+	err := books.measureAndCommit(ctx)
+	if err == nil {
+		m.notice(events)
+	}
+	return err
+}
+
+func (l *ledger) measureAndCommit(ctx context.Context) error {
+	for _, account := range l.accounts {
+		if err := l.measure(ctx, account, account.StoredSince); err != nil {
 			return err
 		}
 	}
-	books.booking.EventSeq = events[len(events)-1].Seq
-	if err := books.commit(ctx); err != nil {
-		return err
-	}
-	m.eventSeq = books.booking.EventSeq
+	return l.commit(ctx)
+}
+
+// notice takes in this host's events, once they are booked.
+func (m *Meter) notice(events []sandbox.Event) {
+	m.noticedSeq = events[len(events)-1].Seq
 	for _, event := range events {
 		m.metrics.observe(event)
 		if event.From != event.To && m.resting[event.SandboxID] {
@@ -62,7 +107,6 @@ func (m *Meter) bookBatch(ctx context.Context, events []sandbox.Event) error {
 			}
 		}
 	}
-	return nil
 }
 
 // timeOfDeath is one sample after a crashed guest was last seen. After a loss of power the crash is

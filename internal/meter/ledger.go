@@ -2,6 +2,7 @@ package meter
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"torpor/internal/sandbox"
@@ -14,11 +15,13 @@ type ledger struct {
 	meter    *Meter
 	booking  store.Booking
 	accounts map[string]*store.Account
-	changed  map[string]bool
+	// loaded holds the accounts as the store had them.
+	loaded  map[string]store.Account
+	changed map[string]bool
 }
 
 func (m *Meter) newLedger() *ledger {
-	return &ledger{meter: m, accounts: map[string]*store.Account{}, changed: map[string]bool{}}
+	return &ledger{meter: m, accounts: map[string]*store.Account{}, loaded: map[string]store.Account{}, changed: map[string]bool{}}
 }
 
 // account returns nil for a sandbox that has no record, such as one whose creation failed.
@@ -30,7 +33,7 @@ func (l *ledger) account(ctx context.Context, id string) (*store.Account, error)
 	if !found {
 		return nil, err
 	}
-	l.accounts[id] = &account
+	l.accounts[id], l.loaded[id] = &account, account
 	return &account, nil
 }
 
@@ -60,11 +63,20 @@ func (l *ledger) measure(ctx context.Context, account *store.Account, since time
 
 func (l *ledger) commit(ctx context.Context) error {
 	for id := range l.changed {
-		l.booking.Accounts = append(l.booking.Accounts, *l.accounts[id])
+		l.booking.Accounts = append(l.booking.Accounts, store.AccountChange{Was: l.loaded[id], Next: *l.accounts[id]})
 	}
 	if len(l.booking.Spans)+len(l.booking.Accounts)+len(l.booking.Cursors) == 0 && l.booking.EventSeq == 0 {
 		return nil
 	}
 	// A commit that its caller abandoned might have succeeded, and would then be booked again.
 	return l.meter.opts.Store.Book(context.WithoutCancel(ctx), l.booking)
+}
+
+// untilBooked repeats a booking for as long as other workers' come between its reads and its write.
+func untilBooked(book func() error) error {
+	for {
+		if err := book(); !errors.Is(err, store.ErrChanged) {
+			return err
+		}
+	}
 }

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -52,6 +54,8 @@ type Options struct {
 	// RatesFile holds the operator's rate cards. While it does not exist, the shipped ones apply.
 	RatesFile string
 	Log       *slog.Logger
+	// Collectors add to the metrics.
+	Collectors []prometheus.Collector
 	// Now is time.Now unless a test sets it.
 	Now func() time.Time
 }
@@ -71,8 +75,8 @@ type Meter struct {
 	restersReadAt time.Time
 
 	// mu is held through each booking, and never while calling opts.Samples.
-	mu       sync.Mutex
-	eventSeq int64
+	mu         sync.Mutex
+	noticedSeq int64
 	// resting holds the sandboxes that have been read since they paused.
 	resting map[string]bool
 	// restEnded holds when each of those left its pause, until it is read again.
@@ -84,7 +88,7 @@ func Open(ctx context.Context, opts Options) (*Meter, error) {
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
-	m := &Meter{opts: opts, metrics: newMetrics(), guests: map[string]guest{}, resting: map[string]bool{}, restEnded: map[string]time.Time{}}
+	m := &Meter{opts: opts, metrics: newMetrics(opts.Collectors), guests: map[string]guest{}, resting: map[string]bool{}, restEnded: map[string]time.Time{}}
 	m.cards() // logs a slip at once, but a price list must not keep sandboxes from running
 	cursors, err := opts.Store.Cursors(ctx)
 	if err != nil {
@@ -93,7 +97,7 @@ func Open(ctx context.Context, opts Options) (*Meter, error) {
 	for _, cursor := range cursors {
 		m.guests[cursor.Instance] = guest{Cursor: cursor}
 	}
-	if m.eventSeq, err = opts.Store.BookedEventSeq(ctx); err != nil {
+	if m.noticedSeq, err = opts.Store.BookedEventSeq(ctx); err != nil {
 		return nil, fmt.Errorf("open meter: %w", err)
 	}
 	return m, nil

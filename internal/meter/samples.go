@@ -87,6 +87,10 @@ func (m *Meter) sampleOne(ctx context.Context, id string) error {
 
 // bookReadings books the readings and any final ones. The caller holds m.sampling.
 func (m *Meter) bookReadings(ctx context.Context, readings []reading) error {
+	return untilBooked(func() error { return m.tryReadings(ctx, readings) })
+}
+
+func (m *Meter) tryReadings(ctx context.Context, readings []reading) error {
 	m.finalsMu.Lock()
 	finals := m.finals
 	m.finalsMu.Unlock()
@@ -168,20 +172,12 @@ func (m *Meter) forgetEndedGuests(ctx context.Context) error {
 	}
 	m.sampling.Lock()
 	defer m.sampling.Unlock()
-	var ended []string
-	for instance, g := range m.guests {
-		if m.sampledAt.Sub(g.SampledAt) > cursorRetention {
-			ended = append(ended, instance)
-		}
-	}
-	if len(ended) == 0 {
+	before, known := m.sampledAt.Add(-cursorRetention), len(m.guests)
+	if maps.DeleteFunc(m.guests, func(_ string, g guest) bool { return g.SampledAt.Before(before) }); len(m.guests) == known {
 		return nil
 	}
-	if err := m.opts.Store.DeleteCursors(ctx, ended); err != nil {
+	if err := m.opts.Store.DeleteCursors(ctx, before); err != nil {
 		return fmt.Errorf("forget guests: %w", err)
-	}
-	for _, instance := range ended {
-		delete(m.guests, instance)
 	}
 	return nil
 }

@@ -17,12 +17,13 @@ import (
 )
 
 // A call is an HTTP request that gets one line of JSON, a reply, and then a bare connection. That of
-// callAgent leads to a guest's agent. That of the others is a session, which lasts as long as the
+// callAgent leads to a guest's agent. That of callSync just ends. That of the others is a session, which lasts as long as the
 // guest does and carries the single bytes below. Workers of two releases must understand each other.
 const (
 	callAcquire = "acquire"
 	callObserve = "observe"
 	callAgent   = "agent"
+	callSync    = "sync"
 )
 
 const (

@@ -44,6 +44,8 @@ func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string
 		if tunnel, err = p.dialAgent(ctx, query.Get("session")); err == nil {
 			defer tunnel.Close()
 		}
+	case callSync:
+		err = p.Sync(ctx)
 	default:
 		err = sandbox.Errorf(sandbox.Unavailable, "this worker does not know the call %.40q", call)
 	}
@@ -60,8 +62,10 @@ func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string
 		if json.NewEncoder(conn).Encode(reply{}) == nil {
 			join(conn, tunnel)
 		}
-	default:
+	case lease != nil:
 		p.lend(conn, id, lease)
+	default:
+		_ = json.NewEncoder(conn).Encode(reply{})
 	}
 }
 

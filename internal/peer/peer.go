@@ -39,6 +39,9 @@ const (
 
 // Peers is one worker's end of the connections to the others.
 type Peers struct {
+	// Sync brings the archive up to date with this worker. It is set before the Listener is served.
+	Sync func(context.Context) error
+
 	member    *cluster.Member
 	manager   *lifecycle.Manager
 	log       *slog.Logger

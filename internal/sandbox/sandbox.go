@@ -144,8 +144,8 @@ type Archive struct {
 	Revision int64     `json:"revision"`
 	// Files is the FilesID of the sleeper that was copied. It is empty after a copy of an awake sandbox.
 	Files string `json:"files,omitempty"`
-	// Manifest ends the key of the copy's manifest. In a cluster each copy has its own, so that only
-	// the record's owner can say which counts.
+	// Manifest names the copy. In a cluster each copy of a sandbox has a manifest of its own, so that
+	// only the record's owner can say which counts.
 	Manifest string `json:"manifest,omitempty"`
 	// Evicted means that the files which Saved names are only in the archive.
 	Evicted bool `json:"evicted,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"torpor/internal/archive"
+	"torpor/internal/sandbox"
 )
 
 // ArchiveConfig holds the flags of the archive.
@@ -25,12 +26,18 @@ func (s *server) openArchive(ctx context.Context) error {
 		return err
 	}
 	opened, err := archive.Open(ctx, archive.Options{
-		Config: s.config.Archive, Data: s.data, Store: s.store, Disks: s.host.Disks, Host: s.manager, Log: s.log,
+		Config: s.config.Archive, Data: s.data, Store: s.store, Disks: s.host.Disks, Host: s.manager, Log: s.log, Cluster: s.member,
+		AwaitVolumes: func(ctx context.Context, mounts []sandbox.Mount) error {
+			return s.api.Volumes.AwaitUploads(ctx, mounts)
+		},
 	})
 	if err != nil {
 		return err
 	}
 	s.archive, s.manager.Archive, s.api.Archive = opened, opened, opened
+	if s.peers != nil {
+		s.peers.Sync, s.api.SyncOthers = opened.Sync, s.peers.SyncOthers
+	}
 	s.onClose(func() error {
 		if s.http == nil {
 			return nil

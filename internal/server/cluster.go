@@ -155,9 +155,10 @@ func (s *server) drain(ctx context.Context) {
 	if err := s.manager.HandOver(ctx, deadline); err != nil {
 		s.log.Error("the drain was cut short", "error", err)
 	}
-	s.log.Info("waiting for open requests and streams to end")
+	s.log.Info("waiting for builds, open requests and streams to end")
 	patient, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
+	s.templates.AwaitBuilds(patient)
 	s.peers.AwaitQuiet(patient, quietTime)
 }
 

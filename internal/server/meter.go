@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"torpor/internal/api"
 	"torpor/internal/lifecycle"
 	"torpor/internal/meter"
@@ -15,8 +17,12 @@ import (
 
 // openMeter comes before sandboxes start, so that it is still there for their last samples.
 func (s *server) openMeter(ctx context.Context) error {
+	var collectors []prometheus.Collector
+	if s.member != nil {
+		collectors = append(collectors, s.member)
+	}
 	m, err := meter.Open(ctx, meter.Options{
-		Store: s.store, Log: s.log, RatesFile: s.data.Join("rates.toml"), DiskBytes: s.host.Disks.Allocated,
+		Store: s.store, Log: s.log, RatesFile: s.data.Join("rates.toml"), DiskBytes: s.host.Disks.Allocated, Collectors: collectors,
 		Samples: func(wanted func(string) bool) (samples []meter.Sample) {
 			for _, sample := range s.manager.Samples(wanted) {
 				samples = append(samples, meter.Sample(sample))
@@ -47,7 +53,7 @@ func (s *server) openWebhooks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.api.Webhooks, err = webhook.Open(ctx, webhook.Options{Store: s.store, Log: s.log, Reachable: reach.Allows, Describe: api.DescribeEvent})
+	s.api.Webhooks, err = webhook.Open(ctx, webhook.Options{Store: s.store, Log: s.log, Reachable: reach.Allows, Describe: api.DescribeEvent, Leads: s.member.Leads})
 	if err != nil {
 		return err
 	}

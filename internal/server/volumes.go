@@ -7,7 +7,10 @@ import (
 )
 
 func (s *server) openVolumes(ctx context.Context) error {
-	volumes, err := volume.Open(ctx, volume.Options{Store: s.store, Disks: s.host.Disks, Dir: s.data, Log: s.log, CheckStorage: s.api.Quotas.CheckStorage})
+	volumes, err := volume.Open(ctx, volume.Options{
+		Store: s.store, Disks: s.host.Disks, Dir: s.data, Log: s.log, CheckStorage: s.api.Quotas.CheckStorage,
+		Archive: s.config.Archive.URL, Leads: s.member.Leads,
+	})
 	if err != nil {
 		return err
 	}

@@ -70,8 +70,8 @@ func (s *Store) MarkArchiveRecovered(ctx context.Context) error {
 }
 
 const (
-	archivable = `(SELECT id, 'sandboxes' AS kind, placed, FALSE AS internal, record FROM sandboxes WHERE NOT hidden
-		UNION ALL SELECT id, 'snapshots', FALSE, reason IN ('fork', 'template'), record FROM snapshots) r`
+	archivable = `(SELECT id, 'sandboxes' AS kind, placed, FALSE AS internal, worker, record FROM sandboxes WHERE NOT hidden
+		UNION ALL SELECT id, 'snapshots', FALSE, reason IN ('fork', 'template'), worker, record FROM snapshots) r`
 	// A fork's save is never copied, and a template's only along with a template that travels.
 	wanted = `WHERE (NOT r.internal OR e.id IS NOT NULL)`
 )
@@ -84,14 +84,19 @@ func (s *Store) archiveStates(ctx context.Context, where string, args ...any) ([
 		FROM `+archivable+` LEFT JOIN archive_entries e ON e.id = r.id `+where, args...)
 }
 
-// ArchiveStates returns every sandbox and snapshot that belongs in the archive.
-func (s *Store) ArchiveStates(ctx context.Context) ([]ArchiveState, error) {
+// AllArchiveStates returns every sandbox and snapshot that belongs in the archive.
+func (s *Store) AllArchiveStates(ctx context.Context) ([]ArchiveState, error) {
 	return s.archiveStates(ctx, wanted)
 }
 
-// ChangedArchiveStates returns those that have a guest, or whose record is not as last seen.
+// ArchiveStates returns those that this host must copy.
+func (s *Store) ArchiveStates(ctx context.Context) ([]ArchiveState, error) {
+	return s.archiveStates(ctx, wanted+` AND r.worker = $1`, s.worker)
+}
+
+// ChangedArchiveStates returns those of this host that have a guest, or whose record is not as last seen.
 func (s *Store) ChangedArchiveStates(ctx context.Context) ([]ArchiveState, error) {
-	return s.archiveStates(ctx, wanted+` AND (r.placed OR e.seen IS NULL OR e.seen <> r.record)`)
+	return s.archiveStates(ctx, wanted+` AND r.worker = $1 AND (r.placed OR e.seen IS NULL OR e.seen <> r.record)`, s.worker)
 }
 
 // ArchiveState returns one, if its record exists.

@@ -22,9 +22,9 @@ func (s *Store) addEvents(ctx context.Context, tx *sql.Tx, events []sandbox.Even
 		return err
 	}
 	for _, e := range events {
-		_, err := tx.ExecContext(ctx, `INSERT INTO events (`+eventColumns+`)
-			VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM events), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
-			e.Time.UnixMicro(), e.SandboxID, e.Team, e.Type, e.From, e.To, e.Cause, e.Duration.Microseconds(), e.Error, e.Detail, e.Key)
+		_, err := tx.ExecContext(ctx, `INSERT INTO events (`+eventColumns+`, worker)
+			VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM events), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`,
+			e.Time.UnixMicro(), e.SandboxID, e.Team, e.Type, e.From, e.To, e.Cause, e.Duration.Microseconds(), e.Error, e.Detail, e.Key, s.worker)
 		if err != nil {
 			return err
 		}
@@ -62,6 +62,12 @@ func (s *Store) Events(ctx context.Context, f sandbox.EventFilter) ([]sandbox.Ev
 		slices.Reverse(events)
 	}
 	return events, err
+}
+
+// OwnEvents returns a page of the events that this worker stored, from after one number up to another.
+func (s *Store) OwnEvents(ctx context.Context, after, upTo int64) ([]sandbox.Event, error) {
+	return queryAll(ctx, s, scanEvent, `SELECT `+eventColumns+` FROM events
+		WHERE worker = $1 AND worker <> '' AND seq > $2 AND seq <= $3 ORDER BY seq LIMIT $4`, s.worker, after, upTo, MaxPage)
 }
 
 func scanEvent(rows *sql.Rows) (e sandbox.Event, err error) {

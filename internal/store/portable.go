@@ -58,7 +58,7 @@ func (s *Store) ImportRows(ctx context.Context, table string, rows []Row) error 
 	}
 	return s.tx(ctx, func(tx *sql.Tx) error {
 		for _, row := range rows {
-			if err := insertRow(ctx, tx, table, row); err != nil {
+			if err := s.insertRow(ctx, tx, table, row); err != nil {
 				return fmt.Errorf("import %s: %w", table, err)
 			}
 		}
@@ -66,7 +66,7 @@ func (s *Store) ImportRows(ctx context.Context, table string, rows []Row) error 
 	})
 }
 
-func insertRow(ctx context.Context, tx *sql.Tx, table string, row Row) (err error) {
+func (s *Store) insertRow(ctx context.Context, tx *sql.Tx, table string, row Row) (err error) {
 	columns := slices.Sorted(maps.Keys(row))
 	marks, values := make([]string, len(columns)), make([]any, len(columns))
 	for i, column := range columns {
@@ -74,7 +74,9 @@ func insertRow(ctx context.Context, tx *sql.Tx, table string, row Row) (err erro
 			return fmt.Errorf("invalid column %.50q", column)
 		}
 		marks[i], values[i] = fmt.Sprint("$", i+1), row[column]
-		if number, ok := values[i].(json.Number); ok {
+		if number, ok := values[i].(json.Number); ok && s.shared {
+			values[i] = number.String() // SQLite's booleans are numbers, which PostgreSQL takes only as text.
+		} else if ok {
 			if values[i], err = number.Int64(); err != nil {
 				return err
 			}

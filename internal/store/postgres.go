@@ -102,6 +102,15 @@ func (s *Store) exclude(ctx context.Context, tx *sql.Tx, name string) error {
 	return err
 }
 
+// share keeps the transactions that exclude a name from overlapping this one.
+func (s *Store) share(ctx context.Context, tx *sql.Tx, name string) error {
+	if !s.shared {
+		return nil
+	}
+	_, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock_shared($1)`, lockKey(name))
+	return err
+}
+
 func lockKey(name string) int64 {
 	hash := fnv.New64a()
 	_, _ = io.WriteString(hash, "torpor/"+name)

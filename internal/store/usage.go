@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"torpor/internal/sandbox"
@@ -38,11 +40,14 @@ type Cursor struct {
 // Booking is usage, and the cursors that it moves. It is stored whole or not at all.
 type Booking struct {
 	Spans    []Span
-	Accounts []Account
+	Accounts []AccountChange
 	Cursors  []Cursor
-	// EventSeq is the last event booked, or zero if the booking holds none.
-	EventSeq int64
+	// The booking holds the events after AfterSeq, up to EventSeq. Both are zero if it holds none.
+	AfterSeq, EventSeq int64
 }
+
+// AccountChange is an account as it was read, and as it is to be.
+type AccountChange struct{ Was, Next Account }
 
 // StateTotal sums a team's sandboxes in one state.
 type StateTotal struct {
@@ -110,28 +115,49 @@ func scanAccount(row *sql.Rows) (Account, error) {
 	return account, nil
 }
 
-// Book stores a booking in one transaction, which is why no crash can count anything twice.
+// Book stores a booking in one transaction, which is why no crash can count anything twice. It
+// gives ErrChanged if another worker has since booked its events, or changed one of its accounts.
 func (s *Store) Book(ctx context.Context, booking Booking) error {
 	return s.tx(ctx, func(tx *sql.Tx) error {
+		if err := s.share(ctx, tx, "spans"); err != nil {
+			return err
+		}
+		if booking.EventSeq > 0 {
+			result, err := tx.ExecContext(ctx, `UPDATE usage_progress SET event_seq = $1 WHERE event_seq = $2`, booking.EventSeq, booking.AfterSeq)
+			if err := wantRow(result, err, ErrChanged); err != nil {
+				return fmt.Errorf("book progress: %w", err)
+			}
+		}
+		if err := changeAccounts(ctx, tx, booking.Accounts); err != nil {
+			return fmt.Errorf("book accounts: %w", err)
+		}
 		if err := execEach(ctx, tx, insertSpan, booking.Spans, spanValues); err != nil {
 			return fmt.Errorf("book spans: %w", err)
-		}
-		if err := execEach(ctx, tx, `UPDATE usage_accounts SET state = $1, state_since = $2, stored_bytes = $3, stored_since = $4
-			WHERE sandbox_id = $5`, booking.Accounts, func(a Account) []any {
-			return []any{a.State, a.StateSince.UnixMicro(), a.StoredBytes, a.StoredSince.UnixMicro(), a.SandboxID}
-		}); err != nil {
-			return fmt.Errorf("book accounts: %w", err)
 		}
 		if err := execEach(ctx, tx, `INSERT INTO usage_cursors (instance, cpu_nanos, sampled_at) VALUES ($1, $2, $3)
 			ON CONFLICT (instance) DO UPDATE SET cpu_nanos = excluded.cpu_nanos, sampled_at = excluded.sampled_at`,
 			booking.Cursors, func(c Cursor) []any { return []any{c.Instance, int64(c.CPU), c.SampledAt.UnixMicro()} }); err != nil {
 			return fmt.Errorf("book cursors: %w", err)
 		}
-		if _, err := tx.ExecContext(ctx, `UPDATE usage_progress SET event_seq = $1 WHERE event_seq < $1`, booking.EventSeq); err != nil {
-			return fmt.Errorf("book progress: %w", err)
-		}
 		return nil
 	})
+}
+
+func changeAccounts(ctx context.Context, tx *sql.Tx, changes []AccountChange) error {
+	// Rows that are always locked in one order cannot deadlock.
+	slices.SortFunc(changes, func(a, b AccountChange) int { return strings.Compare(a.Was.SandboxID, b.Was.SandboxID) })
+	columns := func(a Account) []any {
+		return []any{a.State, a.StateSince.UnixMicro(), a.StoredBytes, a.StoredSince.UnixMicro()}
+	}
+	for _, change := range changes {
+		result, err := tx.ExecContext(ctx, `UPDATE usage_accounts SET state = $1, state_since = $2, stored_bytes = $3, stored_since = $4
+			WHERE state = $5 AND state_since = $6 AND stored_bytes = $7 AND stored_since = $8 AND sandbox_id = $9`,
+			slices.Concat(columns(change.Next), columns(change.Was), []any{change.Was.SandboxID})...)
+		if err := wantRow(result, err, ErrChanged); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // BookedEventSeq returns the last event that Book has stored.
@@ -153,11 +179,9 @@ func (s *Store) Cursors(ctx context.Context) ([]Cursor, error) {
 	}, `SELECT instance, cpu_nanos, sampled_at FROM usage_cursors`)
 }
 
-// DeleteCursors forgets guest instances that have ended.
-func (s *Store) DeleteCursors(ctx context.Context, instances []string) error {
-	return s.tx(ctx, func(tx *sql.Tx) error {
-		return execEach(ctx, tx, `DELETE FROM usage_cursors WHERE instance = $1`, instances, func(id string) []any { return []any{id} })
-	})
+// DeleteCursors forgets the guest instances that were last read before a time, and so have ended.
+func (s *Store) DeleteCursors(ctx context.Context, before time.Time) error {
+	return s.exec(ctx, `DELETE FROM usage_cursors WHERE sampled_at < $1`, before.UnixMicro())
 }
 
 // StateTotals sums the sandboxes that exist, in one team or, if that is empty, in each.

@@ -130,6 +130,9 @@ func (s *Store) RollUp(ctx context.Context, tier int, step time.Duration, cutoff
 	for batch := range slices.Chunk(ids, rollUpBatch) {
 		// "tier + 0" keeps SQLite on the sandbox's index.
 		if err := s.tx(ctx, func(tx *sql.Tx) error {
+			if err := s.exclude(ctx, tx, "spans"); err != nil {
+				return err
+			}
 			if err := execEach(ctx, tx, `INSERT INTO usage_spans (`+spanColumns+`) SELECT $5 + 1, `+spanSums+`
 				FROM usage_spans WHERE sandbox_id = $4 AND end_at <= $2 AND tier + 0 = $5`+groupSpans, batch, func(id string) []any {
 				return []any{0, cutoff.UnixMicro(), step.Microseconds(), id, tier}

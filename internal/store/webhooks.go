@@ -37,6 +37,9 @@ func (s *Store) AddWebhook(ctx context.Context, hook Webhook, limit int) (Webhoo
 		return Webhook{}, fmt.Errorf("encode types: %w", err)
 	}
 	err = s.tx(ctx, func(tx *sql.Tx) error {
+		if err := s.exclude(ctx, tx, "webhooks/"+hook.Team); err != nil {
+			return err
+		}
 		var count int
 		if err := tx.QueryRowContext(ctx, `SELECT COUNT(*) FROM webhooks WHERE team = $1`, hook.Team).Scan(&count); err != nil {
 			return fmt.Errorf("count webhooks: %w", err)

@@ -22,6 +22,12 @@ func (b *Buffer) Add(data []byte) {
 	}
 }
 
+// Write is Add for an io.Writer.
+func (b *Buffer) Write(data []byte) (int, error) {
+	b.Add(data)
+	return len(data), nil
+}
+
 // Cut reports whether the beginning is missing.
 func (b *Buffer) Cut() bool { return b.added > int64(b.limit) }
 

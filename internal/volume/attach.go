@@ -105,6 +105,9 @@ func (s *Service) attach(ctx context.Context, mount sandbox.Mount, point string)
 	if err != nil {
 		return err
 	}
+	if s.Store.Shared() {
+		s.treeOf(v).forgetListings()
+	}
 	if err := os.Mkdir(point, 0o700); err != nil {
 		return err
 	}

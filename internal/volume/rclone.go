@@ -54,19 +54,28 @@ func rcloneCommand(ctx context.Context, address, verb string, args ...string) (*
 	return command, nil
 }
 
-func probeBucket(ctx context.Context, address string) error {
-	ctx, cancel := context.WithTimeout(ctx, rcloneTimeout)
-	defer cancel()
-	command, err := rcloneCommand(ctx, address, "lsf", "--retries=1", "--low-level-retries=1")
+// runRclone gives rclone's own words as the error of a verb that fails.
+func runRclone(ctx context.Context, address, verb string) error {
+	command, err := rcloneCommand(ctx, address, verb, "--retries=1", "--low-level-retries=1")
 	if err != nil {
 		return err
 	}
 	var complaint bytes.Buffer
 	command.Stderr = &complaint
 	if err := command.Run(); err != nil {
-		return sandbox.Errorf(sandbox.Invalid, "cannot list %s: %s; check the address, and the AWS_ variables of the server", address, lastWords(complaint.Bytes(), err))
+		return errors.New(lastWords(complaint.Bytes(), err))
 	}
 	return nil
+}
+
+func probeBucket(ctx context.Context, address string) error {
+	ctx, cancel := context.WithTimeout(ctx, rcloneTimeout)
+	defer cancel()
+	err := runRclone(ctx, address, "lsf")
+	if err != nil && sandbox.KindOf(err) == sandbox.Internal {
+		return sandbox.Errorf(sandbox.Invalid, "cannot list %s: %v; check the address, and the AWS_ variables of the server", address, err)
+	}
+	return err
 }
 
 func lastWords(log []byte, fallback error) string {
@@ -82,11 +91,8 @@ func (r rclone) mounted() bool {
 	return unix.Statfs(r.mountPoint(), &stat) == nil && stat.Type == unix.FUSE_SUPER_MAGIC
 }
 
-// ensureMounted starts rclone, or starts it again if it has died.
-func (r rclone) ensureMounted(ctx context.Context) error {
-	if r.mounted() {
-		return nil
-	}
+// mount starts rclone, or starts it again if it has died.
+func (r rclone) mount(ctx context.Context) error {
 	if err := errors.Join(r.unmount(), os.Mkdir(r.mountPoint(), 0o700)); err != nil {
 		return err
 	}
@@ -144,17 +150,12 @@ func (r rclone) unmount() error {
 	if err := detach(r.mountPoint()); err != nil {
 		return err
 	}
-	text, _ := os.ReadFile(r.pidFile())
-	pid, err := strconv.Atoi(string(text))
-	if err != nil {
-		return nil // it never started.
-	}
-	// On Linux this holds the process itself, so the check below cannot go stale.
-	process, err := os.FindProcess(pid)
-	if err != nil {
-		return err
+	process := r.process()
+	if process == nil {
+		return nil
 	}
 	defer func() { _ = process.Release() }()
+	pid := process.Pid
 	signal := unix.SIGTERM
 	for deadline := time.Now().Add(time.Second); r.isRunningAs(pid); time.Sleep(pollInterval) {
 		if time.Since(deadline) > rcloneTimeout {
@@ -165,6 +166,27 @@ func (r rclone) unmount() error {
 		_ = process.Signal(signal)
 	}
 	return os.Remove(r.pidFile())
+}
+
+// process is nil if rclone never started. It holds the process itself, so isRunningAs cannot go stale.
+func (r rclone) process() *os.Process {
+	text, _ := os.ReadFile(r.pidFile())
+	pid, err := strconv.Atoi(string(text))
+	if err != nil {
+		return nil
+	}
+	process, _ := os.FindProcess(pid) // It never fails on Linux.
+	return process
+}
+
+// hangUp makes rclone forget its listings.
+func (r rclone) hangUp() {
+	if process := r.process(); process != nil {
+		if r.isRunningAs(process.Pid) {
+			_ = process.Signal(unix.SIGHUP)
+		}
+		_ = process.Release()
+	}
 }
 
 func (r rclone) isRunningAs(pid int) bool {

@@ -46,6 +46,10 @@ type Options struct {
 	Log   *slog.Logger
 	// CheckStorage, if set, may refuse a new volume.
 	CheckStorage func(ctx context.Context, team string) error
+	// Archive is the archive's URL, beside which a cluster keeps its volumes.
+	Archive string
+	// Leads reports whether this worker is the one to clean up. One machine does not need it.
+	Leads func() bool
 }
 
 // Service is safe for concurrent use.
@@ -53,7 +57,7 @@ type Service struct {
 	Options
 	nudge   chan struct{}
 	stop    context.CancelFunc
-	stopped chan struct{}
+	running sync.WaitGroup
 
 	// mu makes finding a volume and holding it one step. It is never held while mounting.
 	mu    sync.Mutex
@@ -81,25 +85,37 @@ type Info struct {
 // Open adopts the mounts of an earlier server, and removes volumes that it left half made.
 func Open(ctx context.Context, options Options) (*Service, error) {
 	s := &Service{
-		Options: options, nudge: make(chan struct{}, 1), stopped: make(chan struct{}),
+		Options: options, nudge: make(chan struct{}, 1),
 		holds: map[string]int{}, trees: map[string]*tree{},
 	}
 	s.Log = cmp.Or(s.Log, slog.Default())
 	if err := s.adoptTrees(ctx); err != nil {
 		return nil, fmt.Errorf("adopt volumes: %w", err)
 	}
-	unready, err := s.Store.Volumes(ctx, store.VolumeFilter{Unready: true})
-	if err != nil {
-		return nil, err
+	if !s.Store.Shared() {
+		if err := s.removeUnready(ctx, func(store.Volume) bool { return true }); err != nil {
+			return nil, err
+		}
 	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.running.Go(func() { s.tidy(ctx) })
+	if s.Store.Shared() {
+		s.running.Go(func() { s.removeAbandoned(ctx) })
+	}
+	return s, nil
+}
+
+func (s *Service) removeUnready(ctx context.Context, chosen func(store.Volume) bool) error {
+	unready, err := s.Store.Volumes(ctx, store.VolumeFilter{Unready: true})
 	for _, v := range unready {
+		if !chosen(v) {
+			continue
+		}
 		if err := s.destroy(ctx, v); err != nil {
 			s.Log.Warn("cannot remove an unfinished volume", "volume", v.ID, "error", err)
 		}
 	}
-	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go s.tidy(ctx)
-	return s, nil
+	return err
 }
 
 // Create makes a volume. For one in S3, it first checks that the bucket can be read.
@@ -149,6 +165,8 @@ func (s *Service) admit(ctx context.Context, request Request) (store.Volume, err
 	}
 	if v.S3 != "" {
 		return v, probeBucket(ctx, v.S3)
+	} else if s.Store.Shared() {
+		v.S3 = inArchive
 	}
 	return v, nil
 }
@@ -246,8 +264,8 @@ func (s *Service) holdLocked(id string) (release func()) {
 	})
 }
 
-// Delete removes a volume that no sandbox mounts. It leaves the objects of a bucket as they are,
-// and refuses while some have yet to be uploaded, unless force is set.
+// Delete removes a volume that no sandbox mounts. It leaves the objects of the operator's bucket as they
+// are, and refuses while some have yet to be uploaded, unless force is set.
 func (s *Service) Delete(ctx context.Context, ref string, force bool) error {
 	v, err := s.find(ctx, sandbox.ActorOf(ctx), ref)
 	if err != nil {
@@ -256,7 +274,7 @@ func (s *Service) Delete(ctx context.Context, ref string, force bool) error {
 	if err := s.refuseIfMounted(ctx, v); err != nil {
 		return err
 	}
-	if v.S3 != "" && !force {
+	if v.S3 != "" && v.S3 != inArchive && !force {
 		if err := s.finishUploads(ctx, v); err != nil {
 			return err
 		}
@@ -299,7 +317,10 @@ func (s *Service) withdraw(ctx context.Context, v store.Volume) (bool, error) {
 	if attached, err := s.attached(); err != nil || attached[v.ID] {
 		return false, err
 	}
-	return true, s.Store.SetVolumeReady(ctx, v.ID, false)
+	if err := s.Store.SetVolumeReady(ctx, v.ID, false); err != nil {
+		return false, err
+	}
+	return true, s.recheckUsers(ctx, v)
 }
 
 func (s *Service) destroy(ctx context.Context, v store.Volume) error {
@@ -312,7 +333,7 @@ func (s *Service) destroy(ctx context.Context, v store.Volume) error {
 	s.mu.Lock()
 	delete(s.trees, v.ID)
 	s.mu.Unlock()
-	if err := s.Disks.Remove(v.ID); err != nil {
+	if err := errors.Join(s.Disks.Remove(v.ID), s.purge(ctx, v)); err != nil {
 		return err
 	}
 	return s.Store.RemoveVolume(ctx, v.ID)

@@ -29,13 +29,13 @@ const (
 
 // tree is a volume's files on the host, whether or not they are mounted now.
 type tree struct {
-	volume store.Volume
-	dir    string
+	volume       store.Volume
+	dir, address string
 
 	// mu is taken before Service.mu.
-	mu       sync.Mutex
-	image    *disk.Mount // nil when not mounted
-	lastUsed time.Time
+	mu                  sync.Mutex
+	image               *disk.Mount // nil when not mounted
+	mountedAt, lastUsed time.Time
 }
 
 func (s *Service) treesDir() string { return s.Dir.Run("volumes") }
@@ -44,7 +44,7 @@ func (s *Service) treeOf(v store.Volume) *tree {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.trees[v.ID] == nil {
-		s.trees[v.ID] = &tree{volume: v, dir: filepath.Join(s.treesDir(), v.ID)}
+		s.trees[v.ID] = &tree{volume: v, address: s.address(v), dir: filepath.Join(s.treesDir(), v.ID)}
 	}
 	return s.trees[v.ID]
 }
@@ -52,7 +52,7 @@ func (s *Service) treeOf(v store.Volume) *tree {
 func (t *tree) imageDir() string { return filepath.Join(t.dir, "disk") }
 
 func (t *tree) bucket() rclone {
-	return rclone{address: t.volume.S3, dir: t.dir, cache: t.image.Path(), cacheBytes: t.volume.SizeBytes}
+	return rclone{address: t.address, dir: t.dir, cache: t.image.Path(), cacheBytes: t.volume.SizeBytes}
 }
 
 // mount returns the host's path to a volume that the caller holds.
@@ -62,6 +62,9 @@ func (s *Service) mount(ctx context.Context, v store.Volume) (string, error) {
 	defer t.mu.Unlock()
 	t.lastUsed = time.Now()
 	if t.image == nil {
+		if err := s.ensureCache(ctx, v); err != nil {
+			return "", fmt.Errorf("volume %s: %w", v.Name, err)
+		}
 		image, err := s.Disks.MountPlain(ctx, v.ID, t.imageDir())
 		if err != nil {
 			return "", fmt.Errorf("volume %s: %w", v.Name, err)
@@ -72,7 +75,21 @@ func (s *Service) mount(ctx context.Context, v store.Volume) (string, error) {
 	if v.S3 == "" {
 		return t.image.Path(), nil
 	}
-	return t.bucket().mountPoint(), t.bucket().ensureMounted(ctx)
+	if t.bucket().mounted() {
+		return t.bucket().mountPoint(), nil
+	}
+	defer func() { t.mountedAt = time.Now() }()
+	return t.bucket().mountPoint(), t.bucket().mount(ctx)
+}
+
+// forgetListings shows a sandbox that has just moved here what it wrote on its last worker.
+func (t *tree) forgetListings() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// An rclone that has only just started has no old listings, and would die of the signal.
+	if t.image != nil && t.volume.S3 != "" && time.Since(t.mountedAt) > time.Second {
+		t.bucket().hangUp()
+	}
 }
 
 func (t *tree) unmount() error {
@@ -173,7 +190,6 @@ func (s *Service) tidySoon() {
 
 // tidy unmounts the volumes that nothing uses. It sleeps while none is mounted.
 func (s *Service) tidy(ctx context.Context) {
-	defer close(s.stopped)
 	for {
 		var again <-chan time.Time
 		mounted, err := s.unmountIdle(false)
@@ -225,8 +241,12 @@ func (s *Service) unmountIfUnused(t *tree, closing bool) error {
 		return err
 	}
 	unfinished := t.uploading()
-	if err := t.unmount(); err != nil || !unfinished {
+	if err := t.unmount(); err != nil {
 		return err
+	} else if !unfinished && s.Store.Shared() { // Another worker may delete the volume, and would leave the cache here.
+		return s.Disks.Remove(t.volume.ID)
+	} else if !unfinished {
+		return nil
 	}
 	s.Log.Warn("a volume's uploads will go on at the next start", "volume", t.volume.ID)
 	return os.Mkdir(t.dir, 0o700) // adoptTree looks for this
@@ -235,7 +255,7 @@ func (s *Service) unmountIfUnused(t *tree, closing bool) error {
 // Close unmounts the volumes that no guest has, after waiting a while for their uploads.
 func (s *Service) Close() error {
 	s.stop()
-	<-s.stopped
+	s.running.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), uploadPatience)
 	defer cancel()
 	for _, t := range s.allTrees() {

@@ -9,6 +9,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -23,6 +24,7 @@ const (
 	maxPerTeam   = 16
 	secretPrefix = "whsec_"
 	secretBytes  = 32
+	followGap    = time.Second
 )
 
 var eventTypes = []sandbox.EventType{
@@ -40,6 +42,8 @@ type Options struct {
 	Reachable func(netip.Addr) (bool, error)
 	// Describe returns the JSON value that stands for an event.
 	Describe func(sandbox.Event) any
+	// Leads reports whether this worker is the one to deliver. One machine does not need it.
+	Leads func() bool
 }
 
 // Service manages webhooks and delivers to them.
@@ -48,6 +52,8 @@ type Service struct {
 	client  *http.Client
 	retries retryPolicy
 	senders sync.WaitGroup
+	// unfollow ends what keeps a worker's senders in step with the store.
+	unfollow context.CancelFunc
 
 	// mu orders Create, Delete and Close, and guards stops, which is nil once closed.
 	mu    sync.Mutex
@@ -65,14 +71,44 @@ func open(ctx context.Context, opts Options, retries retryPolicy) (*Service, err
 		return nil, fmt.Errorf("read webhooks: %w", err)
 	}
 	s := &Service{opts: opts, client: guardedClient(opts.Reachable), retries: retries, stops: map[string]context.CancelFunc{}}
-	for _, hook := range hooks {
-		s.start(ctx, hook)
+	life, unfollow := context.WithCancel(context.WithoutCancel(ctx))
+	if s.unfollow = unfollow; opts.Store.Shared() {
+		s.senders.Go(func() { s.follow(life) })
+	} else {
+		s.serveOnly(ctx, hooks)
 	}
 	return s, nil
 }
 
+// follow has the leading worker deliver to every webhook, wherever that was made.
+func (s *Service) follow(ctx context.Context) {
+	for ; ctx.Err() == nil; sleep(ctx, followGap) {
+		var hooks []store.Webhook
+		if s.opts.Leads() {
+			hooks, _ = s.opts.Store.Webhooks(ctx, "") // Without the store there is nothing to deliver.
+		}
+		s.serveOnly(ctx, hooks)
+	}
+}
+
+func (s *Service) serveOnly(ctx context.Context, hooks []store.Webhook) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	unwanted := maps.Clone(s.stops)
+	for _, hook := range hooks {
+		if delete(unwanted, hook.ID); s.stops[hook.ID] == nil {
+			s.start(ctx, hook)
+		}
+	}
+	for id, stop := range unwanted {
+		stop()
+		delete(s.stops, id)
+	}
+}
+
 // Close stops delivery. A request that it cuts short is sent again by the next server.
 func (s *Service) Close() {
+	s.unfollow()
 	s.mu.Lock()
 	for _, stop := range s.stops {
 		stop()
@@ -122,7 +158,9 @@ func (s *Service) Create(ctx context.Context, url string, types []sandbox.EventT
 	if err != nil {
 		return store.Webhook{}, err
 	}
-	s.start(ctx, hook)
+	if !s.opts.Store.Shared() {
+		s.start(ctx, hook)
+	}
 	return hook, nil
 }
 

@@ -22,7 +22,7 @@ const (
 	compressors = 2
 )
 
-// Store is safe for concurrent use, but only one may write to a bucket.
+// Store is safe for concurrent use. Its sweeps know only of its own uploads.
 type Store struct {
 	bucket  bucket.Bucket
 	encoder *zstd.Encoder

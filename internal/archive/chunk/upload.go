@@ -7,10 +7,12 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -32,6 +34,7 @@ var buffers = sync.Pool{New: func() any { return new([Size]byte) }}
 // it alone keeps their chunks from being swept.
 type Upload struct {
 	store  *Store
+	began  time.Time
 	held   map[string]bool // guarded by store.sweepMu
 	stored sync.Map        // hashes that need no request
 	sent   atomic.Int64
@@ -40,7 +43,7 @@ type Upload struct {
 // BeginUpload takes the files of the manifest that this one will replace. Their chunks are known
 // to be stored.
 func (s *Store) BeginUpload(previous ...File) *Upload {
-	upload := &Upload{store: s, held: map[string]bool{}}
+	upload := &Upload{store: s, began: time.Now(), held: map[string]bool{}}
 	for _, file := range previous {
 		for _, chunk := range file.Chunks {
 			upload.stored.Store(chunk.Hash, true)
@@ -66,6 +69,16 @@ func (u *Upload) Hold(key string) {
 	defer u.store.sweepMu.Unlock()
 	u.held[key] = true
 }
+
+// Held returns the keys of the objects that the upload counts on so far.
+func (u *Upload) Held() []string {
+	u.store.sweepMu.Lock()
+	defer u.store.sweepMu.Unlock()
+	return slices.Collect(maps.Keys(u.held))
+}
+
+// Began is when the upload first looked for an object, or earlier.
+func (u *Upload) Began() time.Time { return u.began }
 
 // Sent is how many compressed bytes have gone to the bucket.
 func (u *Upload) Sent() int64 { return u.sent.Load() }
