@@ -93,7 +93,7 @@ func TestTimeWithoutAServerDeletesNothing(t *testing.T) {
 		sb := m.Sandbox
 		sb.State, sb.Policy.AutoDelete, sb.LastUsedAt = state, 48*time.Hour, now.AddDate(-1, 0, 0)
 		sb.DeleteAt, sb.DeleteAnnounced = now.AddDate(0, -1, 0), true
-		revive(sb, found{m.record, m.At, -1}, nil, now)
+		revive(sb, found{record: m.record, at: m.At, spentTo: -1}, nil, now)
 		if sb.DeleteAt.Before(now.Add(expiredGrace)) || sb.DeleteAnnounced {
 			t.Errorf("a sandbox that is %s will be deleted at %v", state, sb.DeleteAt)
 		}
@@ -128,7 +128,7 @@ func FuzzManifest(f *testing.F) {
 			}
 		}
 		if m.Sandbox != nil {
-			if revive(m.Sandbox, found{m.portable(), m.At, -1}, nil, time.Now()); m.Sandbox.State.Live() {
+			if revive(m.Sandbox, found{record: m.portable(), at: m.At, spentTo: -1}, nil, time.Now()); m.Sandbox.State.Live() {
 				t.Errorf("it is recovered as %s", m.Sandbox.State)
 			}
 		}
@@ -153,7 +153,7 @@ func FuzzDocuments(f *testing.F) {
 					t.Errorf("%T: damage would be taken for an outage: %v", doc, err)
 				}
 				if rows, ok := doc.(*tables); ok && err == nil {
-					if trees, _, _ := rows.needs(); checkTreeKeys(trees) != nil {
+					if trees, _, _ := templateNeeds(rows.Tables[templatesTable]); checkTreeKeys(trees) != nil {
 						t.Errorf("it names the trees %q", trees)
 					}
 				}

@@ -76,7 +76,7 @@ func (c Config) poolsFor(team, asked string) ([]string, error) {
 	case len(own) > 0 && asked == "":
 		return own, nil
 	case len(own) > 0 && !slices.Contains(own, asked):
-		return nil, sandbox.Errorf(sandbox.Forbidden, "team %s may use only its own pools: %s", team, strings.Join(own, ", "))
+		return nil, sandbox.Errorf(sandbox.Forbidden, "team %s may not use pool %s, but only its own: %s", team, asked, strings.Join(own, ", "))
 	case len(own) == 0 && reserved:
 		return nil, sandbox.Errorf(sandbox.Forbidden, "pool %s is reserved for other teams", wanted)
 	}

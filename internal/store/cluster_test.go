@@ -1,0 +1,110 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/test/postgres"
+)
+
+const lease = time.Hour
+
+// newWorkers returns the stores of workers that have held their leases for long.
+func newWorkers(t *testing.T, count int) (workers []*Store) {
+	t.Helper()
+	db := engines["postgres"](t)
+	for i := range count {
+		s := db.open(t, fmt.Sprint("w", i))
+		renew(t, s, lease)
+		check(t, s.exec(t.Context(), `UPDATE workers SET steady_since = 0`))
+		workers = append(workers, s)
+	}
+	return workers
+}
+
+func renew(t *testing.T, s *Store, length time.Duration) {
+	t.Helper()
+	check(t, s.RenewLease(t.Context(), Worker{ID: s.Worker(), Pool: "default", Lease: length}))
+}
+
+func claim(t *testing.T, s *Store, was sandbox.Sandbox) error {
+	t.Helper()
+	next := was
+	next.Owner = sandbox.Owner{Worker: s.Worker(), Fence: was.Owner.Fence + 1}
+	return s.Claim(t.Context(), was, Commit{Sandbox: &next, Stray: &Stray{Worker: was.Owner.Worker, ID: was.ID, Newer: &was}}, lease)
+}
+
+func TestAnAwakeSandboxIsClaimedOnlyAfterItsLease(t *testing.T) {
+	ctx, workers := t.Context(), newWorkers(t, 5)
+	first := workers[0]
+	sb := put(t, first, sandbox.Sandbox{ID: "a", Team: "t", State: sandbox.Running})
+	expect(t, "unmovable", must(first.UnmovableSandboxes(ctx))(t), []string{"a"})
+	expectError(t, "a claim under a lease", claim(t, workers[1], sb), ErrLeaseHeld)
+	expect(t, "orphans under a lease", len(must(first.OrphanedSandboxes(ctx, time.Now(), 0))(t)), 0)
+
+	renew(t, first, -time.Minute)
+	expect(t, "orphans", sandboxIDs(must(first.OrphanedSandboxes(ctx, time.Now(), 0))(t)), []string{"a"})
+	expect(t, "claims that win", together(4, func(i int) error { return claim(t, workers[i+1], sb) }), 1)
+
+	sb.Archive.Manifest = "stale"
+	expectError(t, "a write under the old fence", first.Apply(ctx, Commit{Sandbox: &sb, Held: &sb}), sandbox.ErrMoved)
+	check(t, workers[1].ForgetWorkers(ctx, 0))
+	expect(t, "workers, while the lost one has newer files", len(must(first.Workers(ctx))(t)), 5)
+	expect(t, "its strays", len(must(first.Strays(ctx))(t)), 1)
+	check(t, errors.Join(first.Apply(ctx, Commit{ForgetStray: "a"}), workers[1].ForgetWorkers(ctx, 0)))
+	expect(t, "workers", len(must(first.Workers(ctx))(t)), 4)
+}
+
+func TestNobodyClaimsJustAfterAnOutage(t *testing.T) {
+	workers := newWorkers(t, 2)
+	sb := put(t, workers[0], sandbox.Sandbox{ID: "a", Team: "t", State: sandbox.Running})
+	for _, s := range workers {
+		renew(t, s, -time.Minute)
+	}
+	expectError(t, "a claim without a lease", claim(t, workers[1], sb), ErrLeaseHeld)
+	renew(t, workers[1], lease)
+	expectError(t, "a claim by the first to return", claim(t, workers[1], sb), ErrLeaseHeld)
+}
+
+func TestAnArchivedSleeperIsClaimedAtOnceUnlessItHasChanged(t *testing.T) {
+	workers := newWorkers(t, 2)
+	sb := sandbox.Sandbox{ID: "a", Team: "t", State: sandbox.Hibernated}
+	sb.Archive.Files = sb.FilesID()
+	read := put(t, workers[0], sb)
+	sb.Name = "renamed"
+	current := put(t, workers[0], sb)
+	expectError(t, "a claim on an old reading", claim(t, workers[1], read), sandbox.ErrMoved)
+	check(t, claim(t, workers[1], current))
+	expect(t, "what its last worker must copy", len(must(workers[0].ArchiveStates(t.Context()))(t)), 0)
+}
+
+func TestCollectionAndUploadsNeverBothWin(t *testing.T) {
+	ctx, s := t.Context(), newWorkers(t, 1)[0]
+	ripe := func(grace time.Duration) bool { return must(s.DoomObject(ctx, "key", grace, time.Hour))(t) }
+	began := time.Now()
+	expect(t, "ripe at first", ripe(0), false)
+	expect(t, "ripe within its grace", ripe(time.Hour), false)
+	check(t, s.SpareObjects(ctx, []string{"other", "key"}, began))
+	expect(t, "ripe after it was spared", ripe(0), false)
+	expect(t, "ripe", ripe(0), true)
+	expectError(t, "an upload during the delete", s.SpareObjects(ctx, []string{"key"}, time.Now()), ErrCollected)
+	check(t, errors.Join(s.ObjectDeleted(ctx, "key"), s.ForgetDeletedObjects(ctx)))
+	expectError(t, "an upload from before the delete", s.SpareObjects(ctx, []string{"key"}, began), ErrCollected)
+	check(t, s.SpareObjects(ctx, []string{"key"}, time.Now().Add(time.Minute)))
+}
+
+func TestAnOutageIsNamedAndPasses(t *testing.T) {
+	server := postgres.Start(t)
+	url := server.NewDatabase(t)
+	s := database(func(worker string) (*Store, error) { return OpenPostgres(t.Context(), url, worker) }).open(t, "w")
+	put(t, s, sandbox.Sandbox{ID: "kept", Team: "t"})
+	server.Stop(t)
+	expectError(t, "a write", s.Apply(t.Context(), Commit{DeleteSandbox: "kept"}), errOutage)
+	_, err := s.SandboxIDs(t.Context())
+	expectError(t, "a read", err, errOutage)
+	server.Start(t)
+	expect(t, "sandboxes", must(s.SandboxIDs(t.Context()))(t), []string{"kept"})
+}
