@@ -3,7 +3,7 @@
 KUBERNETES_VERSION := 1.34.3
 # The server package also brings kubelet and kube-proxy.
 CONTROL_PLANE_PACKAGES := kubernetes-server=$(KUBERNETES_VERSION) kubernetes-client=$(KUBERNETES_VERSION) kubernetes-helm=4.2.0 etcd=3.4.16
-NODE_PACKAGES := runc=1.4.1 crun=1.27
+NODE_PACKAGES := runc=1.4.1 crun=1.27 traefik=3.7.1
 # These are unpacked and not installed, since containerd's would start a service on the host.
 NODE_DEBS := containerd containernetworking-plugins busybox-static
 

@@ -3,6 +3,9 @@
 package cluster
 
 import (
+	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -23,6 +26,7 @@ func TestKubernetes(t *testing.T) {
 	f.run(t, "disruption budget", budgetAllowsOneEviction)
 	f.run(t, "node drain", nodeDrainMovesSandboxes)
 	f.run(t, "scale down", scaleDownKeepsSandboxes)
+	f.run(t, "ingress", ingressServesTheDomain)
 }
 
 func (f *fleet) release(t *testing.T) *release {
@@ -160,5 +164,35 @@ func scaleDownKeepsSandboxes(t *testing.T, f *fleet) {
 	r.scale(t, "default", 1)
 	for _, w := range works {
 		w.checkWhole(t, f.client)
+	}
+}
+
+func ingressServesTheDomain(t *testing.T, f *fleet) {
+	r := f.release(t)
+	browser := r.cluster.StartIngress(t, r.Release, "wildcard", "sandboxes.test")
+	r.values["ingress"] = kube.Map{"enabled": true, "tlsSecret": "wildcard"}
+	r.replaceWorkers(t, f.Workers(t))
+	id := f.Create(t, small()...)
+	f.Exec(t, id, "echo hello >page; python3 -um http.server 8000 >log 2>&1 & until grep -q Serving log; do sleep 0.1; done")
+	page := f.CLI(t, "url", id, "8000")
+	expect(t, "the port's URL", page, "https://8000-"+id+".sandboxes.test")
+	f.CLI(t, "hibernate", id)
+
+	for address, want := range map[string]string{page + "/page": "hello\n", "https://api.sandboxes.test/torpor/v1/sandboxes": id} {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)
+		must(t, err)
+		request.Header.Set("X-API-Key", operatorKey)
+		// The controller hears of new pods in its own time.
+		harness.Eventually(t, func() error {
+			response, err := browser.Do(request)
+			if err != nil {
+				return err
+			}
+			defer response.Body.Close()
+			if body, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusOK || !strings.Contains(string(body), want) {
+				return fmt.Errorf("GET %s: %s: %s", address, response.Status, body)
+			}
+			return nil
+		})
 	}
 }

@@ -2,8 +2,6 @@ package kube
 
 import (
 	"bytes"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -33,10 +31,8 @@ func StartAPI(t testing.TB) *API {
 	makeBridge(t)
 	dir, err := os.MkdirTemp("", "kube-")
 	must(t, err)
-	a := &API{url: "https://" + Host + ":6443", dir: dir, credentials: newCredentials(t, Host)}
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(a.credentials.certificate)
-	a.client = &http.Client{Timeout: harness.Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	a := &API{url: "https://" + Host + ":6443", dir: dir, credentials: newCredentials(t)}
+	a.client = &http.Client{Timeout: harness.Patience, Transport: a.credentials.transport()}
 	writeFile(t, a.kubeconfig(), a.credentials.kubeconfig(t, a.url, admin))
 	key := writeFile(t, filepath.Join(dir, "key.pem"), a.credentials.key)
 

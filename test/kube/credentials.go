@@ -4,12 +4,14 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"net"
+	"net/http"
 	"testing"
 	"time"
 )
@@ -19,20 +21,33 @@ type Map = map[string]any
 
 // credentials stand in for kubeadm's: one self-signed certificate, and a token for each user.
 type credentials struct {
-	certificate, key []byte
-	tokens           map[string]string // by user
+	keyPair
+	tokens map[string]string // by user
 }
 
 const admin = "admin"
 
 func nodeUser(node string) string { return "system:node:" + node }
 
-func newCredentials(t testing.TB, host string) credentials {
+func newCredentials(t testing.TB) credentials {
+	t.Helper()
+	c := credentials{keyPair: selfSigned(t), tokens: map[string]string{admin: rand.Text()}}
+	for _, node := range nodeNames {
+		c.tokens[nodeUser(node)] = rand.Text()
+	}
+	return c
+}
+
+// keyPair is in PEM.
+type keyPair struct{ certificate, key []byte }
+
+// selfSigned makes a certificate for Host and for these names.
+func selfSigned(t testing.TB, names ...string) keyPair {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(t, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "kubernetes"}, IPAddresses: []net.IP{net.ParseIP(host)},
+		Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{net.ParseIP(Host)}, DNSNames: names,
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 	}
@@ -40,15 +55,17 @@ func newCredentials(t testing.TB, host string) credentials {
 	must(t, err)
 	private, err := x509.MarshalECPrivateKey(key)
 	must(t, err)
-	c := credentials{
+	return keyPair{
 		certificate: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
 		key:         pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private}),
-		tokens:      map[string]string{admin: rand.Text()},
 	}
-	for _, node := range nodeNames {
-		c.tokens[nodeUser(node)] = rand.Text()
-	}
-	return c
+}
+
+// transport trusts only this certificate.
+func (p keyPair) transport() *http.Transport {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(p.certificate)
+	return &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
 }
 
 func (c credentials) tokenFile() (file []byte) {
