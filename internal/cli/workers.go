@@ -20,7 +20,7 @@ func (a *app) workersCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(list, func(t *table) {
+			return a.print(list.Workers, func(t *table) {
 				t.row("NAME", "POOL", "REGION", "STATE", "SANDBOXES", "BUSY CPUS", "FREE MEMORY", "LOAD", "VERSION")
 				for _, w := range list.Workers {
 					t.row(w.Name, w.Pool, w.Region, w.State, w.Sandboxes, fmt.Sprintf("%.1f of %g", w.BusyCPUs, w.CPUs),

@@ -3,6 +3,7 @@ package peer
 import (
 	"context"
 	"errors"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,14 +23,23 @@ func (p *Peers) SyncOthers(ctx context.Context) error {
 	return errors.Join(err, calls.Wait())
 }
 
+// syncOne waits for a worker that does not answer, until that has lost its lease and so has nothing to add.
 func (p *Peers) syncOne(ctx context.Context, w store.Worker) error {
 	alive, cancel := p.whileAlive(ctx, w.ID)
 	defer cancel()
-	conn, _, err := p.call(alive, w.ID, callSync, nil)
-	if errors.Is(err, sandbox.ErrMoved) {
-		return sandbox.Errorf(sandbox.Unavailable, "worker %s does not answer, so the archive may lack its sandboxes: try again shortly", w.Name)
-	} else if err != nil {
-		return sandbox.Errorf(sandbox.KindOf(err), "worker %s: %v", w.Name, err)
+	for began := time.Now(); w.Live(); {
+		conn, _, err := p.call(alive, w.ID, callSync, nil)
+		switch {
+		case err == nil:
+			return conn.Close()
+		case !errors.Is(err, sandbox.ErrMoved):
+			return sandbox.Errorf(sandbox.KindOf(err), "worker %s: %v", w.Name, err)
+		case time.Since(began) > p.member.Patience() || !pause(ctx, retryGap):
+			return sandbox.Errorf(sandbox.Unavailable, "worker %s does not answer, so the archive may lack its sandboxes: try again shortly", w.Name)
+		}
+		if w, err = p.member.Find(ctx, w.ID); err != nil {
+			return err
+		}
 	}
-	return conn.Close()
+	return nil
 }

@@ -5,14 +5,17 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -78,10 +81,12 @@ func volumesEverywhere(t *testing.T, f *fleet) {
 	for _, id := range ids {
 		harness.Eventually(t, func() error { return wantResult(f.Try("exec", id, "--", "cat /data/*"), "batch\ndefault\n") })
 	}
+	expect(t, "the volume's objects", len(f.objects(t, "volumes/")), 2)
 	elsewhere := f.workerOfPool(t, "private").direct()
 	elsewhere.Fails(t, "mount", "volume", "rm", "common")
 	f.CLI(t, append([]string{"rm"}, ids...)...)
 	elsewhere.CLI(t, "volume", "rm", "common")
+	expect(t, "a deleted volume's objects", len(f.objects(t, "volumes/")), 0)
 }
 
 func keysEverywhere(t *testing.T, f *fleet) {
@@ -129,6 +134,30 @@ func usageAndEventsEverywhere(t *testing.T, f *fleet) {
 			return nil
 		})
 	}
+}
+
+func webhooksArriveOnce(t *testing.T, f *fleet) {
+	var mu sync.Mutex
+	var received, want []string
+	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		var body struct{ Data struct{ SandboxID string } }
+		_ = json.NewDecoder(r.Body).Decode(&body)
+		mu.Lock()
+		defer mu.Unlock()
+		received = append(received, body.Data.SandboxID)
+	}))
+	defer receiver.Close()
+	gate := forward(t, f.backend.Host(t), dialing(receiver.Listener.Addr().String()))
+	f.workerOfPool(t, "private").direct().CLI(t, "webhook", "create", "http://"+gate.address(), "--event", "create")
+	defer func() { f.CLI(t, "webhook", "rm", f.List(t, "webhook", "ls")[0].String("id")) }()
+	for _, pool := range openPools {
+		want = append(want, f.Create(t, small("--pool", pool)...))
+	}
+	harness.Until(t, "both are delivered", func() bool { return f.List(t, "webhook", "ls")[0].Number("delivered") == 2 })
+	f.CLI(t, append([]string{"rm"}, want...)...)
+	mu.Lock()
+	defer mu.Unlock()
+	expect(t, "deliveries", fmt.Sprint(received), fmt.Sprint(want))
 }
 
 func portsEverywhere(t *testing.T, f *fleet) {

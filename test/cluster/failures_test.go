@@ -18,7 +18,11 @@ const shortLease = 12 * time.Second
 func TestFailures(t *testing.T) {
 	f := newFleet(t)
 	// With frequent copies, a worker that is cut off has one to publish.
-	f.deploy(t, deploySpec{Pools: []poolSpec{{Name: "default", Workers: 2}}, Lease: shortLease, Flags: []string{"--archive-every", "4s"}})
+	f.deploy(t, deploySpec{
+		Pools: []poolSpec{{Name: "default", Workers: 2}}, Lease: shortLease,
+		Flags: []string{"--archive-every", "4s", "--archive-collect-every", "15s"},
+	})
+	collected := leaveGarbage(t, f)
 	f.run(t, "dead worker", deadWorker)
 	f.run(t, "partition", func(t *testing.T, f *fleet) {
 		cutOff(t, f, func(w worker) func() { return f.Partition(t, w) })
@@ -30,6 +34,7 @@ func TestFailures(t *testing.T) {
 	})
 	f.run(t, "database away", databaseAway)
 	f.run(t, "archive away", archiveAway)
+	f.run(t, "collection", collected)
 }
 
 func deadWorker(t *testing.T, f *fleet) {
@@ -125,7 +130,7 @@ func waitRecovered(t *testing.T, c *client, id string) string {
 func databaseAway(t *testing.T, f *fleet) {
 	awake, asleep := newWork(t, f.client), newWork(t, f.client)
 	f.CLI(t, "hibernate", asleep.id)
-	owner, workers := f.ownerOf(t, awake.id), f.Workers(t)
+	owner, workers, count := f.ownerOf(t, awake.id), f.Workers(t), len(f.List(t, "ls"))
 	f.postgres.Stop(t)
 	over := time.After(sized(2*shortLease, time.Minute))
 	restore := sync.OnceFunc(func() { f.postgres.Start(t) })
@@ -149,7 +154,7 @@ func databaseAway(t *testing.T, f *fleet) {
 	asleep.checkWhole(t, f.client)
 	expect(t, "the worker of the awake sandbox", f.ownerOf(t, awake.id), owner)
 	newWork(t, f.client)
-	expect(t, "sandboxes, the refused one aside", len(f.List(t, "ls")), 3)
+	expect(t, "sandboxes, the refused one aside", len(f.List(t, "ls")), count+1)
 }
 
 func archiveAway(t *testing.T, f *fleet) {

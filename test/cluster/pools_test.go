@@ -16,7 +16,7 @@ const batchLimit = 2
 func TestPools(t *testing.T) {
 	f := newFleet(t)
 	movedIn := liveOnOneMachine(t, f.bucket)
-	f.deploy(t, deploySpec{Lease: safeLease, Pools: []poolSpec{
+	f.deploy(t, deploySpec{Lease: safeLease, Flags: []string{"--allow-private", f.backend.Host(t)}, Pools: []poolSpec{
 		{Name: "default", Region: "north", Workers: 1},
 		{Name: "batch", Region: "south", Workers: 1, MaxSandboxes: batchLimit},
 		{Name: "private", Region: "north", Workers: 1, Teams: []string{"secret"}},
@@ -28,6 +28,7 @@ func TestPools(t *testing.T) {
 	f.run(t, "volumes", volumesEverywhere)
 	f.run(t, "keys", keysEverywhere)
 	f.run(t, "usage and events", usageAndEventsEverywhere)
+	f.run(t, "webhooks", webhooksArriveOnce)
 	f.run(t, "ports", portsEverywhere)
 	f.run(t, "peer port", peerPortRefusesStrangers)
 	f.run(t, "full", fullPoolRefuses)

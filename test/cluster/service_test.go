@@ -19,6 +19,7 @@ func TestService(t *testing.T) {
 	f.deploy(t, deploySpec{Pools: []poolSpec{{Name: "default", Workers: 2}}, Lease: safeLease})
 	f.run(t, "conformance", e2bConformance)
 	f.run(t, "drain", drainHandsOverEverySandbox)
+	f.run(t, "drain with a volume", drainCarriesOpenVolumeFiles)
 	f.run(t, "upgrade", upgradeUnderLoad)
 }
 
@@ -60,6 +61,18 @@ func drainHandsOverEverySandbox(t *testing.T, f *fleet) {
 		w.checkWhole(t, f.client)
 		expect(t, "moves of a sandbox on another worker", len(f.EventsOfType(t, w.id, "move")), 0)
 	}
+}
+
+func drainCarriesOpenVolumeFiles(t *testing.T, f *fleet) {
+	f.CLI(t, "volume", "create", "logs", "--size", "64M")
+	w := newWork(t, f.client, "--volume", "logs:/logs")
+	f.Exec(t, w.id, "mkfifo go; (echo before; cat go) >/logs/open 2>&1 & until [ -s /logs/open ]; do sleep 0.1; done")
+	host := f.ownerOf(t, w.id)
+	f.Drain(t, host)
+	w.checkWhole(t, f.client)
+	f.wantMoved(t, w.id, host)
+	f.Exec(t, w.id, "echo after >go")
+	harness.Eventually(t, func() error { return wantResult(f.Try("exec", w.id, "--", "cat /logs/open"), "before\nafter\n") })
 }
 
 // countUntilStopped forks nothing, and so costs little.
