@@ -20,7 +20,7 @@ const (
 var errLapsed = sandbox.Errorf(sandbox.Unavailable,
 	"this worker cannot reach the cluster's database, PostgreSQL, so its sandboxes are frozen until it can: try again shortly")
 
-func (m *Member) twelfths(n time.Duration) time.Duration { return m.opts.Lease / 12 * n }
+func (m *Member) twelfths(n int) time.Duration { return m.opts.Lease / 12 * time.Duration(n) }
 
 // Held returns an error while the worker's guests are frozen, or about to be. On one machine it
 // never does.
