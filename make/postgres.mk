@@ -11,3 +11,10 @@ $(POSTGRES):
 			-p $(TORPOR_CACHE)/postgresql-$(POSTGRES_VERSION) postgresql=$(POSTGRES_VERSION); \
 		ln -sfn ../postgresql-$(POSTGRES_VERSION)/bin $@; \
 	else echo "The cluster's tests need PostgreSQL: put initdb, or micromamba to install it, on PATH." >&2; exit 1; fi
+
+.PHONY: cluster-costs
+
+# The figures behind the capacity plan in docs/kubernetes.md.
+cluster-costs: build test-deps
+	go test -vet=off -count=1 -v -tags costs -run TestCosts ./test/cluster
+	go test -vet=off -run '^$$' -bench Transitions -benchtime 5s ./internal/store

@@ -51,6 +51,8 @@ type fleet struct {
 	*client
 	backend  backend
 	postgres *postgres.Server
+	// database is the URL at which the tests reach it.
+	database string
 	bucket   harness.Bucket
 	// Workers reach PostgreSQL and S3 through these.
 	databaseGate, archiveGate *forwarder
@@ -80,7 +82,8 @@ func newFleet(t *testing.T) *fleet {
 func (f *fleet) deploy(t *testing.T, spec deploySpec) {
 	t.Helper()
 	host := f.backend.Host(t)
-	database, err := url.Parse(f.postgres.NewDatabase(t))
+	f.database = f.postgres.NewDatabase(t)
+	database, err := url.Parse(f.database)
 	must(t, err)
 	f.databaseGate, f.archiveGate = forward(t, host, dialing(database.Host)), forward(t, host, dialing(f.bucket.Address))
 	database.Host = f.databaseGate.address()

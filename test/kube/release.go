@@ -75,7 +75,7 @@ func (r *Release) URL(t testing.TB) string {
 	t.Helper()
 	var service struct{ Spec struct{ ClusterIP string } }
 	r.api.Get(t, r.Path("api/v1", "services/"+ReleaseName), &service)
-	return "http://" + service.Spec.ClusterIP
+	return "http://" + service.Spec.ClusterIP + ":80"
 }
 
 // DataDir is where the chart, by default, keeps the release's data on each node.
