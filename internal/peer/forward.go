@@ -1,12 +1,14 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"strconv"
@@ -14,10 +16,12 @@ import (
 	"time"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/store"
 )
 
 const (
-	retryGap = 200 * time.Millisecond
+	retryGap  = 200 * time.Millisecond
+	pingAfter = 50 * time.Millisecond
 	// Workers disagree only until they next read the store, so a request slows down as it goes round.
 	freeHops = 2
 	maxHops  = 12
@@ -76,6 +80,12 @@ func (p *Peers) forward(w http.ResponseWriter, r *http.Request, id string, hops 
 	if err != nil {
 		return err
 	}
+	unreached := func(err error) error {
+		return fmt.Errorf("worker %s, which must serve this request, cannot be reached (%w): try again shortly", worker.Name, err)
+	}
+	if err := p.ping(r.Context(), worker); err != nil {
+		return unreached(unreachable{err})
+	}
 	ctx, cancel := p.whileAlive(r.Context(), id)
 	defer cancel()
 	_ = http.NewResponseController(w).EnableFullDuplex() // An answer may begin while the body is still coming.
@@ -84,14 +94,40 @@ func (p *Peers) forward(w http.ResponseWriter, r *http.Request, id string, hops 
 		Rewrite: func(request *httputil.ProxyRequest) { p.rewrite(request, worker.Address, hops) },
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if _, unsent := errors.AsType[unreachable](err); unsent {
-				failure = fmt.Errorf("worker %s, which must serve this request, cannot be reached (%w): try again shortly", worker.Name, err)
+				failure = unreached(err)
 			} else {
-				failure = fmt.Errorf("worker %s was lost while it served this request (%w), which may or may not have taken effect", worker.Name, errors.Join(context.Cause(ctx), err))
+				failure = fmt.Errorf("worker %s was lost while it served this request (%w), which may or may not have taken effect", worker.Name, cmp.Or(context.Cause(ctx), err))
 			}
 		},
 	}
 	proxy.ServeHTTP(w, r.WithContext(ctx))
 	return failure
+}
+
+// ping makes sure that a worker was there a moment ago. A request that went down an open connection
+// to a dead node could not be sent again, since nobody would know whether it had arrived.
+func (p *Peers) ping(ctx context.Context, worker store.Worker) error {
+	p.mu.Lock()
+	heard := p.heardAt[worker.ID]
+	p.mu.Unlock()
+	if time.Since(heard) < pingAfter {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodHead, "https://"+worker.Address+"/livez", nil)
+	if err != nil {
+		return err
+	}
+	response, err := p.transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.heardAt, func(_ string, at time.Time) bool { return time.Since(at) > pingAfter })
+	p.heardAt[worker.ID] = time.Now()
+	return response.Body.Close()
 }
 
 // rewrite leaves the request as the client sent it, but for the headers between workers.

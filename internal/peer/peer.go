@@ -30,10 +30,8 @@ const (
 )
 
 const (
-	dialLimit = 4 * time.Second
-	// idleConnLife is short because a request that is sent to a dead node cannot be sent again, and
-	// one whose connection fails can.
-	idleConnLife = 2 * time.Second
+	dialLimit    = 4 * time.Second
+	idleConnLife = 10 * time.Second
 	maxIdleConns = 64
 )
 
@@ -53,6 +51,8 @@ type Peers struct {
 	mu       sync.Mutex
 	inFlight int
 	usedAt   time.Time
+	// heardAt is when each worker last answered a ping.
+	heardAt map[string]time.Time
 }
 
 // New takes the secret that all workers share.
@@ -61,7 +61,7 @@ func New(member *cluster.Member, manager *lifecycle.Manager, secret string, log 
 	if err != nil {
 		return nil, fmt.Errorf("make the workers' key: %w", err)
 	}
-	p := &Peers{member: member, manager: manager, log: log, secure: secure}
+	p := &Peers{member: member, manager: manager, log: log, secure: secure, heardAt: map[string]time.Time{}}
 	p.transport = &http.Transport{
 		DialTLSContext:  func(ctx context.Context, _, address string) (net.Conn, error) { return p.dial(ctx, address) },
 		IdleConnTimeout: idleConnLife, MaxIdleConnsPerHost: maxIdleConns, DisableCompression: true,

@@ -79,9 +79,9 @@ func cutOff(t *testing.T, f *fleet, isolate func(worker) (heal func())) {
 	stale := f.ownerOf(t, w.id)
 	other := f.workerWhere(t, "but the owner", func(w worker) bool { return w != stale }).direct()
 	f.CLI(t, "archive", "sync")
+	cutAt := time.Now()
 	heal := sync.OnceFunc(isolate(stale))
 	defer heal()
-	cutAt := time.Now()
 
 	waitWorkerState(t, other, stale, "lost")
 	other.WantOutput(t, w.id, "md5sum <work; "+harness.CountLine, w.file+"\n0")
