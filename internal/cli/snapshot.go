@@ -137,7 +137,10 @@ another snapshot, whose id is printed, so a rollback can be undone.`,
 			if err != nil {
 				return err
 			}
-			if !a.json {
+			if !a.json && result.Kept.ID == "" {
+				a.notef("Rolled back. It had no files to keep.")
+				return nil
+			} else if !a.json {
 				a.notef("Rolled back. The state before it is kept as this snapshot:")
 			}
 			return a.printLine(result, result.Kept.ID)

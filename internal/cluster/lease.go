@@ -36,6 +36,14 @@ func (m *Member) Held() error {
 	return errLapsed
 }
 
+// JustBack reports whether this worker has only lately regained its lease. If the database was away,
+// the others that are without theirs are about to return too.
+func (m *Member) JustBack() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Since(m.regainedAt) < m.opts.Lease/2
+}
+
 // AwaitLease returns once Held is nil, or ctx has ended.
 func (m *Member) AwaitLease(ctx context.Context) {
 	for m.Held() != nil && pause(ctx, m.twelfths(1)/4) {
@@ -88,6 +96,9 @@ func (m *Member) renew(ctx context.Context) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if !m.heldUntil.IsZero() && time.Now().After(m.heldUntil) {
+		m.regainedAt = time.Now()
+	}
 	m.heldUntil = sent.Add(m.twelfths(heldFor))
 	return nil
 }

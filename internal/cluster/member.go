@@ -51,9 +51,9 @@ type Member struct {
 	renewing sync.Mutex
 	demand   demand
 
-	mu        sync.Mutex
-	phase     store.Phase
-	heldUntil time.Time
+	mu                    sync.Mutex
+	phase                 store.Phase
+	heldUntil, regainedAt time.Time
 	// workers is as of readAt.
 	workers  []store.Worker
 	readAt   time.Time

@@ -148,7 +148,8 @@ func (m *Member) Keeper(ctx context.Context, sb sandbox.Sandbox, from string) (w
 	}
 	owner, err := m.Find(ctx, sb.Owner.Worker)
 	// Only its owner gives a sleeper away: it has the files, and a burst of requests would fight over it.
-	if (owner.Live() && !sb.Movable()) || (m.available(owner) && from != owner.ID) {
+	serving := m.available(owner) || (owner.Phase == store.Ready && !owner.Live() && m.JustBack())
+	if (owner.Live() && !sb.Movable()) || (serving && from != owner.ID) {
 		return owner.ID, nil
 	}
 	return "", err

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	forgetAfter = 7 * 24 * time.Hour
+	// forgetAfter is how long a lost worker may still bring back newer files.
+	forgetAfter = 30 * 24 * time.Hour
 	forgetEvery = time.Hour
 )
 

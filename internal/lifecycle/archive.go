@@ -35,15 +35,13 @@ func (o *owner) ensureLocal(ctx context.Context) error {
 	if !sb.Archive.Evicted {
 		return nil
 	}
-	switch {
-	case o.m.Archive == nil:
+	if o.m.Archive == nil {
 		return errNoArchive
-	case sb.Archive.At.IsZero():
+	} else if neverCopied(sb) {
 		return sandbox.Errorf(sandbox.Damaged, "its worker was lost before it had copied it: if that worker returns, `torpor snapshot ls` will have its files")
-	case !o.m.Cluster.Fits(sb): // Its files must not leave its pool or region.
-		if err := o.m.place(ctx, sb); err != nil {
-			return err
-		}
+	}
+	if err := o.m.keepInPool(ctx, sb); err != nil {
+		return err
 	}
 	lostMemory, err := o.m.Archive.Fetch(ctx, sb.ID, sb.Saved)
 	if err != nil {
@@ -57,6 +55,9 @@ func (o *owner) ensureLocal(ctx context.Context) error {
 	}
 	return o.commit(ctx, "fetch", sb, commit)
 }
+
+// neverCopied reports whether a sandbox was taken from a lost worker that alone had its files.
+func neverCopied(sb sandbox.Sandbox) bool { return sb.Archive.Evicted && sb.Archive.At.IsZero() }
 
 // ensureSnapshotLocal needs the snapshot's lock.
 func (m *Manager) ensureSnapshotLocal(ctx context.Context, snap sandbox.Snapshot) error {

@@ -156,7 +156,7 @@ const abandonAfter = 20
 // sweepOrphans acts for the sandboxes that no worker looks after.
 func (s *sweeper) sweepOrphans(ctx context.Context) {
 	member := s.m.Cluster
-	if member.Held() != nil || member.Draining() {
+	if member.Held() != nil || member.Draining() || member.JustBack() {
 		return
 	}
 	orphans, err := s.m.store.OrphanedSandboxes(ctx, time.Now(), abandonAfter*member.Lease())

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -67,7 +68,14 @@ func (o *owner) actWhileHibernated(ctx context.Context) error {
 		if err := o.commit(ctx, "update", sb, store.Commit{}); err != nil {
 			return err
 		}
-		return o.wake(ctx, wakeup{cause: sandbox.CauseShutdown, detail: "it was at work when the server stopped"})
+		err := o.wake(ctx, wakeup{cause: sandbox.CauseShutdown, detail: "it was at work when the server stopped"})
+		// In a cluster a lack of room passes, as does an outage, or another worker takes the sandbox.
+		if kind := sandbox.KindOf(err); o.m.Cluster != nil && err != nil && (kind == sandbox.Unavailable || kind == sandbox.Exhausted) {
+			sb = o.current()
+			sb.Interrupted = true
+			return errors.Join(err, o.commit(ctx, "update", sb, store.Commit{}))
+		}
+		return err
 	case isDue(sb.RetentionAt()):
 		return o.retain(ctx)
 	}

@@ -33,6 +33,8 @@ type Volumes interface {
 	machine.Volumes
 	// Resolve fills in the mounts' ids, and keeps their volumes in being until release is called.
 	Resolve(ctx context.Context, team string, mounts []sandbox.Mount) (resolved []sandbox.Mount, release func(), err error)
+	// KeepNewer saves what others have written to the files that stale guests hold open.
+	KeepNewer(ctx context.Context, mounts []sandbox.Mount) error
 }
 
 // Options are what a Manager is made of.

@@ -67,6 +67,14 @@ func (m *Manager) place(ctx context.Context, sb sandbox.Sandbox) error {
 	return m.Cluster.Refuse(ctx, err)
 }
 
+// keepInPool comes before a download, since a sandbox's files must not leave its pool or region.
+func (m *Manager) keepInPool(ctx context.Context, sb sandbox.Sandbox) error {
+	if m.Cluster.Fits(sb) {
+		return nil
+	}
+	return m.place(ctx, sb)
+}
+
 // placeSleeper returns nil if a hibernated sandbox is to wake on this worker, which has its files.
 func (m *Manager) placeSleeper(ctx context.Context, sb sandbox.Sandbox) error {
 	switch {

@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"torpor/internal/sandbox"
@@ -10,12 +9,16 @@ import (
 )
 
 // Rollback returns a sandbox to a snapshot, under the same id, tokens and settings, and leaves it
-// running unless it is held. What it replaces becomes the snapshot kept.
+// running unless it is held. What it replaces becomes the snapshot kept, which is zero if a lost
+// worker had the only copy.
 func (m *Manager) Rollback(ctx context.Context, ref, snapshotRef string) (sb sandbox.Sandbox, kept sandbox.Snapshot, err error) {
 	sb, err = m.command(ctx, ref, func(ctx context.Context, o *owner, sb sandbox.Sandbox) error {
 		start := time.Now()
 		target, err := m.GetSnapshot(sandbox.WithActor(ctx, sandbox.Actor{Team: sb.Team}), snapshotRef)
 		if err != nil {
+			return err
+		}
+		if err := m.keepInPool(ctx, sb); err != nil {
 			return err
 		}
 		if err := o.awaitRequests(); err != nil {
@@ -52,7 +55,7 @@ func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start
 	if err == nil && o.liveGuest() != nil {
 		err = o.hibernate(ctx, sleep{cause: sandbox.CauseUser, detail: "to roll back"})
 	}
-	if err == nil {
+	if err == nil && !neverCopied(o.current()) {
 		err = o.ensureLocal(ctx)
 	}
 	if err != nil {
@@ -60,13 +63,18 @@ func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start
 	}
 
 	sb := o.current()
-	kept = newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
 	next := sb
 	next.Image, next.Resources, next.Build, next.Saved, next.Scratch = target.Image, target.Resources, target.Build, copied, ""
 	next.Boots, next.Revision, next.AsleepSince = sb.Boots+1, sb.Revision+1, target.CreatedAt
-	event := withDetail(newEvent(ctx, sandbox.EventRollback, sb, next, sandbox.CauseUser, start), fmt.Sprintf("to %s; the earlier state is kept as %s", target.ID, kept.ID))
+	next.Archive.Evicted = false
 	scratch := store.Files(sandbox.Saved{}, sb.Scratch)
-	if err := o.commit(ctx, "rollback", next, store.Commit{Snapshot: &kept, Events: []sandbox.Event{event}, Leftovers: scratch}); err != nil {
+	commit, detail := store.Commit{Leftovers: scratch}, "to "+target.ID
+	if !neverCopied(sb) {
+		kept = newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
+		commit.Snapshot, detail = &kept, detail+"; the earlier state is kept as "+kept.ID
+	}
+	commit.Events = []sandbox.Event{withDetail(newEvent(ctx, sandbox.EventRollback, sb, next, sandbox.CauseUser, start), detail)}
+	if err := o.commit(ctx, "rollback", next, commit); err != nil {
 		return sandbox.Snapshot{}, err
 	}
 	o.m.discard(ctx, scratch)

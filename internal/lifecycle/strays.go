@@ -19,6 +19,9 @@ func (m *Manager) Disown(strays []store.Stray) error {
 		if stray.Newer == nil {
 			continue
 		}
+		if err := m.spareVolumes(*stray.Newer); err != nil {
+			return err
+		}
 		for _, group := range []string{stray.Newer.Host.Cgroup, m.disown(*stray.Newer)} {
 			if group == "" {
 				continue
@@ -35,6 +38,19 @@ func (m *Manager) Disown(strays []store.Stray) error {
 		}
 	}
 	return nil
+}
+
+// spareVolumes does nothing once the lost sandbox's guest has been told to end.
+func (m *Manager) spareVolumes(lost sandbox.Sandbox) error {
+	o := m.hold(lost.ID)
+	defer o.release()
+	o.mu.Lock()
+	holdsFiles := o.guest != nil && o.lostFence < lost.Owner.Fence
+	o.mu.Unlock()
+	if !holdsFiles || len(lost.Mounts) == 0 {
+		return nil
+	}
+	return m.Volumes.KeepNewer(m.life, lost.Mounts)
 }
 
 // disown forbids a start under the record's fence, and returns the cgroup of one that has begun.

@@ -160,6 +160,18 @@ func (s *server) drain(ctx context.Context) {
 	defer cancel()
 	s.templates.AwaitBuilds(patient)
 	s.peers.AwaitQuiet(patient, quietTime)
+
+	// Snapshots and volumes remain, and whatever those last requests made. The disk may go with the pod.
+	for reported := false; ctx.Err() == nil; reported = true {
+		err := errors.Join(s.manager.HandOver(ctx, time.Now()), s.archive.Sync(ctx), s.api.Volumes.AwaitAllUploads(ctx))
+		// Waiting cures neither a takeover of the archive nor damage to it.
+		if kind := sandbox.KindOf(err); err == nil || kind == sandbox.Conflict || kind == sandbox.Damaged {
+			return
+		} else if !reported {
+			s.log.Warn("waiting to archive all that this worker has", "error", err)
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 func (s *server) closePorts() {

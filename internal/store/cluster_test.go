@@ -51,10 +51,10 @@ func TestAnAwakeSandboxIsClaimedOnlyAfterItsLease(t *testing.T) {
 
 	sb.Archive.Manifest = "stale"
 	expectError(t, "a write under the old fence", first.Apply(ctx, Commit{Sandbox: &sb, Held: &sb}), sandbox.ErrMoved)
+	check(t, workers[1].ForgetWorkers(ctx, time.Hour))
+	expect(t, "the lost worker's strays", len(must(first.Strays(ctx))(t)), 1)
 	check(t, workers[1].ForgetWorkers(ctx, 0))
-	expect(t, "workers, while the lost one has newer files", len(must(first.Workers(ctx))(t)), 5)
-	expect(t, "its strays", len(must(first.Strays(ctx))(t)), 1)
-	check(t, errors.Join(first.Apply(ctx, Commit{ForgetStray: "a"}), workers[1].ForgetWorkers(ctx, 0)))
+	expect(t, "its strays once it is forgotten", len(must(first.Strays(ctx))(t)), 0)
 	expect(t, "workers", len(must(first.Workers(ctx))(t)), 4)
 }
 

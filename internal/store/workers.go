@@ -92,14 +92,16 @@ func (s *Store) NoteRefusal(ctx context.Context, pool string) error {
 	return s.explain(err)
 }
 
-// ForgetWorkers removes those that have been gone for a time, unless one has the only copy of something.
+// ForgetWorkers removes those that have been gone for a time, with all that names their disks. One
+// that still owns work which the archive lacks is kept.
 func (s *Store) ForgetWorkers(ctx context.Context, goneFor time.Duration) error {
 	return s.tx(ctx, func(tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx, `DELETE FROM workers WHERE lease_until < `+s.now+` - $1
-			AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE worker = workers.id AND NOT movable)
-			AND NOT EXISTS (SELECT 1 FROM strays WHERE worker = workers.id AND newer)`, goneFor.Microseconds())
-		if err == nil {
-			_, err = tx.ExecContext(ctx, `DELETE FROM strays WHERE NOT newer AND worker NOT IN (SELECT id FROM workers)`)
+			AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE worker = workers.id AND NOT movable)`, goneFor.Microseconds())
+		for _, rows := range []string{"strays WHERE", "leftovers WHERE", "snapshots WHERE reason = 'fork' AND"} {
+			if err == nil {
+				_, err = tx.ExecContext(ctx, `DELETE FROM `+rows+` worker <> '' AND worker NOT IN (SELECT id FROM workers)`)
+			}
 		}
 		return err
 	})

@@ -32,6 +32,13 @@ func (s *Service) Start(ctx context.Context, ref, name string, command agent.Com
 	if err = cmp.Or(err, sandbox.ValidateName(name)); err != nil {
 		return nil, nil, err
 	}
+	if s.store.Shared() { // Only now can the request still follow a sleeper that must wake on another worker.
+		lease, err := s.sandboxes.Acquire(ctx, sb.ID)
+		if err != nil {
+			return nil, nil, err
+		}
+		lease.Release()
+	}
 	release, err := s.turns.take(ctx, key{sb.ID, name}, true)
 	if err != nil {
 		return nil, nil, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"time"
 
 	"torpor/internal/sandbox"
@@ -41,14 +42,25 @@ func (s *Service) ensureCache(ctx context.Context, v store.Volume) error {
 	return s.Disks.Create(ctx, v.ID, v.SizeBytes)
 }
 
-// AwaitUploads returns once the buckets have all that was written to the volumes on this host.
+// treesOf returns those of the volumes that this host has used.
+func (s *Service) treesOf(mounts []sandbox.Mount) []*tree {
+	return slices.DeleteFunc(s.allTrees(), func(t *tree) bool {
+		return !slices.ContainsFunc(mounts, func(mount sandbox.Mount) bool { return mount.VolumeID == t.volume.ID })
+	})
+}
+
+// AwaitUploads waits a while for the buckets to have all that was written to the volumes on this host.
 func (s *Service) AwaitUploads(ctx context.Context, mounts []sandbox.Mount) error {
-	for _, mount := range mounts {
-		s.mu.Lock()
-		t := s.trees[mount.VolumeID]
-		s.mu.Unlock()
-		if t != nil && !t.awaitUploads(ctx) {
-			return sandbox.Errorf(sandbox.Unavailable, "volume %s holds files that have not reached its bucket", mount.Name)
+	return awaitUploads(ctx, s.treesOf(mounts))
+}
+
+// AwaitAllUploads is AwaitUploads for every volume.
+func (s *Service) AwaitAllUploads(ctx context.Context) error { return awaitUploads(ctx, s.allTrees()) }
+
+func awaitUploads(ctx context.Context, trees []*tree) error {
+	for _, t := range trees {
+		if !t.awaitUploads(ctx) {
+			return sandbox.Errorf(sandbox.Unavailable, "volume %s holds files that have not reached its bucket", t.volume.Name)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -54,18 +55,23 @@ func rcloneCommand(ctx context.Context, address, verb string, args ...string) (*
 	return command, nil
 }
 
-// runRclone gives rclone's own words as the error of a verb that fails.
 func runRclone(ctx context.Context, address, verb string) error {
-	command, err := rcloneCommand(ctx, address, verb, "--retries=1", "--low-level-retries=1")
-	if err != nil {
-		return err
+	command, err := rcloneCommand(ctx, address, verb)
+	if err == nil {
+		_, err = output(command)
 	}
+	return err
+}
+
+// output tries once, and gives rclone's own words as the error.
+func output(command *exec.Cmd) ([]byte, error) {
 	var complaint bytes.Buffer
-	command.Stderr = &complaint
-	if err := command.Run(); err != nil {
-		return errors.New(lastWords(complaint.Bytes(), err))
+	command.Args, command.Stderr = append(command.Args, "--retries=1", "--low-level-retries=1"), &complaint
+	printed, err := command.Output()
+	if err != nil {
+		return nil, errors.New(lastWords(complaint.Bytes(), err))
 	}
-	return nil
+	return printed, nil
 }
 
 func probeBucket(ctx context.Context, address string) error {
@@ -194,20 +200,30 @@ func (r rclone) isRunningAs(pid int) bool {
 	return bytes.Contains(args, []byte(r.mountPoint()))
 }
 
-// uploading reports whether the cache holds changes that the bucket lacks. rclone marks those in
-// the records that it resumes uploads from.
-func (r rclone) uploading() (dirty bool) {
-	_ = filepath.WalkDir(filepath.Join(r.cache, "vfsMeta"), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return nil // records come and go.
-		}
-		text, err := os.ReadFile(path)
-		var record struct{ Dirty bool }
-		// One that is being rewritten does not parse, and is in use.
-		if dirty = err == nil && (json.Unmarshal(text, &record) != nil || record.Dirty); dirty {
-			return fs.SkipAll
-		}
-		return nil
-	})
-	return dirty
+// uploading reports whether the cache holds changes that the bucket lacks.
+func (r rclone) uploading() bool {
+	for range r.dirtyFiles() {
+		return true
+	}
+	return false
+}
+
+// dirtyFiles yields the paths of those changes in the cache. rclone marks them in the records that it
+// resumes uploads from.
+func (r rclone) dirtyFiles() iter.Seq[string] {
+	records := filepath.Join(r.cache, "vfsMeta")
+	return func(yield func(string) bool) {
+		_ = filepath.WalkDir(records, func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || !entry.Type().IsRegular() {
+				return nil // records come and go.
+			}
+			text, err := os.ReadFile(path)
+			var record struct{ Dirty bool }
+			// One that is being rewritten does not parse, and is in use.
+			if err == nil && (json.Unmarshal(text, &record) != nil || record.Dirty) && !yield(strings.TrimPrefix(path, records+"/")) {
+				return fs.SkipAll
+			}
+			return nil
+		})
+	}
 }

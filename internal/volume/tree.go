@@ -78,6 +78,9 @@ func (s *Service) mount(ctx context.Context, v store.Volume) (string, error) {
 	if t.bucket().mounted() {
 		return t.bucket().mountPoint(), nil
 	}
+	if err := s.keepNewer(ctx, t); err != nil {
+		return "", err
+	}
 	defer func() { t.mountedAt = time.Now() }()
 	return t.bucket().mountPoint(), t.bucket().mount(ctx)
 }

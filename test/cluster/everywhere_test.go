@@ -89,6 +89,14 @@ func volumesEverywhere(t *testing.T, f *fleet) {
 	expect(t, "a deleted volume's objects", len(f.objects(t, "volumes/")), 0)
 }
 
+func threadsEverywhere(t *testing.T, f *fleet) {
+	id := f.Create(t, small("--pool", "batch")...)
+	for i, w := range f.Workers(t) {
+		f.CLI(t, "hibernate", id)
+		expect(t, "a thread's variable at "+w.Name, w.direct().CLI(t, "exec", id, "--thread", "main", "--", "export N=$((N+1)); echo $N"), fmt.Sprint(i+1))
+	}
+}
+
 func keysEverywhere(t *testing.T, f *fleet) {
 	workers := f.Workers(t)
 	key := newKey(t, workers[0].direct(), "visitors")

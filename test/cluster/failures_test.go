@@ -28,13 +28,17 @@ func TestFailures(t *testing.T) {
 		cutOff(t, f, func(w worker) func() { return f.Partition(t, w) })
 	})
 	f.run(t, "partition from the database alone", func(t *testing.T, f *fleet) {
-		cutOff(t, f, func(w worker) func() {
-			return f.databaseGate.refuse(func(ip string) bool { return ip == ipOf(w.PeerAddress) })
-		})
+		cutOff(t, f, f.cutFromDatabase)
 	})
+	f.run(t, "partition with a volume", staleFilesReplaceNothingForGood)
 	f.run(t, "database away", databaseAway)
 	f.run(t, "archive away", archiveAway)
+	f.run(t, "drain while the archive is away", drainWaitsForTheArchive)
 	f.run(t, "collection", collected)
+}
+
+func (f *fleet) cutFromDatabase(w worker) (heal func()) {
+	return f.databaseGate.refuse(func(ip string) bool { return ip == ipOf(w.PeerAddress) })
 }
 
 func deadWorker(t *testing.T, f *fleet) {
@@ -127,6 +131,26 @@ func waitRecovered(t *testing.T, c *client, id string) string {
 	return snapshots[0].String("id")
 }
 
+func staleFilesReplaceNothingForGood(t *testing.T, f *fleet) {
+	f.CLI(t, "volume", "create", "notes", "--size", "64M")
+	id := f.Create(t, small("--volume", "notes:/notes")...)
+	f.Exec(t, id, "(echo old; sleep infinity) >/notes/plan 2>&1 & until [ -s /notes/plan ]; do sleep 0.1; done")
+	stale := f.ownerOf(t, id)
+	other := f.workerWhere(t, "but the owner", func(w worker) bool { return w != stale }).direct()
+	f.CLI(t, "archive", "sync")
+	heal := sync.OnceFunc(f.cutFromDatabase(stale))
+	defer heal()
+	waitWorkerState(t, other, stale, "lost")
+	other.Exec(t, id, "echo new >/notes/plan")
+	harness.Until(t, "the new file is uploaded", func() bool { return len(f.objects(t, "volumes/")) > 0 })
+	heal()
+
+	recovered := waitRecovered(t, other, id)
+	harness.Eventually(t, func() error { return wantResult(other.Try("exec", id, "--", "cat /notes/* | sort -u"), "new\nold\n") })
+	other.CLI(t, "rollback", id, recovered)
+	other.WantOutput(t, id, "cat /notes/plan.conflict-*", "new")
+}
+
 func databaseAway(t *testing.T, f *fleet) {
 	awake, asleep := newWork(t, f.client), newWork(t, f.client)
 	f.CLI(t, "hibernate", asleep.id)
@@ -184,5 +208,20 @@ func archiveAway(t *testing.T, f *fleet) {
 	}
 	born.checkWhole(t, f.client)
 	f.Destroy(t, f.ownerOf(t, w.id))
+	w.checkWhole(t, f.client)
+}
+
+// The snapshot is all that the archive lacks.
+func drainWaitsForTheArchive(t *testing.T, f *fleet) {
+	w := newWork(t, f.client)
+	host := f.ownerOf(t, w.id)
+	f.CLI(t, "hibernate", w.id)
+	f.CLI(t, "archive", "sync")
+	restore := f.archiveGate.refuse(everyone)
+	defer restore()
+	snapshot := f.CLI(t, "snapshot", "create", w.id)
+	defer time.AfterFunc(sized(10*time.Second, 20*time.Second), restore).Stop()
+	f.Drain(t, host)
+	w.id = f.Create(t, "--snapshot", snapshot)
 	w.checkWhole(t, f.client)
 }

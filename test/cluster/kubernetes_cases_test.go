@@ -17,10 +17,11 @@ import (
 func TestKubernetes(t *testing.T) {
 	f := newFleet(t)
 	f.deploy(t, deploySpec{Lease: shortLease, Pools: []poolSpec{
-		{Name: "default", Workers: 2},
+		{Name: "default", Workers: 2, MaxSandboxes: 7},
 		{Name: "private", MaxSandboxes: 1, Teams: []string{"secret"}},
 	}})
 	f.run(t, "no token", podsHaveNoToken)
+	f.run(t, "duty cycle", busyTenantsAreSpread)
 	f.run(t, "crash", crashedWorkerKeepsItsDisk)
 	f.run(t, "runtime class", poolRunsUnderItsRuntimeClass)
 	f.run(t, "disruption budget", budgetAllowsOneEviction)
@@ -57,7 +58,7 @@ func (r *release) cordon(t *testing.T, node *kube.Node) {
 	t.Cleanup(func() { r.cluster.Kubectl(t, "uncordon", node.Name) })
 }
 
-// workOnEach returns at least one sandbox on each worker of the default pool.
+// workOnEach returns at least one sandbox on each worker of the default pool. Idle ones fill most of one first.
 func (f *fleet) workOnEach(t *testing.T) (works []*work) {
 	t.Helper()
 	for owners := map[worker]bool{}; len(owners) < f.release(t).pools["default"]["replicas"].(int); {
@@ -73,6 +74,34 @@ func (f *fleet) workOnEach(t *testing.T) (works []*work) {
 func podsHaveNoToken(t *testing.T, f *fleet) {
 	found := f.release(t).exec(t, f.Workers(t)[0], "grep -c /secrets/ /proc/self/mountinfo")
 	expect(t, "secrets that are mounted", found.Stdout, "0\n")
+}
+
+// forTeam returns the fleet as a new key of that team sees it.
+func (f *fleet) forTeam(t *testing.T, team string) *fleet {
+	t.Helper()
+	seen := *f
+	seen.client = f.As(newKey(t, f.client, team).String("secret"))
+	return &seen
+}
+
+// It needs cores that nothing else is using, and workers with memory of their own.
+func busyTenantsAreSpread(t *testing.T, f *fleet) {
+	for team, c := range map[string]struct {
+		line    string
+		workers int
+	}{"idle": {"true", 1}, "busy": {"timeout 60 sh -c 'while :; do :; done' >/dev/null 2>&1 &", 2}} {
+		tenant := f.forTeam(t, team)
+		first := tenant.Create(t, small()...)
+		tenant.Exec(t, first, c.line)
+		harness.Until(t, "it has been measured", func() bool {
+			var usage harness.Object
+			tenant.JSON(t, &usage, "usage", first)
+			return usage.Number("total.runningSeconds") > 12
+		})
+		second := tenant.Create(t, small()...)
+		expect(t, "workers of the "+team+" team", len(map[worker]bool{tenant.ownerOf(t, first): true, tenant.ownerOf(t, second): true}), c.workers)
+		tenant.CLI(t, "rm", first, second)
+	}
 }
 
 func crashedWorkerKeepsItsDisk(t *testing.T, f *fleet) {
@@ -97,24 +126,25 @@ func poolRunsUnderItsRuntimeClass(t *testing.T, f *fleet) {
 	r.pools["private"]["runtimeClassName"], r.pools["private"]["data"] = kube.SecondRuntime, kube.Map{"kind": "emptyDir"}
 	r.scale(t, "private", 1)
 	defer r.scale(t, "private", 0)
-	runtimeOf := func(id string) string {
+	runtimeOf := func(f *fleet, id string) string {
 		pod := r.podOf(t, f.ownerOf(t, id))
 		return strings.Join(r.cluster.NodeOf(t, pod).Runtimes(t, pod), " ")
 	}
-	team := f.As(newKey(t, f.client, "secret").String("secret"))
-	private, ordinary := newWork(t, team), newWork(t, f.client)
-	expect(t, "the runtime around the team's sandbox", runtimeOf(private.id), "crun")
-	expect(t, "the runtime around another team's", runtimeOf(ordinary.id), "runc")
+	team := f.forTeam(t, "secret")
+	private, ordinary := newWork(t, team.client), newWork(t, f.client)
+	expect(t, "the runtime around the team's sandbox", runtimeOf(team, private.id), "crun")
+	expect(t, "the runtime around another team's", runtimeOf(f, ordinary.id), "runc")
 	f.Fails(t, "private", "create", "--pool", "private")
 	// The pod's boundary is around one sandbox, and the team has nowhere else to go.
 	team.Fails(t, "private", append([]string{"create"}, small()...)...)
 
-	first := f.ownerOf(t, private.id)
+	first := team.ownerOf(t, private.id)
 	f.Drain(t, first)
 	f.Refill(t)
-	private.checkWhole(t, team)
-	f.wantMoved(t, private.id, first)
-	expect(t, "the runtime after a move", runtimeOf(private.id), "crun")
+	private.checkWhole(t, team.client)
+	team.wantMoved(t, private.id, first)
+	expect(t, "the runtime after a move", runtimeOf(team, private.id), "crun")
+	team.CLI(t, "rm", private.id)
 }
 
 func budgetAllowsOneEviction(t *testing.T, f *fleet) {

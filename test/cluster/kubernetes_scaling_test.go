@@ -63,7 +63,8 @@ func TestAutoscaling(t *testing.T) {
 	second := newWork(t, f.client)
 
 	// Sleepers are no load, and the worker that goes must not take one with it.
-	f.CLI(t, "hibernate", first.id, second.id)
+	f.CLI(t, "hibernate", first.id)
+	f.CLI(t, "hibernate", second.id)
 	awaitWorkers(1)
 	harness.Until(t, "the other has ended", func() bool { return len(r.Pods(t)) == 1 })
 	for _, w := range []*work{first, second} {

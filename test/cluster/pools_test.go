@@ -26,6 +26,7 @@ func TestPools(t *testing.T) {
 	f.run(t, "templates", templatesEverywhere)
 	f.run(t, "snapshots", snapshotsEverywhere)
 	f.run(t, "volumes", volumesEverywhere)
+	f.run(t, "threads", threadsEverywhere)
 	f.run(t, "keys", keysEverywhere)
 	f.run(t, "usage and events", usageAndEventsEverywhere)
 	f.run(t, "webhooks", webhooksArriveOnce)
