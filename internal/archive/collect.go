@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"torpor/internal/archive/bucket"
@@ -25,12 +26,15 @@ type collector struct {
 	sweep chunk.Sweep
 	began time.Time
 	// before spares what another server may have written and not yet named.
-	before    time.Time
-	checkedAt time.Time
-	deleted   int
+	before  time.Time
+	deleted atomic.Int64
 
+	// Sweeps only read used.
 	usedMu sync.Mutex
 	used   map[string]bool
+
+	checkMu   sync.Mutex
+	checkedAt time.Time
 }
 
 // collect deletes nothing unless it could read every manifest.
@@ -44,8 +48,8 @@ func (a *Archive) collect(ctx context.Context) error {
 			return fmt.Errorf("collect: %w", err)
 		}
 	}
-	if c.deleted > 0 {
-		a.Log.Info("deleted unused objects from the archive", "count", c.deleted)
+	if c.deleted.Load() > 0 {
+		a.Log.Info("deleted unused objects from the archive", "count", c.deleted.Load())
 	}
 	if a.Cluster != nil {
 		return a.Store.ForgetDeletedObjects(ctx)
@@ -81,7 +85,7 @@ func (c *collector) markManifest(ctx context.Context, object bucket.Object) erro
 		if dead, err := c.isDead(ctx, object); err != nil {
 			return err
 		} else if dead {
-			if err := c.checkOwner(ctx); err != nil {
+			if err := c.recheckOwner(ctx); err != nil {
 				return err
 			}
 			return c.bucket.Delete(ctx, object.Key)
@@ -180,7 +184,7 @@ func (c *collector) sweepRuns(ctx context.Context) error {
 }
 
 func (c *collector) sweepFolder(ctx context.Context, folder string) error {
-	return c.bucket.List(ctx, folder, func(object bucket.Object) error { return c.deleteIfUnused(ctx, object) })
+	return c.eachObject(ctx, folder, c.deleteIfUnused)
 }
 
 func (c *collector) deleteIfUnused(ctx context.Context, object bucket.Object) error {
@@ -190,15 +194,25 @@ func (c *collector) deleteIfUnused(ctx context.Context, object bucket.Object) er
 	if err := fault.Point("collect.delete"); err != nil {
 		return err
 	}
-	if time.Since(c.checkedAt) > ownerCheckEvery {
-		if err := c.checkOwner(ctx); err != nil {
-			return err
-		}
-		c.checkedAt = time.Now()
+	if err := c.recheckOwner(ctx); err != nil {
+		return err
 	}
 	deleted, err := c.delete(ctx, object.Key)
 	if deleted {
-		c.deleted++
+		c.deleted.Add(1)
+	}
+	return err
+}
+
+func (c *collector) recheckOwner(ctx context.Context) error {
+	c.checkMu.Lock()
+	defer c.checkMu.Unlock()
+	if time.Since(c.checkedAt) < ownerCheckEvery {
+		return nil
+	}
+	err := c.checkOwner(ctx)
+	if err == nil {
+		c.checkedAt = time.Now()
 	}
 	return err
 }

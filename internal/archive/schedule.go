@@ -18,6 +18,8 @@ import (
 const (
 	// pollEvery is how late a change may be noticed when no event announces it.
 	pollEvery = 2 * time.Second
+	// fullScanEvery is the same, in a cluster, for a change to no more than an archived sleeper's record.
+	fullScanEvery = 30 * time.Second
 	// settleTime gathers a burst of events into one look at the records.
 	settleTime     = 250 * time.Millisecond
 	maxRetryDelay  = time.Minute
@@ -92,10 +94,15 @@ func (a *Archive) copyChanges(ctx context.Context) {
 	var copies errgroup.Group
 	copies.SetLimit(parallelCopies)
 	defer func() { _ = copies.Wait() }()
+	var fullScanAt time.Time
 	for sleep(ctx, settleTime) {
 		news := a.Store.NewEvents()
-		states, err := a.Store.ChangedArchiveStates(ctx)
-		if a.note(ctx, jobScan, err); err == nil {
+		scan, full := a.Store.UrgentArchiveStates, a.Cluster == nil || time.Since(fullScanAt) > fullScanEvery
+		if full {
+			scan, fullScanAt = a.Store.ChangedArchiveStates, time.Now()
+		}
+		states, err := scan(ctx)
+		if a.note(ctx, jobScan, err); err == nil && full {
 			a.forgetAllBut(states)
 		}
 		// During an outage, those that fail must not always be the same few at the front.

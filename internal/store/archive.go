@@ -70,10 +70,11 @@ func (s *Store) MarkArchiveRecovered(ctx context.Context) error {
 }
 
 const (
-	archivable = `(SELECT id, 'sandboxes' AS kind, placed, FALSE AS internal, worker, record FROM sandboxes WHERE NOT hidden
-		UNION ALL SELECT id, 'snapshots', FALSE, reason IN ('fork', 'template'), worker, record FROM snapshots) r`
+	archivable = `(SELECT id, 'sandboxes' AS kind, placed, FALSE AS internal, worker, movable, record FROM sandboxes WHERE NOT hidden
+		UNION ALL SELECT id, 'snapshots', FALSE, reason IN ('fork', 'template'), worker, FALSE, record FROM snapshots) r`
 	// A fork's save is never copied, and a template's only along with a template that travels.
-	wanted = `WHERE (NOT r.internal OR e.id IS NOT NULL)`
+	wanted  = `WHERE (NOT r.internal OR e.id IS NOT NULL)`
+	changed = wanted + ` AND r.worker = $1 AND (r.placed OR e.seen IS NULL OR e.seen <> r.record)`
 )
 
 func (s *Store) archiveStates(ctx context.Context, where string, args ...any) ([]ArchiveState, error) {
@@ -96,7 +97,13 @@ func (s *Store) ArchiveStates(ctx context.Context) ([]ArchiveState, error) {
 
 // ChangedArchiveStates returns those of this host that have a guest, or whose record is not as last seen.
 func (s *Store) ChangedArchiveStates(ctx context.Context) ([]ArchiveState, error) {
-	return s.archiveStates(ctx, wanted+` AND r.worker = $1 AND (r.placed OR e.seen IS NULL OR e.seen <> r.record)`, s.worker)
+	return s.archiveStates(ctx, changed, s.worker)
+}
+
+// UrgentArchiveStates is ChangedArchiveStates without the sleepers whose files the archive has, and
+// so does not slow down as those grow in number.
+func (s *Store) UrgentArchiveStates(ctx context.Context) ([]ArchiveState, error) {
+	return s.archiveStates(ctx, changed+` AND r.movable = FALSE`, s.worker)
 }
 
 // ArchiveState returns one, if its record exists.

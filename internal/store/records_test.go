@@ -190,6 +190,7 @@ func archiveEntriesFollowRecords(t *testing.T, s *Store) {
 
 	put(t, s, sandbox.Sandbox{ID: "a", Team: "t"})
 	check(t, s.Apply(ctx, Commit{Snapshot: &sandbox.Snapshot{ID: "fork", Reason: sandbox.ReasonFork, Owner: sandbox.Owner{Worker: s.Worker()}}}))
+	expect(t, "urgent records", len(must(s.UrgentArchiveStates(ctx))(t)), 1)
 	changed := must(s.ChangedArchiveStates(ctx))(t)
 	expect(t, "records to copy", len(changed), 1)
 	entry := ArchiveEntry{ID: "a", Kind: ArchivedSandbox, Seen: changed[0].Record, Asleep: true}
