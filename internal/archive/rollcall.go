@@ -7,6 +7,7 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
+	"torpor/internal/wait"
 )
 
 // A server that would take over an archive first calls the roll: it writes a random word, which a
@@ -26,7 +27,7 @@ func (a *Archive) callRoll(ctx context.Context, current owner) error {
 		return err
 	}
 	for end := time.Now().Add(rollCallTime); time.Now().Before(end); {
-		if !sleep(ctx, answerEvery/4) {
+		if !wait.For(ctx, answerEvery/4) {
 			return ctx.Err()
 		}
 		answer, err := a.bucket.Get(ctx, answerKey, units.KiB)

@@ -13,6 +13,7 @@ import (
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/units"
+	"torpor/internal/wait"
 )
 
 const (
@@ -82,20 +83,12 @@ func (a *Archive) repeat(ctx context.Context, job string, every time.Duration, s
 	})
 }
 
-func sleep(ctx context.Context, d time.Duration) (alive bool) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
 func (a *Archive) copyChanges(ctx context.Context) {
 	var copies errgroup.Group
 	copies.SetLimit(parallelCopies)
 	defer func() { _ = copies.Wait() }()
 	var fullScanAt time.Time
-	for sleep(ctx, settleTime) {
+	for wait.For(ctx, settleTime) {
 		news := a.Store.NewEvents()
 		scan, full := a.Store.UrgentArchiveStates, a.Cluster == nil || time.Since(fullScanAt) > fullScanEvery
 		if full {

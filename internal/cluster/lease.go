@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 )
 
 // Each of these is in twelfths of the lease, counted from before a renewal was sent. The worker
@@ -46,13 +47,13 @@ func (m *Member) JustBack() bool {
 
 // AwaitLease returns once Held is nil, or ctx has ended.
 func (m *Member) AwaitLease(ctx context.Context) {
-	for m.Held() != nil && pause(ctx, m.twelfths(1)/4) {
+	for m.Held() != nil && wait.For(ctx, m.twelfths(1)/4) {
 	}
 }
 
 func (m *Member) keepLease(ctx context.Context) {
 	failing, lapsed := false, false
-	for gap := m.twelfths(renewAfter); pause(ctx, gap); {
+	for gap := m.twelfths(renewAfter); wait.For(ctx, gap); {
 		err := m.renew(ctx)
 		switch {
 		case ctx.Err() != nil:
@@ -101,12 +102,4 @@ func (m *Member) renew(ctx context.Context) error {
 	}
 	m.heldUntil = sent.Add(m.twelfths(heldFor))
 	return nil
-}
-
-func pause(ctx context.Context, length time.Duration) (alive bool) {
-	select {
-	case <-time.After(length):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -5,6 +5,7 @@ package cluster
 import (
 	"context"
 	"log/slog"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -63,6 +64,12 @@ type Member struct {
 
 // Join takes a lease, and keeps it until Leave. The worker takes no sandboxes until it is Ready.
 func Join(ctx context.Context, opts Options) (*Member, error) {
+	// The chart brackets every address, since it may be IPv6. A URL allows that only if it is.
+	host, port, err := net.SplitHostPort(opts.Address)
+	if err != nil {
+		return nil, err
+	}
+	opts.Address = net.JoinHostPort(host, port)
 	m := &Member{
 		opts: opts, joinedAt: time.Now(), phase: store.Starting, leaving: make(chan struct{}),
 		suspects: map[string]time.Time{}, refusals: map[string]int64{opts.Pool: 0},

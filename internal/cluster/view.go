@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
 
 const (
@@ -42,7 +43,7 @@ func (m *Member) view() []store.Worker {
 }
 
 func (m *Member) keepView(ctx context.Context) {
-	for forgot := time.Now(); pause(ctx, m.twelfths(renewAfter)); {
+	for forgot := time.Now(); wait.For(ctx, m.twelfths(renewAfter)); {
 		limited, cancel := context.WithTimeout(ctx, m.opts.Lease)
 		_, err := m.Workers(limited) // keepLease reports an outage.
 		if err == nil && m.Leads() && time.Since(forgot) > forgetEvery && m.opts.Store.ForgetWorkers(limited, forgetAfter) == nil {

@@ -7,6 +7,7 @@ import (
 
 	"torpor/internal/gvisor"
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 )
 
 // A guest paused for idleness is thawed briefly when it has a timer due. Thaws back off, so that a
@@ -68,7 +69,7 @@ func (w *watcher) keepAppointments(ctx context.Context) error {
 	quiet := false
 	for busy, start := 0, time.Now(); !quiet && busy < busyWindows && time.Since(start) < maxThaw; {
 		before := mach.CPU()
-		if rest(work, thawWindow) != nil {
+		if !wait.For(work, thawWindow) {
 			w.timerAt = time.Time{}
 			return mach.Freeze(ctx)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
 
 const (
@@ -65,7 +66,7 @@ func (m *Manager) awaitCopy(ctx context.Context, snap sandbox.Snapshot) error {
 		if err != nil {
 			return err
 		}
-		if !holder.Live() || time.Since(began) > copyPatience || rest(ctx, movePoll) != nil {
+		if !holder.Live() || time.Since(began) > copyPatience || !wait.For(ctx, movePoll) {
 			return sandbox.Errorf(sandbox.Unavailable, "snapshot %s is only on worker %s, which has not archived it: try again when it has", snap.ID, snap.Owner.Name)
 		}
 		if snap, err = m.GetSnapshot(sandbox.AsSystem(ctx), snap.ID); err != nil {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 )
 
 const (
@@ -40,7 +41,7 @@ func (m *Manager) HandOver(ctx context.Context, patientUntil time.Time) error {
 			m.log.Warn("not every sandbox could be handed over yet", "error", err)
 			reported = time.Now()
 		}
-		if rest(ctx, movePoll) != nil {
+		if !wait.For(ctx, movePoll) {
 			return fmt.Errorf("not every sandbox was handed over: %w", errors.Join(err, ctx.Err()))
 		}
 	}

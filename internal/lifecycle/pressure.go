@@ -11,6 +11,7 @@ import (
 	"torpor/internal/cgroup"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
+	"torpor/internal/wait"
 )
 
 const (
@@ -78,8 +79,8 @@ func (m *Manager) claimMemory(ctx context.Context, saved int64) (release func(),
 	defer guard.wanted.Add(-size)
 	// The patience counts from the last time that room was made.
 	for least, since := missing, time.Now(); time.Since(since) < memoryPatience; {
-		if err := rest(ctx, minPressureGap); err != nil {
-			return nil, err
+		if !wait.For(ctx, minPressureGap) {
+			return nil, context.Cause(ctx)
 		}
 		if missing = claim(); missing <= 0 {
 			return release, nil
@@ -101,7 +102,7 @@ func (m *Manager) guardMemory() {
 			gap = minPressureGap
 			m.relievePressure(m.life)
 		}
-		if rest(m.life, gap) != nil {
+		if !wait.For(m.life, gap) {
 			return
 		}
 	}

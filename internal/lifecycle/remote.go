@@ -9,6 +9,7 @@ import (
 
 	"torpor/internal/agent"
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 )
 
 // movePoll is how often a caller that waits for a sandbox looks at what other workers have done.
@@ -59,7 +60,7 @@ func (m *Manager) Acquire(ctx context.Context, ref string) (*Lease, error) {
 			}
 		}
 		// A request that could start afresh has had its patience already.
-		if d.Open() || time.Since(began) > m.Cluster.Patience() || rest(ctx, movePoll) != nil {
+		if d.Open() || time.Since(began) > m.Cluster.Patience() || !wait.For(ctx, movePoll) {
 			return nil, err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"torpor/internal/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
+	"torpor/internal/wait"
 )
 
 // Disks are sparse, and a write that fails beneath a mounted image damages it, so the host's disk
@@ -98,8 +99,8 @@ func (m *Manager) claimRoomToSave(ctx context.Context, mach *machine.Machine) (r
 		case others == 0:
 			return nil, noSpace(missing)
 		}
-		if err := rest(ctx, minSpaceGap); err != nil {
-			return nil, err
+		if !wait.For(ctx, minSpaceGap) {
+			return nil, context.Cause(ctx)
 		}
 	}
 }
@@ -143,7 +144,7 @@ func (m *Manager) guardSpace() {
 			o.release()
 		}
 		seconds := float64(room.free-room.reserve) / float64(fastestWrites*int64(runtime.NumCPU()))
-		if rest(m.life, max(minSpaceGap, time.Duration(min(seconds, maxSpaceGap.Seconds())*float64(time.Second)))) != nil {
+		if !wait.For(m.life, max(minSpaceGap, time.Duration(min(seconds, maxSpaceGap.Seconds())*float64(time.Second)))) {
 			return
 		}
 	}
@@ -179,7 +180,7 @@ func (m *Manager) guardStarting(mach *machine.Machine) (stop func()) {
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		braked := false
-		for allowed := int64(-1); rest(ctx, minSpaceGap) == nil; {
+		for allowed := int64(-1); wait.For(ctx, minSpaceGap); {
 			if !m.space.short.Load() {
 				if allowed = -1; braked {
 					braked = mach.Thaw() != nil
@@ -212,7 +213,7 @@ func (o *owner) actForSpace(act func() error) {
 		defer o.m.space.taken.Delete(o)
 		if err := act(); err != nil {
 			o.logFailure("guard the disk's reserve", err)
-			_ = rest(o.m.life, maxSpaceGap)
+			wait.For(o.m.life, maxSpaceGap)
 		}
 	})
 }
@@ -262,17 +263,5 @@ func (m *Manager) reclaimSpace(context.Context) {
 	}
 	if err := m.host.Disks.Reclaim(); err != nil {
 		m.log.Debug("cannot reclaim disk space", "error", err)
-	}
-}
-
-// rest waits for a time, or until ctx ends.
-func rest(ctx context.Context, length time.Duration) error {
-	timer := time.NewTimer(length)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"torpor/internal/machine"
 	"torpor/internal/memimage"
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 )
 
 // keepPool fills the pool while the host has room and nothing else is starting, until Shutdown.
@@ -33,7 +34,7 @@ func (m *Manager) keepPool() {
 			case <-m.life.Done():
 			}
 		case wanted == nil || len(m.starts) > 0 || available < 2*spare || m.Cluster.Held() != nil:
-			_ = rest(m.life, refillGap)
+			wait.For(m.life, refillGap)
 		default:
 			if s, err := m.makeSpare(ctx, key, wanted); err == nil {
 				m.pool.add(key, s)

@@ -7,6 +7,7 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
+	"torpor/internal/wait"
 )
 
 const (
@@ -72,7 +73,7 @@ func (o *owner) watch(guest *Guest) {
 		})
 		if err != nil {
 			o.logFailure("look at a sandbox's clocks", err)
-			_ = rest(o.m.life, maxSampleGap)
+			wait.For(o.m.life, maxSampleGap)
 		}
 	}
 }
@@ -89,7 +90,7 @@ func (w *watcher) wait() (packet, ended bool) {
 		if keepsAppointments(sb) {
 			restLeft := time.Until(w.rests[wakeForPacket].until)
 			go func() {
-				if rest(ctx, restLeft) == nil && w.guest.machine.Link().WaitPacket(ctx) == nil {
+				if wait.For(ctx, restLeft) && w.guest.machine.Link().WaitPacket(ctx) == nil {
 					close(arrived)
 				}
 			}()

@@ -26,6 +26,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 )
 
 const checkInterval = 2 * time.Second
@@ -193,7 +194,7 @@ func (h *Host) Close() error {
 // starts, an address that is added.
 func (h *Host) followHost(ctx context.Context) {
 	var reported string
-	for sleep(ctx, checkInterval) {
+	for wait.For(ctx, checkInterval) {
 		err := errors.Join(h.firewall.repair(), h.firewall.passForeignChains(ctx), h.refreshGuards())
 		if err == nil {
 			reported = ""
@@ -264,14 +265,4 @@ func (h *Host) liveLinks() []*Link {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.DeleteFunc(slices.Collect(maps.Values(h.links)), func(link *Link) bool { return link == nil })
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

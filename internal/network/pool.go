@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"torpor/internal/wait"
 )
 
 const (
@@ -67,19 +69,19 @@ func (p *pool) shortage() (wanted bool, wait time.Duration) {
 
 func (h *Host) fillPool(ctx context.Context) {
 	for ctx.Err() == nil {
-		switch wanted, wait := h.pool.shortage(); {
+		switch wanted, delay := h.pool.shortage(); {
 		case !wanted:
 			select {
 			case <-h.pool.changed:
 			case <-ctx.Done():
 			}
-		case wait > 0:
-			sleep(ctx, wait)
+		case delay > 0:
+			wait.For(ctx, delay)
 		default:
 			link, err := h.build()
 			if err != nil {
 				h.log.Warn("cannot make a network link ahead", "error", err)
-				sleep(ctx, time.Minute)
+				wait.For(ctx, time.Minute)
 				continue
 			}
 			link.shelve()

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"torpor/internal/wait"
+
 	"github.com/miekg/dns"
 	"golang.org/x/time/rate"
 )
@@ -87,7 +89,7 @@ func (r *resolver) serveConnections() {
 		slots <- struct{}{}
 		conn, err := r.listener.Accept()
 		if err != nil {
-			if <-slots; sleep(r.link.alive, time.Second) {
+			if <-slots; wait.For(r.link.alive, time.Second) {
 				continue
 			}
 			return

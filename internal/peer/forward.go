@@ -17,6 +17,7 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
 
 const (
@@ -62,7 +63,7 @@ func (p *Peers) serve(w http.ResponseWriter, r *http.Request, local http.Handler
 			}
 			p.member.Suspect(r.Context(), worker)
 		}
-		if !pause(r.Context(), retryGap) {
+		if !wait.For(r.Context(), retryGap) {
 			return
 		}
 	}
@@ -73,7 +74,7 @@ func (p *Peers) forward(w http.ResponseWriter, r *http.Request, id string, hops 
 	if hops >= maxHops {
 		return errors.New("the workers do not agree on which should serve this request: try again")
 	}
-	if hops >= freeHops && pause(r.Context(), time.Duration(hops)*retryGap) {
+	if hops >= freeHops && wait.For(r.Context(), time.Duration(hops)*retryGap) {
 		_, _ = p.member.Workers(r.Context())
 	}
 	worker, err := p.member.Find(r.Context(), id)

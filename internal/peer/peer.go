@@ -18,6 +18,7 @@ import (
 	"torpor/internal/cluster"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 )
 
 // The headers between workers. A client's own are dropped.
@@ -130,7 +131,7 @@ func (p *Peers) use() (done func()) {
 
 // AwaitQuiet returns once no request has been in flight for a time, or ctx has ended.
 func (p *Peers) AwaitQuiet(ctx context.Context, length time.Duration) {
-	for began := time.Now(); pause(ctx, retryGap); {
+	for began := time.Now(); wait.For(ctx, retryGap); {
 		p.mu.Lock()
 		quiet := p.inFlight == 0 && min(time.Since(p.usedAt), time.Since(began)) >= length
 		p.mu.Unlock()
@@ -146,7 +147,7 @@ func (p *Peers) whileAlive(ctx context.Context, worker string) (context.Context,
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		// It takes two looks, since every lease has run out just after an outage of the store.
-		for lapsed := false; pause(ctx, p.member.Lease()); {
+		for lapsed := false; wait.For(ctx, p.member.Lease()); {
 			w, err := p.member.Find(ctx, worker)
 			if lapsed && err == nil && !w.Live() {
 				cancel(sandbox.Errorf(sandbox.Unavailable, "its lease ran out"))
@@ -155,14 +156,4 @@ func (p *Peers) whileAlive(ctx context.Context, worker string) (context.Context,
 		}
 	}()
 	return ctx, func() { cancel(nil) }
-}
-
-func pause(ctx context.Context, length time.Duration) (alive bool) {
-	timer := time.NewTimer(length)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

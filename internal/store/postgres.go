@@ -18,6 +18,7 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 )
 
 const (
@@ -51,20 +52,12 @@ func OpenPostgres(ctx context.Context, url, worker string) (*Store, error) {
 	polling, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	running.Go(func() {
-		for pause(polling, eventPollGap) {
+		for wait.For(polling, eventPollGap) {
 			_ = s.CatchUp(polling) // The next round tries again.
 		}
 	})
 	s.stop = func() { stop(); running.Wait() }
 	return s, nil
-}
-
-func pause(ctx context.Context, length time.Duration) (alive bool) {
-	select {
-	case <-time.After(length):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // Lock keeps other workers from a job until unlock, or until this one loses its connection. On one
@@ -87,7 +80,7 @@ func (s *Store) Lock(ctx context.Context, job string) (unlock func(), err error)
 		} else if locked {
 			return end, nil
 		}
-		if _ = conn.Close(); !pause(ctx, retryGap) {
+		if _ = conn.Close(); !wait.For(ctx, retryGap) {
 			return nil, ctx.Err()
 		}
 	}
@@ -129,7 +122,7 @@ func (s *Store) committed(ctx context.Context, id string) bool {
 		if !isOutage(err) && status.String != "in progress" {
 			return status.String == "committed"
 		}
-		if !pause(ctx, retryGap) {
+		if !wait.For(ctx, retryGap) {
 			return false
 		}
 	}

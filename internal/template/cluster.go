@@ -12,6 +12,7 @@ import (
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"
+	"torpor/internal/wait"
 )
 
 // recordPoll is how often a worker looks at a record that it expects another to change.
@@ -72,7 +73,7 @@ func (s *Service) builderFor(ctx context.Context, team, chosen string) (string, 
 // AwaitBuilds is for a worker that drains. It returns once no build runs here, or ctx has ended,
 // and later builds go to other workers.
 func (s *Service) AwaitBuilds(ctx context.Context) {
-	for !s.drainIfIdle() && pause(ctx, flushEvery) {
+	for !s.drainIfIdle() && wait.For(ctx, flushEvery) {
 	}
 	s.drained.Store(true)
 }
@@ -86,14 +87,6 @@ func (s *Service) drainIfIdle() bool {
 		s.drained.Store(true)
 	}
 	return s.drained.Load()
-}
-
-func pause(ctx context.Context, length time.Duration) (alive bool) {
-	select {
-	case <-time.After(length):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // isGone reports whether another worker has stopped, or has been seen without its lease for half a
@@ -136,7 +129,7 @@ func (s *Service) failIfOrphaned(ctx context.Context, templateID string, b Build
 
 // awaitEnd waits for a build that another worker runs.
 func (s *Service) awaitEnd(ctx context.Context, templateID, buildID string) error {
-	for pause(ctx, recordPoll) {
+	for wait.For(ctx, recordPoll) {
 		t, err := s.byID(ctx, templateID)
 		b, found := t.Build(buildID)
 		if found {
@@ -151,7 +144,7 @@ func (s *Service) awaitEnd(ctx context.Context, templateID, buildID string) erro
 
 // heedRecord cancels the build when another worker asks for that, or has given it up for lost.
 func (r *runningBuild) heedRecord(ctx context.Context) {
-	for r.service.options.Cluster != nil && pause(ctx, recordPoll) {
+	for r.service.options.Cluster != nil && wait.For(ctx, recordPoll) {
 		t, err := r.service.byID(ctx, r.template.ID)
 		switch b, found := t.Build(r.id); {
 		case err != nil && sandbox.KindOf(err) != sandbox.NotFound:

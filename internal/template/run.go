@@ -18,6 +18,7 @@ import (
 	"torpor/internal/template/layer"
 	"torpor/internal/template/oci"
 	"torpor/internal/units"
+	"torpor/internal/wait"
 )
 
 // MaxBuildTime ends a build that is stuck.
@@ -141,7 +142,7 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 // outlastOutage repeats a write for as long as the database is away and the server runs.
 func (s *Service) outlastOutage(write func() error) error {
 	for {
-		if err := write(); sandbox.KindOf(err) != sandbox.Unavailable || !pause(s.life, recordPoll) {
+		if err := write(); sandbox.KindOf(err) != sandbox.Unavailable || !wait.For(s.life, recordPoll) {
 			return err
 		}
 	}

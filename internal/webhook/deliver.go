@@ -17,6 +17,7 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
 
 const (
@@ -52,7 +53,7 @@ func (s *Service) deliver(ctx context.Context, hook store.Webhook) {
 		events, err := s.opts.Store.Events(ctx, sandbox.EventFilter{Team: hook.Team, AfterSeq: hook.EventSeq, Limit: eventBatch})
 		if err != nil {
 			s.complain(ctx, hook, err)
-			sleep(ctx, s.retries.first)
+			wait.For(ctx, s.retries.first)
 			continue
 		}
 		for _, event := range events {
@@ -73,7 +74,7 @@ func (s *Service) deliver(ctx context.Context, hook store.Webhook) {
 // settle returns once the event has been delivered or given up, or ctx has ended.
 func (s *Service) settle(ctx context.Context, hook *store.Webhook, event sandbox.Event) {
 	for hook.EventSeq < event.Seq {
-		if sleep(ctx, min(time.Until(hook.RetryAt), s.retries.longest)); ctx.Err() != nil {
+		if wait.For(ctx, min(time.Until(hook.RetryAt), s.retries.longest)); ctx.Err() != nil {
 			return
 		}
 		err := s.post(ctx, *hook, event)
@@ -139,14 +140,4 @@ func (s *Service) post(ctx context.Context, hook store.Webhook, event sandbox.Ev
 		return sandbox.Errorf(sandbox.Unavailable, "the URL answered %d, not 2xx", response.StatusCode)
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	if d <= 0 {
-		return
-	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
 
 const (
@@ -82,7 +83,7 @@ func open(ctx context.Context, opts Options, retries retryPolicy) (*Service, err
 
 // follow has the leading worker deliver to every webhook, wherever that was made.
 func (s *Service) follow(ctx context.Context) {
-	for ; ctx.Err() == nil; sleep(ctx, followGap) {
+	for ; ctx.Err() == nil; wait.For(ctx, followGap) {
 		var hooks []store.Webhook
 		if s.opts.Leads() {
 			hooks, _ = s.opts.Store.Webhooks(ctx, "") // Without the store there is nothing to deliver.

@@ -77,7 +77,7 @@ func (d *processDeployment) start(t *testing.T, pool poolSpec) {
 	p := &workerProcess{worker: worker{Name: name, Pool: pool.Name, URL: "http://" + ip + ":7700", PeerAddress: ip + ":7701"}}
 	flags := []string{
 		"--database", d.spec.Database, "--archive", d.spec.Archive, "--lease", d.spec.Lease.String(),
-		"--peer-address", p.PeerAddress, "--worker-name", name, "--worker-pool", pool.Name,
+		"--peer-address", "[" + ip + "]:7701", "--worker-name", name, "--worker-pool", pool.Name,
 		"--worker-region", pool.Region, "--worker-max-sandboxes", strconv.Itoa(pool.MaxSandboxes),
 	}
 	for _, reserved := range d.spec.Pools {

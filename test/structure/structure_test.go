@@ -13,7 +13,7 @@ import (
 // rings lists the folders of internal/ from the centre outward. A package may import those of its
 // own ring and of the rings before it.
 var rings = [][]string{
-	{"units", "version", "fault", "durable", "shell", "tail", "readahead"},
+	{"units", "version", "fault", "durable", "shell", "tail", "readahead", "wait"},
 	{"sandbox"},
 	{"datadir", "wire", "cost", "folder"},
 	{"store", "gvisor", "disk", "cgroup", "network", "agent", "guest", "apiv1"},
