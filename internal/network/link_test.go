@@ -14,6 +14,7 @@ import (
 	"github.com/google/nftables"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/wait"
 	"torpor/test/mocknet"
 )
 
@@ -110,12 +111,12 @@ func TestPacketsAndWaitPacket(t *testing.T) {
 
 	result := make(chan error)
 	go func() { result <- g.WaitPacket(long) }()
-	sleep(long, silence)
+	wait.For(long, silence)
 	check(t, echo(conn, patience))
 	check(t, <-result)
 
 	go func() { result <- g.WaitPacket(long) }()
-	sleep(long, silence)
+	wait.For(long, silence)
 	check(t, g.Close())
 	if err := <-result; err == nil || long.Err() != nil {
 		t.Errorf("on a closed link, WaitPacket = %v", err)
