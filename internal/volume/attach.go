@@ -79,7 +79,7 @@ func checkMount(mount sandbox.Mount, earlier []sandbox.Mount) error {
 }
 
 // Attach makes dir ready to be a guest's sandbox.VolumesDir, with each volume at dir/ID. Every
-// guest needs it, also one without volumes. The mounts outlive the server, until Detach.
+// guest needs it, also one without volumes. dir must be under run/. The mounts outlive the server, until Detach.
 func (s *Service) Attach(ctx context.Context, mounts []sandbox.Mount, dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err

@@ -169,9 +169,9 @@ func (s *Service) adoptTree(ctx context.Context, v store.Volume) error {
 	return err
 }
 
-// attached finds the volumes that guests have. It asks the kernel, which knows across restarts.
+// attached finds the volumes that this server's guests have. It asks the kernel, which knows across restarts.
 func (s *Service) attached() (map[string]bool, error) {
-	mounts, err := mountinfo.GetMounts(nil)
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(s.Dir.Run()))
 	if err != nil {
 		return nil, fmt.Errorf("list mounts: %w", err)
 	}

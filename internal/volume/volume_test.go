@@ -144,7 +144,7 @@ func TestDeleteWaitsForAHold(t *testing.T) {
 		}
 	}
 	refused("held")
-	dir := filepath.Join(t.TempDir(), "volumes")
+	dir := s.Dir.Run("guests", "volumes")
 	check(t, s.Attach(t.Context(), mounts, dir))
 	release()
 	refused("attached")
