@@ -91,8 +91,8 @@ func (m *Manager) afterDelete(ctx context.Context, id string) {
 	}
 }
 
-// doForArchive also works after Shutdown, so that the last hibernations can be copied.
-func (m *Manager) doForArchive(ctx context.Context, id string, step func(context.Context, *owner) error) error {
+// doEvenAtShutdown lets the last hibernations be copied. It claims no sandbox of another worker.
+func (m *Manager) doEvenAtShutdown(ctx context.Context, id string, step func(context.Context, *owner) error) error {
 	_, err := m.do(context.WithValue(sandbox.AsSystem(ctx), shutdownKey{}, true), id, step)
 	return err
 }
@@ -103,7 +103,7 @@ func (m *Manager) doForArchive(ctx context.Context, id string, step func(context
 func (m *Manager) Capture(ctx context.Context, id, known string, open func(sb sandbox.Sandbox, diskPath, version string) error) error {
 	copied := sandbox.Saved{Disk: newDiskName()}
 	expected := false
-	err := m.doForArchive(ctx, id, func(ctx context.Context, o *owner) error {
+	err := m.doEvenAtShutdown(ctx, id, func(ctx context.Context, o *owner) error {
 		sb, guest := o.current(), o.liveGuest()
 		if known != "" && guest != nil && filesVersion(guest) == known {
 			return open(sb, "", known)
@@ -195,7 +195,7 @@ func (m *Manager) withRecord(ctx context.Context, id string, onSnapshot func() e
 		return onSnapshot()
 	}
 	unlock()
-	return m.doForArchive(ctx, id, onSandbox)
+	return m.doEvenAtShutdown(ctx, id, onSandbox)
 }
 
 // DiskReserve is the free space that the host must keep.

@@ -62,7 +62,7 @@ func (m *Manager) handOver(ctx context.Context, id string, patient bool) error {
 	if err := m.Archive.Publish(ctx, id); err != nil && patient {
 		return err
 	}
-	err := m.doForArchive(ctx, id, func(ctx context.Context, o *owner) error {
+	err := m.doEvenAtShutdown(ctx, id, func(ctx context.Context, o *owner) error {
 		if o.liveGuest() == nil {
 			return nil
 		}

@@ -26,6 +26,8 @@ type owner struct {
 	turn    chan struct{}
 	// afterTurn, if a transition sets it, runs in the background before the turn is passed on.
 	afterTurn func()
+	// deferred are events that go before those of the next commit.
+	deferred []sandbox.Event
 
 	mu     sync.Mutex
 	record sandbox.Sandbox
@@ -165,12 +167,27 @@ func (o *owner) persist(ctx context.Context, step string, next sandbox.Sandbox, 
 	if c.Sandbox = &next; next.State == sandbox.Deleted {
 		c.Sandbox, c.DeleteSandbox = nil, o.id
 	}
+	c.Events, o.deferred = append(o.deferred, c.Events...), nil
 	err := o.m.apply(ctx, step, c)
 	// After any step but these, the request has had an effect that another worker would repeat.
 	if err == nil && step != "fetch" && step != "scratch" {
 		sandbox.DetourOf(ctx).Settle()
 	}
 	return err
+}
+
+// storeLater keeps an event's write from a request that waits for the turn, and yet in its order.
+func (o *owner) storeLater(ctx context.Context, event sandbox.Event) {
+	o.deferred = append(o.deferred, event)
+	o.m.background.Go(func() {
+		_ = o.m.doEvenAtShutdown(context.WithoutCancel(ctx), o.id, func(ctx context.Context, o *owner) error {
+			if commit := events(o.deferred...); len(o.deferred) > 0 {
+				o.deferred = nil
+				o.logFailure("store an event", o.m.store.Apply(ctx, commit))
+			}
+			return nil
+		})
+	})
 }
 
 func (m *Manager) apply(ctx context.Context, step string, c store.Commit) error {

@@ -125,7 +125,7 @@ func (o *owner) hibernate(ctx context.Context, s sleep) error {
 		if errors.Is(err, errYielded) {
 			event := newEvent(ctx, kind, sb, sb, s.cause, start)
 			event.Error = "abandoned: " + errYielded.Error()
-			o.m.background.Go(func() { o.logFailure("store an event", o.m.store.Apply(context.WithoutCancel(ctx), events(event))) })
+			o.storeLater(ctx, event)
 			return err
 		}
 		return o.fail(ctx, kind, s.cause, start, err)
