@@ -23,10 +23,8 @@ const ownerCheckEvery = time.Second
 // collector deletes the objects that no manifest names.
 type collector struct {
 	*Archive
-	sweep chunk.Sweep
-	began time.Time
-	// before spares what another server may have written and not yet named.
-	before  time.Time
+	sweep   chunk.Sweep
+	began   time.Time
 	deleted atomic.Int64
 
 	// Sweeps only read used.
@@ -39,7 +37,7 @@ type collector struct {
 
 // collect deletes nothing unless it could read every manifest.
 func (a *Archive) collect(ctx context.Context) error {
-	c := &collector{Archive: a, sweep: a.chunks.BeginSweep(), began: time.Now(), before: time.Now().Add(-a.CollectEvery), used: map[string]bool{}}
+	c := &collector{Archive: a, sweep: a.chunks.BeginSweep(), began: time.Now(), used: map[string]bool{}}
 	defer c.sweep.End()
 	// Trees go first, and chunks are then marked from the trees that stayed, since an upload that
 	// holds a tree does not hold its chunks.
@@ -82,7 +80,7 @@ func (c *collector) markManifests(ctx context.Context) error {
 func (c *collector) markManifest(ctx context.Context, object bucket.Object) error {
 	id, name := splitManifestKey(object.Key)
 	if c.Cluster != nil || name != "" {
-		if dead, err := c.isDead(ctx, object); err != nil {
+		if dead, err := c.isDead(ctx, id, name); err != nil {
 			return err
 		} else if dead {
 			if err := c.recheckOwner(ctx); err != nil {
@@ -99,8 +97,7 @@ func (c *collector) markManifest(ctx context.Context, object bucket.Object) erro
 }
 
 // isDead finds the manifests that a stale worker stored in vain, or that a crash left behind.
-func (c *collector) isDead(ctx context.Context, object bucket.Object) (bool, error) {
-	id, name := splitManifestKey(object.Key)
+func (c *collector) isDead(ctx context.Context, id, name string) (bool, error) {
 	state, found, err := c.Store.ArchiveState(ctx, id)
 	if !found {
 		return false, err // Recovery may have failed to read it, or the database may be an older backup.
@@ -188,7 +185,8 @@ func (c *collector) sweepFolder(ctx context.Context, folder string) error {
 }
 
 func (c *collector) deleteIfUnused(ctx context.Context, object bucket.Object) error {
-	if c.used[object.Key] || object.Modified.After(c.before) {
+	// A young object may be one that another server has written and not yet named.
+	if c.used[object.Key] || object.Modified.After(c.began.Add(-c.CollectEvery)) {
 		return nil
 	}
 	if err := fault.Point("collect.delete"); err != nil {

@@ -60,8 +60,7 @@ func (a *Archive) copy(ctx context.Context, id string) error {
 func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r record) error {
 	f, entry := r.facts(), state.ArchiveEntry
 	sameFiles := !f.live && (entry.Files == f.files() || f.archive.Evicted)
-	// A sandbox whose worker was lost before its first copy has nothing to copy.
-	if sameFiles && (entry.Digest == digestOf(r.portable()) || (f.archive.Evicted && f.archive.At.IsZero())) {
+	if sameFiles && (entry.Digest == digestOf(r.portable()) || f.archive.NeverCopied()) {
 		entry.Seen = state.Record
 		return a.Store.PutArchiveEntry(ctx, entry)
 	}

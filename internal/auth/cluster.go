@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
 
 const (
@@ -18,13 +19,8 @@ const (
 
 // Follow takes in what other workers change, until ctx ends. On one machine it returns at once.
 func (k *Keys) Follow(ctx context.Context) {
-	for k.store.Shared() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(followGap):
-			_ = k.catchUp(ctx) // What is known goes on working while the database is away.
-		}
+	for k.store.Shared() && wait.For(ctx, followGap) {
+		_ = k.catchUp(ctx) // What is known goes on working while the database is away.
 	}
 }
 

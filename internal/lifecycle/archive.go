@@ -37,7 +37,7 @@ func (o *owner) ensureLocal(ctx context.Context) error {
 	}
 	if o.m.Archive == nil {
 		return errNoArchive
-	} else if neverCopied(sb) {
+	} else if sb.Archive.NeverCopied() {
 		return sandbox.Errorf(sandbox.Damaged, "its worker was lost before it had copied it: if that worker returns, `torpor snapshot ls` will have its files")
 	}
 	if err := o.m.keepInPool(ctx, sb); err != nil {
@@ -55,9 +55,6 @@ func (o *owner) ensureLocal(ctx context.Context) error {
 	}
 	return o.commit(ctx, "fetch", sb, commit)
 }
-
-// neverCopied reports whether a sandbox was taken from a lost worker that alone had its files.
-func neverCopied(sb sandbox.Sandbox) bool { return sb.Archive.Evicted && sb.Archive.At.IsZero() }
 
 // ensureSnapshotLocal needs the snapshot's lock.
 func (m *Manager) ensureSnapshotLocal(ctx context.Context, snap sandbox.Snapshot) error {

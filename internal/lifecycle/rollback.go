@@ -55,7 +55,7 @@ func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start
 	if err == nil && o.liveGuest() != nil {
 		err = o.hibernate(ctx, sleep{cause: sandbox.CauseUser, detail: "to roll back"})
 	}
-	if err == nil && !neverCopied(o.current()) {
+	if err == nil && !o.current().Archive.NeverCopied() {
 		err = o.ensureLocal(ctx)
 	}
 	if err != nil {
@@ -69,7 +69,7 @@ func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start
 	next.Archive.Evicted = false
 	scratch := store.Files(sandbox.Saved{}, sb.Scratch)
 	commit, detail := store.Commit{Leftovers: scratch}, "to "+target.ID
-	if !neverCopied(sb) {
+	if !sb.Archive.NeverCopied() {
 		kept = newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
 		commit.Snapshot, detail = &kept, detail+"; the earlier state is kept as "+kept.ID
 	}

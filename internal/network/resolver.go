@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"torpor/internal/wait"
-
 	"github.com/miekg/dns"
 	"golang.org/x/time/rate"
+
+	"torpor/internal/wait"
 )
 
 // Limits on one guest's use of the resolver.

@@ -46,6 +46,9 @@ func (s Sandbox) FilesID() string {
 	return fmt.Sprintf("%s/%s/%d", s.Saved.Disk, s.Saved.Memory, s.Revision)
 }
 
+// NeverCopied reports whether a sandbox was taken from a lost worker that alone had its files.
+func (a Archive) NeverCopied() bool { return a.Evicted && a.At.IsZero() }
+
 // Movable reports whether the archive has all of the sandbox, so that any worker may claim it.
 func (s Sandbox) Movable() bool {
 	return !s.State.Live() && s.Host.Instance == "" && (s.Archive.Evicted || s.Archive.Files == s.FilesID())

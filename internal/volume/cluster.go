@@ -11,6 +11,7 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
 
 const (
@@ -81,12 +82,7 @@ func (s *Service) purge(ctx context.Context, v store.Volume) error {
 
 // removeAbandoned finishes, until ctx ends, the creates and deletes that any worker left half done.
 func (s *Service) removeAbandoned(ctx context.Context) {
-	for before := map[string]bool{}; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(abandonedAfter):
-		}
+	for before := map[string]bool{}; wait.For(ctx, abandonedAfter); {
 		seen := map[string]bool{}
 		if s.Leads() {
 			err := s.removeUnready(ctx, func(v store.Volume) bool {

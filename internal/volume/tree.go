@@ -261,9 +261,7 @@ func (s *Service) Close() error {
 	s.running.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), uploadPatience)
 	defer cancel()
-	for _, t := range s.allTrees() {
-		t.awaitUploads(ctx)
-	}
+	_ = s.AwaitAllUploads(ctx) // What is left goes on at the next start.
 	_, err := s.unmountIdle(true)
 	return err
 }

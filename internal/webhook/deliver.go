@@ -74,7 +74,7 @@ func (s *Service) deliver(ctx context.Context, hook store.Webhook) {
 // settle returns once the event has been delivered or given up, or ctx has ended.
 func (s *Service) settle(ctx context.Context, hook *store.Webhook, event sandbox.Event) {
 	for hook.EventSeq < event.Seq {
-		if wait.For(ctx, min(time.Until(hook.RetryAt), s.retries.longest)); ctx.Err() != nil {
+		if !wait.For(ctx, min(time.Until(hook.RetryAt), s.retries.longest)) {
 			return
 		}
 		err := s.post(ctx, *hook, event)
