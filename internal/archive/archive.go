@@ -94,8 +94,8 @@ type Options struct {
 type Host interface {
 	// Capture calls open while the sandbox cannot change. diskPath is a copy of its disk, which is
 	// removed when open returns. For a sandbox with a guest, version names the state of its files,
-	// and diskPath is empty if that equals known.
-	Capture(ctx context.Context, id, known string, open func(sb sandbox.Sandbox, diskPath, version string) error) error
+	// and diskPath is empty if that equals known. It is passed over unless wantedAwake accepts it.
+	Capture(ctx context.Context, id, known string, wantedAwake func(sandbox.Sandbox) bool, open func(sb sandbox.Sandbox, diskPath, version string) error) error
 	// SetArchived records the time and revision of the archive's copy of a sandbox or snapshot. It
 	// gives sandbox.ErrMoved unless a sandbox is still this worker's, under that fence.
 	SetArchived(ctx context.Context, id string, fence int64, copied sandbox.Archive) error

@@ -32,8 +32,12 @@ func (s *source) close() {
 	s.disk.Close()
 }
 
+// wantedAwake says whether to copy a sandbox that has a guest. It is asked at the moment of the
+// capture, because one that was chosen as a sleeper may have woken by then.
+type wantedAwake = func(sandbox.Sandbox) bool
+
 // copy brings the archive up to date with one sandbox or snapshot. The caller holds its id's lock.
-func (a *Archive) copy(ctx context.Context, id string) error {
+func (a *Archive) copy(ctx context.Context, id string, wanted wantedAwake) error {
 	state, found, err := a.Store.ArchiveState(ctx, id)
 	if !found {
 		return err
@@ -42,7 +46,7 @@ func (a *Archive) copy(ctx context.Context, id string) error {
 	if err != nil || r.facts().owner.Worker != a.Cluster.ID() {
 		return err
 	}
-	err = a.copyState(ctx, state, r)
+	err = a.copyState(ctx, state, r, wanted)
 	if errors.Is(err, sandbox.ErrMoved) {
 		return nil // its new owner copies it
 	} else if err == nil || ctx.Err() != nil {
@@ -57,7 +61,7 @@ func (a *Archive) copy(ctx context.Context, id string) error {
 	return err
 }
 
-func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r record) error {
+func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r record, wanted wantedAwake) error {
 	f, entry := r.facts(), state.ArchiveEntry
 	sameFiles := !f.live && (entry.Files == f.files() || f.archive.Evicted)
 	if sameFiles && (entry.Digest == digestOf(r.portable()) || f.archive.NeverCopied()) {
@@ -82,7 +86,7 @@ func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r rec
 	from := &source{record: r, at: previous.At, files: f.files()}
 	defer from.close()
 	if !sameFiles {
-		if err := a.capture(ctx, from, entry.Files); err != nil {
+		if captured, err := a.capture(ctx, from, entry.Files, wanted); !captured || err != nil {
 			return err
 		}
 	}
@@ -111,21 +115,22 @@ func (a *Archive) copyState(ctx context.Context, state store.ArchiveState, r rec
 }
 
 // capture opens the files that from's record has now, unless they are the known ones.
-func (a *Archive) capture(ctx context.Context, from *source, known string) error {
+func (a *Archive) capture(ctx context.Context, from *source, known string, wanted wantedAwake) (captured bool, err error) {
 	if err := fault.Point("archive.capture"); err != nil {
-		return err
+		return false, err
 	}
 	if snap := from.Snapshot; snap != nil {
 		// Its files never change. If it is deleted while they are opened, commit notices.
-		return a.open(from, a.Disks.Path(snap.Saved.Disk))
+		return true, a.open(from, a.Disks.Path(snap.Saved.Disk))
 	}
-	return a.Host.Capture(ctx, from.Sandbox.ID, known, func(sb sandbox.Sandbox, diskPath, version string) error {
-		from.Sandbox = &sb
+	err = a.Host.Capture(ctx, from.Sandbox.ID, known, wanted, func(sb sandbox.Sandbox, diskPath, version string) error {
+		from.Sandbox, captured = &sb, true
 		if from.files = version; !sb.State.Live() {
 			from.files = from.facts().files()
 		}
 		return a.open(from, diskPath)
 	})
+	return captured, err
 }
 
 func (a *Archive) open(from *source, diskPath string) (err error) {

@@ -20,14 +20,13 @@ func runKey(id string) string { return runFolder + "/" + id }
 // then not restore that revision's memory, from which steps would be taken a second time. An outage
 // does not stop the wake, but a takeover does, since the sandbox is then another server's.
 func (a *Archive) WillRun(ctx context.Context, id string, revision int64) error {
-	a.mu.Lock()
-	a.wokeAt[id] = time.Now()
-	a.mu.Unlock()
 	if err := a.takeover.Load(); err != nil {
 		return *err
 	}
-	if state, _, err := a.Store.ArchiveState(ctx, id); err == nil && !state.Asleep {
-		return nil
+	if state, _, err := a.Store.ArchiveState(ctx, id); err == nil {
+		if a.noteWake(state); !state.Asleep {
+			return nil
+		}
 	}
 	run := store.UnsentRun{ID: id, Revision: revision}
 	limited, cancel := context.WithTimeout(ctx, noticeTimeout)

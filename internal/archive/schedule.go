@@ -107,7 +107,7 @@ func (a *Archive) copyChanges(ctx context.Context) {
 			if unlock, _ := a.locks.try(state.ID); unlock != nil {
 				copies.Go(func() error {
 					defer unlock()
-					a.note(ctx, copyJob(state.ID), a.copy(ctx, state.ID))
+					a.note(ctx, copyJob(state.ID), a.copy(ctx, state.ID, a.isDueAwake))
 					return nil
 				})
 			}
@@ -140,13 +140,25 @@ func (a *Archive) isDue(state store.ArchiveState) bool {
 	if err != nil || !r.facts().live {
 		return state.Seen != state.Record
 	}
+	return a.isDueAwake(*r.Sandbox)
+}
+
+func (a *Archive) isDueAwake(sb sandbox.Sandbox) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	sb := r.Sandbox
 	if a.Cluster != nil && sb.Archive.At.IsZero() && time.Since(sb.CreatedAt) >= firstCopyAfter {
 		return true
 	}
 	return a.Every != units.Never && min(time.Since(sb.CreatedAt), time.Since(sb.Archive.At), time.Since(a.wokeAt[sb.ID])) >= a.Every
+}
+
+// noteWake starts a sandbox's interval afresh, unless it has work from before that is not copied.
+func (a *Archive) noteWake(state store.ArchiveState) {
+	if r, err := parseRecord(state); err == nil && r.Sandbox != nil && r.Sandbox.Movable() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.wokeAt[state.ID] = time.Now()
+	}
 }
 
 func (a *Archive) copyInTurn(ctx context.Context, id string) error {
@@ -155,7 +167,7 @@ func (a *Archive) copyInTurn(ctx context.Context, id string) error {
 		return err
 	}
 	defer unlock()
-	err = a.copy(ctx, id)
+	err = a.copy(ctx, id, func(sandbox.Sandbox) bool { return true })
 	a.note(ctx, copyJob(id), err)
 	if err != nil {
 		return fmt.Errorf("copy %s: %w", id, err)

@@ -96,12 +96,15 @@ func (m *Manager) doEvenAtShutdown(ctx context.Context, id string, step func(con
 
 // Capture calls open while a sandbox cannot change, with the path of a passing copy of its disk.
 // For a sandbox that has a guest, version names the state of its files if that can be told, and
-// diskPath is empty if that is the known one.
-func (m *Manager) Capture(ctx context.Context, id, known string, open func(sb sandbox.Sandbox, diskPath, version string) error) error {
+// diskPath is empty if that is the known one. It is passed over unless wantedAwake accepts it.
+func (m *Manager) Capture(ctx context.Context, id, known string, wantedAwake func(sandbox.Sandbox) bool, open func(sb sandbox.Sandbox, diskPath, version string) error) error {
 	copied := sandbox.Saved{Disk: newDiskName()}
 	expected := false
 	err := m.doEvenAtShutdown(ctx, id, func(ctx context.Context, o *owner) error {
 		sb, guest := o.current(), o.liveGuest()
+		if guest != nil && !wantedAwake(sb) {
+			return nil
+		}
 		if known != "" && guest != nil && filesVersion(guest) == known {
 			return open(sb, "", known)
 		}

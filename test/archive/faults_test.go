@@ -117,9 +117,7 @@ func testFaults(t *testing.T, action string) {
 	s.CLI(t, "hibernate", w.id)
 	s.WaitNoGuests(t)
 	s.Stop(t)
-	trace, err := os.ReadFile(filepath.Join(dir, "trace"))
-	must(t, err)
-	for _, point := range slices.Compact(slices.Sorted(strings.FieldsSeq(string(trace)))) {
+	for _, point := range slices.Compact(slices.Sorted(slices.Values(s.trace(t)))) {
 		if archivePoint.MatchString(point) && !slices.Contains(slices.Concat(roundPoints...), point) && point != "archive.forget" {
 			t.Errorf("the fault point %s is not tested", point)
 		}
