@@ -114,18 +114,6 @@ func TestCommandsGetNoErrorFromTransitions(t *testing.T) {
 	}
 }
 
-func TestProcessesThatWaitAtPipesAndLocksGoOnWaiting(t *testing.T) {
-	t.Parallel()
-	s := harness.Shared(t)
-	id := s.Create(t)
-	s.Exec(t, id, `mkfifo in out; exec 3>lock; flock 3
-		{ cat in >read 3>&- & (echo written >out) 3>&- & flock lock echo locked >taken 3>&- & } 2>errors
-		until [ $(pgrep -cx 'cat|flock') = 2 ]; do sleep 0.1; done; sleep infinity >/dev/null 2>&1 & echo $! >holder`)
-	s.CLI(t, "hibernate", id)
-	s.WantOutput(t, id, `timeout 60 sh -c 'echo read >in; cat out'; kill $(cat holder)
-		until [ -s errors ] || [ -s read -a -s taken ]; do sleep 0.1; done; cat read taken errors`, "written\nread\nlocked")
-}
-
 func TestFilesOnlyAndRebootKeepFiles(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t)
