@@ -2,7 +2,6 @@ package archive
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -11,16 +10,6 @@ import (
 
 	"torpor/test/harness"
 )
-
-// laterBuild returns the setting that gives a server an engine and a guest agent of other digests.
-func laterBuild(t *testing.T) string {
-	dir := filepath.Join(t.TempDir(), "libexec")
-	const script = `cp -R "$0" "$1" && echo later | tee -a "$1/engine/runsc" "$1/torpor-guest"`
-	if result := harness.Run(exec.Command("sh", "-c", script, harness.Root("bin", "libexec", "torpor"), dir)); result.Code != 0 {
-		t.Fatal(result)
-	}
-	return "TORPOR_LIBEXEC=" + dir
-}
 
 func TestTheArchiveAloneBringsEverythingBack(t *testing.T) {
 	t.Parallel()
@@ -46,7 +35,7 @@ func TestTheArchiveAloneBringsEverythingBack(t *testing.T) {
 	destroy(t, first)
 
 	options := b.options()
-	options.Env = append(options.Env, laterBuild(t))
+	options.Env = append(options.Env, harness.LaterBuild(t))
 	second := harness.StartWith(t, options)
 
 	t.Run("a sleeper has its memory, under the engine that saved it", func(t *testing.T) {

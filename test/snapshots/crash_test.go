@@ -66,17 +66,6 @@ func imageFile(t *testing.T, s *harness.Server, id, name string) (path string) {
 	return path
 }
 
-func rewrite(t *testing.T, path string, change func([]byte) []byte) {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	if err == nil {
-		err = os.WriteFile(path, change(content), 0o600)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func flipBit(content []byte) []byte {
 	content[len(content)/2] ^= 1
 	return content
@@ -86,10 +75,10 @@ func TestDamagedMemoryIsDetected(t *testing.T) {
 	t.Parallel()
 	l := newLoss(t)
 	for _, name := range []string{"pages.img", "checkpoint.img", "manifest.json"} {
-		l.after(func() { rewrite(t, imageFile(t, l.Server, l.id, name), flipBit) }, name)
+		l.after(func() { harness.Rewrite(t, imageFile(t, l.Server, l.id, name), flipBit) }, name)
 	}
 	l.after(func() {
-		rewrite(t, imageFile(t, l.Server, l.id, "pages.img"), func(content []byte) []byte { return content[:len(content)/2] })
+		harness.Rewrite(t, imageFile(t, l.Server, l.id, "pages.img"), func(content []byte) []byte { return content[:len(content)/2] })
 	}, "bytes instead of")
 }
 
@@ -98,7 +87,7 @@ func TestDamageInLargeMemoryIsFoundWhileItLoads(t *testing.T) {
 	s := harness.Start(t)
 	id := s.Create(t)
 	s.Exec(t, id, "yes | head -c 300M > /dev/shm/large; echo kept > notes")
-	rewrite(t, imageFile(t, s, id, "pages.img"), flipBit)
+	harness.Rewrite(t, imageFile(t, s, id, "pages.img"), flipBit)
 	s.Try("resume", id)
 	if detail := s.WaitEvent(t, id, "memory-lost").String("detail"); !strings.Contains(detail, "pages.img") {
 		t.Errorf("the event says %q", detail)
@@ -126,11 +115,11 @@ func TestDamagedDiskIsReportedAndKept(t *testing.T) {
 		content[1024+0x38] ^= 0xff
 		return content
 	}
-	rewrite(t, disk, spoilMagic)
+	harness.Rewrite(t, disk, spoilMagic)
 	s.Fails(t, "damaged", "exec", id, "--", "true")
 	if problem := s.WantState(t, id, "hibernated").String("problem"); !strings.Contains(problem, "damaged") {
 		t.Errorf("inspect gives the problem as %q", problem)
 	}
-	rewrite(t, disk, spoilMagic)
+	harness.Rewrite(t, disk, spoilMagic)
 	s.WantOutput(t, id, "cat notes; "+harness.CountLine, "a-line-to-find-the-disk-by\n1")
 }

@@ -1,39 +1,11 @@
 package snapshots
 
 import (
-	"bytes"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"torpor/test/harness"
 )
-
-// laterBuild returns an engine and agent with other digests. The engine has another version too,
-// so it refuses the memory images of this build's.
-func laterBuild(t *testing.T) string {
-	dir := filepath.Join(t.TempDir(), "libexec")
-	if err := os.CopyFS(dir, os.DirFS(harness.Root("bin", "libexec", "torpor"))); err != nil {
-		t.Fatal(err)
-	}
-	version := func() string {
-		fields := strings.Fields(harness.Run(exec.Command(filepath.Join(dir, "engine", "runsc"), "--version")).Stdout)
-		if len(fields) < 3 {
-			t.Fatalf("runsc --version printed %v", fields)
-		}
-		return fields[2]
-	}
-	old := version()
-	for _, name := range []string{"runsc", "gvisor-bin/gvisor_sentry"} {
-		rewrite(t, filepath.Join(dir, "engine", name), func(program []byte) []byte {
-			return bytes.ReplaceAll(program, []byte(old), []byte("v9"+old[2:]))
-		})
-	}
-	rewrite(t, filepath.Join(dir, "torpor-guest"), func(program []byte) []byte { return append(program, "later"...) })
-	return dir
-}
 
 func TestMemoryWakesUnderALaterBuild(t *testing.T) {
 	t.Parallel()
@@ -46,7 +18,7 @@ func TestMemoryWakesUnderALaterBuild(t *testing.T) {
 	snapshot := s.CLI(t, "snapshot", "create", kept)
 	engine := func(id string) string { return s.Inspect(t, id).String("engine") }
 	oldEngine := engine(kept)
-	s.Options.Env = append(s.Options.Env, "TORPOR_LIBEXEC="+laterBuild(t))
+	s.Options.Env = append(s.Options.Env, harness.LaterBuild(t))
 	s.Restart(t)
 
 	const agentIsLater = "tail -c 5 /.torpor/torpor-guest | grep -c later || true"
