@@ -136,6 +136,7 @@ func (m *Manager) fallBack(ctx context.Context, sb sandbox.Sandbox, mode claimMo
 		}
 		return next, loss + " before it had copied the sandbox. " + ifItReturns, nil
 	}
+	age := max(time.Since(sb.Archive.At)+worker.LeaseLeft-worker.Lease, time.Second).Round(time.Second)
 	// A rollback since the copy may have changed these.
 	copied, err := m.Archive.Copied(ctx, sb.ID)
 	if err != nil && !mode.evenEmpty {
@@ -145,7 +146,6 @@ func (m *Manager) fallBack(ctx context.Context, sb sandbox.Sandbox, mode claimMo
 	} else if err == nil {
 		next.Image, next.Resources = copied.Image, copied.Resources
 	}
-	age := max(time.Since(sb.Archive.At)+worker.LeaseLeft-worker.Lease, time.Second).Round(time.Second)
 	return next, fmt.Sprintf("%s, so the sandbox boots from its copy of %s, which was then %s old; later work is lost. %s",
 		loss, sb.Archive.At.UTC().Format(time.RFC3339), units.FormatDuration(age), ifItReturns), nil
 }

@@ -75,8 +75,8 @@ type deployment interface {
 	// It returns once the Service leads only to others.
 	Partition(t *testing.T, w worker) (heal func())
 	// Upgrade replaces every worker, one at a time and each after its successor is ready. It
-	// returns once the old ones have exited.
-	Upgrade(t *testing.T)
+	// returns once the old ones have exited, and says whether the new ones have another engine.
+	Upgrade(t *testing.T) (otherEngine bool)
 	// Refill returns once each pool has all its workers ready.
 	Refill(t *testing.T)
 }

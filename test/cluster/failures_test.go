@@ -47,15 +47,20 @@ func deadWorker(t *testing.T, f *fleet) {
 	f.CLI(t, "hibernate", asleep.id)
 	f.CLI(t, "archive", "sync")
 	f.Destroy(t, host)
+	lostAt := time.Now()
 
 	asleep.checkWhole(t, f.client)
 	f.wantMoved(t, asleep.id, host)
 
-	copiedAt := f.Inspect(t, awake.id).Time("archivedAt").UTC().Format(time.RFC3339)
+	copiedAt := f.Inspect(t, awake.id).Time("archivedAt")
 	f.WantOutput(t, awake.id, "md5sum <work; "+harness.CountLine, awake.file+"\n0")
 	f.wantMoved(t, awake.id, host)
-	if detail := f.WaitEvent(t, awake.id, "memory-lost").String("detail"); !strings.Contains(detail, copiedAt) {
-		t.Errorf("the event says %q, and not that the copy is of %s", detail, copiedAt)
+	detail := f.WaitEvent(t, awake.id, "memory-lost").String("detail")
+	_, rest, _ := strings.Cut(detail, copiedAt.UTC().Format(time.RFC3339)+", which was then ")
+	ageText, _, _ := strings.Cut(rest, " old")
+	// The age is as of the worker's last renewal, and not of this wake a lease later.
+	if age, err := time.ParseDuration(ageText); err != nil || age > lostAt.Sub(copiedAt)+shortLease/2 {
+		t.Errorf("the event says %q, of a copy made at %v by a worker lost at %v", detail, copiedAt, lostAt)
 	}
 
 	f.CLI(t, "rm", deleted.id)

@@ -177,10 +177,11 @@ func (r *release) Partition(t *testing.T, w worker) (heal func()) {
 	return heal
 }
 
-func (r *release) Upgrade(t *testing.T) {
+func (r *release) Upgrade(t *testing.T) (otherEngine bool) {
 	t.Helper()
 	r.values["env"] = []kube.Map{{"name": "UPGRADED_AT", "value": time.Now().String()}}
 	r.replaceWorkers(t, r.Workers(t))
+	return false
 }
 
 // replaceWorkers applies the values, which must end these workers cleanly.

@@ -52,8 +52,10 @@ func (processBackend) Deploy(t *testing.T, spec deploySpec) deployment {
 
 type processDeployment struct {
 	// owner is the test at whose end the workers are stopped, whichever subtest started them.
-	owner   *testing.T
-	spec    deploySpec
+	owner *testing.T
+	spec  deploySpec
+	// build holds the variables that choose the engine and agent of new workers.
+	build   []string
 	service *forwarder
 	turn    atomic.Uint32
 
@@ -87,7 +89,7 @@ func (d *processDeployment) start(t *testing.T, pool poolSpec) {
 	}
 	p.server = harness.New(d.owner, harness.Options{
 		Flags:     append(flags, d.spec.Flags...),
-		Env:       append([]string{"TORPOR_OPERATOR_KEY=" + d.spec.OperatorKey}, d.spec.S3Env...),
+		Env:       slices.Concat([]string{"TORPOR_OPERATOR_KEY=" + d.spec.OperatorKey}, d.spec.S3Env, d.build),
 		Namespace: "/run/netns/" + name, Listen: ip + ":7700",
 	})
 	p.server.Start(t)
@@ -232,8 +234,9 @@ func (d *processDeployment) Partition(t *testing.T, w worker) (heal func()) {
 }
 
 // Upgrade, like Kubernetes, does not wait for one worker's exit before it goes on to the next.
-func (d *processDeployment) Upgrade(t *testing.T) {
+func (d *processDeployment) Upgrade(t *testing.T) (otherEngine bool) {
 	t.Helper()
+	d.build = []string{harness.LaterBuild(d.owner)}
 	old := d.current()
 	for _, p := range old {
 		d.start(t, d.spec.Pools[slices.IndexFunc(d.spec.Pools, func(pool poolSpec) bool { return pool.Name == p.Pool })])
@@ -243,6 +246,7 @@ func (d *processDeployment) Upgrade(t *testing.T) {
 		p.server.WaitStopped(t)
 		d.forget(p)
 	}
+	return true
 }
 
 func (d *processDeployment) Refill(t *testing.T) {

@@ -134,7 +134,8 @@ func upgradeUnderLoad(t *testing.T, f *fleet) {
 		}
 		return wantResult(f.Try("exec", streaming.id, "--", "[ -e stop ] || { sleep 1; touch stop; }"), "")
 	})
-	f.Upgrade(t)
+	oldEngine := f.Inspect(t, streaming.id).String("engine")
+	otherEngine := f.Upgrade(t)
 	t.Logf("%d rounds of commands ran during the upgrade", load.stop())
 
 	for _, stream := range streams {
@@ -151,7 +152,9 @@ func upgradeUnderLoad(t *testing.T, f *fleet) {
 		if name := f.Inspect(t, w.id).String("worker"); isOld(name) {
 			t.Errorf("%s is still on %s", w.id, name)
 		}
+		expect(t, "the engine of a sandbox that moved", f.Inspect(t, w.id).String("engine"), oldEngine)
 	}
+	expect(t, "a new sandbox has another engine", f.Inspect(t, f.Create(t, small()...)).String("engine") != oldEngine, otherEngine)
 }
 
 func wantResult(result harness.Result, stdout string) error {
