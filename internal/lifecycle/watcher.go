@@ -131,7 +131,7 @@ func (w *watcher) dueAt(a act, sb sandbox.Sandbox) (at time.Time) {
 		at = sb.RetentionAt()
 	case a == takeSnapshot && sb.Policy.SnapshotEvery != units.Never && w.changedSinceSnapshot(w.guest):
 		at = w.guest.snapshotAt.Add(sb.Policy.SnapshotEvery)
-	case a == hibernateIdle:
+	case a == hibernateIdle && !w.pausesFirst(sb):
 		at = w.idleAt(sb.Policy.HibernateAfter)
 	case a == pauseIdle && running:
 		at = w.idleAt(sb.Policy.AutoPause)
@@ -142,6 +142,12 @@ func (w *watcher) dueAt(a act, sb sandbox.Sandbox) (at time.Time) {
 		return at
 	}
 	return latest(at, w.rests[a].until)
+}
+
+// pausesFirst keeps the order of the two sleeps when both are overdue, unless pausing fails.
+func (w *watcher) pausesFirst(sb sandbox.Sandbox) bool {
+	pause := sb.Policy.AutoPause
+	return sb.State == sandbox.Running && pause != units.Never && pause < sb.Policy.HibernateAfter && w.rests[pauseIdle].gap == 0
 }
 
 // nextLook is the first moment at which look may have something to do.
