@@ -318,6 +318,7 @@ func (o *owner) begin(ctx context.Context, sb sandbox.Sandbox, from source, firs
 	}
 	sb.MarkUsed(now)
 	results := []sandbox.Event{withDetail(newEvent(ctx, sandbox.EventCreate, sandbox.Sandbox{}, sb, sandbox.CauseUser, start), "from "+cmp.Or(sb.Parent, sb.Image.Name, "an image"))}
+	results[0].Time = sb.CreatedAt // so that a sandbox's history covers all of its life
 	if lost != "" {
 		sb.MemoryLostAt = now
 		results = append(results, withDetail(newEvent(ctx, sandbox.EventMemoryLost, sb, sb, sandbox.CauseCrash, now), lost))

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"torpor/test/harness"
 )
@@ -35,6 +36,9 @@ func TestSleepsAndWakesWithEverything(t *testing.T) {
 	}
 	if got := strings.Join(story, " "); !strings.HasPrefix(got, "create/user ") || !strings.Contains(got, "pause/idle hibernate/idle wake/request") {
 		t.Errorf("events are %s", got)
+	}
+	if first, created := s.Events(t, id)[0].Time("time"), s.Inspect(t, id).Time("createdAt"); first.Sub(created).Abs() >= time.Microsecond {
+		t.Errorf("created at %v, but its events begin at %v", created, first)
 	}
 	if strings.Contains(s.Log(), "cannot ") {
 		t.Error("the server logged a failure")
