@@ -40,7 +40,6 @@ func nextThaw(pausedAt, thawedAt, timerAt time.Time) time.Time {
 // of CPU does not tell. It notes when the guest's next timer is due.
 func (w *watcher) settled(ctx context.Context) bool {
 	w.timerAt = time.Time{}
-	asked := time.Now()
 	activity, err := w.guest.machine.Activity(ctx)
 	if errors.Is(err, gvisor.ErrNoAnswer) || ctx.Err() != nil {
 		return false
@@ -48,7 +47,8 @@ func (w *watcher) settled(ctx context.Context) bool {
 		w.logFailure("ask what a guest is doing", err)
 		return true
 	}
-	w.timerAt = asked.Add(min(activity.NextTimer, maxTimerGap))
+	// Counted from the answer, since a thaw that comes too early costs the timer a whole gap.
+	w.timerAt = time.Now().Add(min(activity.NextTimer, maxTimerGap))
 	return activity.Runnable == 0 && activity.NextTimer > 0
 }
 
