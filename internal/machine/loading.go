@@ -18,35 +18,46 @@ func (m *Machine) LoadPages(ctx context.Context) { _ = m.container.LoadPages(ctx
 // excuseLoading keeps the rest of a restore off the tenant's clock. The sentry goes on loading pages
 // while the guest runs, so until it has them all only the guest's own processes count.
 func (m *Machine) excuseLoading() {
-	counted, err := m.sentry.CPU()
+	used, err := m.sentry.CPU()
 	if err != nil {
 		return
 	}
+	m.mu.Lock()
+	m.loading, m.sentryCPU = true, used
+	m.mu.Unlock()
 	go func() {
 		for holds := m.sentry.Holding(m.image.Pages); ; {
-			loading := holds()
-			used, err := m.sentry.CPU()
-			if err != nil {
-				return
-			}
-			m.addOverhead(used - counted)
+			more := holds()
+			m.mu.Lock()
+			progressed := m.excuseSentry() > 0
+			more = more && m.loading
+			m.loading = more
+			m.mu.Unlock()
 			switch {
-			case !loading:
+			case !more:
 				return
-			case used == counted:
-				time.Sleep(stalledPoll)
-			default:
+			case progressed:
 				time.Sleep(loadingPoll)
+			default:
+				time.Sleep(stalledPoll)
 			}
-			counted = used
 		}
 	}()
 }
 
-func (m *Machine) addOverhead(cpu time.Duration) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.excused {
-		m.overhead += cpu
+// excuseSentry counts as overhead what a loading sentry has used since the last call, and returns
+// that. The caller holds mu.
+func (m *Machine) excuseSentry() time.Duration {
+	if !m.loading {
+		return 0
 	}
+	used, err := m.sentry.CPU()
+	if err != nil {
+		m.loading = false
+		return 0
+	}
+	added := used - m.sentryCPU
+	m.sentryCPU = used
+	m.overhead += added
+	return added
 }

@@ -48,6 +48,9 @@ type Machine struct {
 	// excused stops the tenant's clock at tenantCPU.
 	excused   bool
 	tenantCPU time.Duration
+	// While the sentry is loading pages, overhead includes its CPU time up to sentryCPU.
+	loading   bool
+	sentryCPU time.Duration
 }
 
 func (m *Machine) path(name string) string { return filepath.Join(m.container.Dir, name) }
@@ -102,6 +105,7 @@ func (m *Machine) CPU() time.Duration {
 
 func (m *Machine) readCPU() time.Duration {
 	if total, err := m.group.CPU(); err == nil && !m.excused {
+		m.excuseSentry() // The clock never runs back, so this cannot wait for the next poll.
 		m.tenantCPU = max(m.tenantCPU, total-m.overhead)
 	}
 	return m.tenantCPU
@@ -118,6 +122,7 @@ func (m *Machine) startTenantClock() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if total, err := m.group.CPU(); err == nil && m.excused {
+		m.excuseSentry()
 		m.overhead = total - m.tenantCPU
 	}
 	m.excused = false
