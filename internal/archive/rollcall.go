@@ -17,8 +17,10 @@ const (
 	callKey   = "roll/call"
 	answerKey = "roll/answer"
 
-	answerEvery  = time.Second
-	rollCallTime = 5 * time.Second
+	answerEvery = time.Second
+	// The caller counts its looks rather than time, since a slow archive slows the owner too.
+	lookEvery     = answerEvery / 4
+	rollCallLooks = 20
 )
 
 func (a *Archive) callRoll(ctx context.Context, current owner) error {
@@ -26,8 +28,8 @@ func (a *Archive) callRoll(ctx context.Context, current owner) error {
 	if err := a.bucket.Put(ctx, callKey, word); err != nil {
 		return err
 	}
-	for end := time.Now().Add(rollCallTime); time.Now().Before(end); {
-		if !wait.For(ctx, answerEvery/4) {
+	for range rollCallLooks {
+		if !wait.For(ctx, lookEvery) {
 			return ctx.Err()
 		}
 		answer, err := a.bucket.Get(ctx, answerKey, units.KiB)

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -167,7 +168,10 @@ func (a *Archive) copyInTurn(ctx context.Context, id string) error {
 		return err
 	}
 	defer unlock()
-	err = a.copy(ctx, id, func(sandbox.Sandbox) bool { return true })
+	always := func(sandbox.Sandbox) bool { return true }
+	if err = a.copy(ctx, id, always); errors.Is(err, store.ErrCollected) {
+		err = a.copy(ctx, id, always)
+	}
 	a.note(ctx, copyJob(id), err)
 	if err != nil {
 		return fmt.Errorf("copy %s: %w", id, err)
