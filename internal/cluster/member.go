@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"slices"
@@ -12,7 +13,10 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
+
+const joinTries = 10
 
 // Host is the worker's own guests.
 type Host interface {
@@ -74,8 +78,15 @@ func Join(ctx context.Context, opts Options) (*Member, error) {
 		opts: opts, joinedAt: time.Now(), phase: store.Starting, leaving: make(chan struct{}),
 		suspects: map[string]time.Time{}, refusals: map[string]int64{opts.Pool: 0},
 	}
-	if err := m.renew(ctx); err != nil {
-		return nil, err
+	// A renewal has a short time limit, and a database that is slow for a moment should not end a start.
+	for tries := 1; ; tries++ {
+		if err = m.renew(ctx); err == nil {
+			break
+		}
+		slow := sandbox.KindOf(err) == sandbox.Unavailable || errors.Is(err, context.DeadlineExceeded)
+		if !slow || tries == joinTries || !wait.For(ctx, time.Second) {
+			return nil, err
+		}
 	}
 	if _, err := m.Workers(ctx); err != nil {
 		return nil, err
