@@ -32,6 +32,8 @@ type rig struct {
 	receiver *httptest.Server
 	status   atomic.Int64
 	guarded  atomic.Bool
+	// mayRepeat lets a message be accepted twice running.
+	mayRepeat bool
 
 	mu       sync.Mutex
 	secret   string
@@ -139,6 +141,9 @@ func (r *rig) wantAccepted(want ...string) {
 	r.await(func(hook store.Webhook) bool { return hook.Delivered >= int64(len(want)) })
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.mayRepeat {
+		r.accepted = slices.Compact(r.accepted)
+	}
 	if !slices.Equal(r.accepted, want) {
 		r.Errorf("accepted %q, want %q", r.accepted, want)
 	}
@@ -167,6 +172,8 @@ func TestRetriesKeepOrderAcrossARestart(t *testing.T) {
 		t.Errorf("last error = %q", hook.LastError)
 	}
 	r.service.Close()
+	// A request that the stop cut off may still be on its way, and would be accepted as a repeat.
+	r.mayRepeat = true
 	r.emit("red", sandbox.EventDelete, "d", 0)
 	r.start()
 	r.status.Store(http.StatusOK)

@@ -55,7 +55,7 @@ func TestAwakeSandboxesAreCopiedAndLeftAsTheyAre(t *testing.T) {
 			harness.Until(t, "it is copied again", func() bool { return first.Inspect(t, id).Time("archivedAt").After(last) })
 		}
 	}
-	waitCopies(paused.id, 2)
+	waitCopies(paused.id, 3) // The first to find nothing changed is the one after that.
 	events := len(first.Events(t, paused.id))
 	running.files = first.Exec(t, running.id, changeFiles)
 	waitCopies(running.id, 2)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"torpor/test/harness"
@@ -54,7 +55,7 @@ func TestEvictedFilesComeBackWhenNeeded(t *testing.T) {
 func TestAShortDiskEvictsTheOldestAndMakesRoomToFetchIt(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	options := newBucket(t).options()
+	options := newBucket(t).options("--archive-evict-below=300MiB")
 	options.Data = filepath.Join(dir, "data")
 	const script = `truncate -s 1200M "$0.xfs" && mkfs.xfs -q "$0.xfs" && mkdir "$0" && mount -o loop "$0.xfs" "$0"`
 	if result := harness.Run(exec.Command("sh", "-c", script, options.Data)); result.Code != 0 {
@@ -81,6 +82,11 @@ func TestAShortDiskEvictsTheOldestAndMakesRoomToFetchIt(t *testing.T) {
 	leaveFree("filler", "200")
 	waitEvent(t, s, oldest.id, "evicted")
 	waitLocalFiles(t, s, 3, 1)
+	// XFS frees a deleted file's blocks in the background.
+	harness.Until(t, "the evicted files' space is free", func() bool {
+		var disk syscall.Statfs_t
+		return syscall.Statfs(s.Data, &disk) == nil && int64(disk.Bavail)*disk.Bsize >= 440<<20
+	})
 	leaveFree("more", "320")
 	if evicted(newest) {
 		t.Fatal("more was evicted than needed")

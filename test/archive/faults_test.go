@@ -74,6 +74,12 @@ func (s faulty) round(t *testing.T, w *work) {
 	w.files = s.insist(t, "", "exec", w.id, "--", changeFiles)
 	s.insist(t, "", "hibernate", w.id)
 	s.insist(t, `"evicted": true`, "inspect", w.id, "--json")
+	// Collection has its own clock, and a death in the middle of the wake would rightly lose memory.
+	harness.Until(t, "collection has met its fault", func() bool {
+		met := !s.isArmed("collect.delete")
+		s.insist(t, "", "ls")
+		return met
+	})
 	expect(t, "files and memory", s.insist(t, "", "exec", w.id, "--", readWork), w.files+"\n"+w.memory)
 }
 

@@ -32,6 +32,9 @@ func TestTheArchiveAloneBringsEverythingBack(t *testing.T) {
 	for _, w := range []work{ranOn, filesOnly, awake} {
 		first.Exec(t, w.id, changeFiles)
 	}
+	if strings.Contains(first.Log(), "was not told") { // The archive was too slow, and is told later.
+		harness.Until(t, "the archive is told", func() bool { return b.has(t, "ran/"+ranOn.id) && !b.has(t, "sandboxes/"+deleted.id) })
+	}
 	destroy(t, first)
 
 	options := b.options()

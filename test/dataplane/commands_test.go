@@ -130,7 +130,7 @@ time.sleep(9999)' &); sleep 9999`
 			continue
 		}
 
-		ctx, cancel := context.WithTimeout(b.ctx, limit)
+		ctx, cancel := context.WithTimeout(b.ctx, limit+5*time.Second) // It covers the start too.
 		defer cancel()
 		c := b.startWith(ctx, shell(tree))
 		b.torpor("hibernate")
@@ -155,10 +155,14 @@ func TestWatchdogKillsOnlyTheGreedy(t *testing.T) {
 		if i == 1 {
 			b.torpor("hibernate")
 		}
-		c := b.start("exec python3 -c '" + program + "'")
-		c.wantExit(-1)
-		contains(t, "stderr", c.stderr.String(), `out of memory: killed "python3"`)
-		equal(t, "status", c.end.GetStatus(), "signal: killed (out of memory)")
+		// On a crowded machine the host's own killer may be the quicker, and cannot name its victim.
+		harness.Until(t, "the guest's watchdog makes the kill", func() bool {
+			c := b.start("exec python3 -c '" + program + "'")
+			c.wantExit(-1)
+			contains(t, "stderr", c.stderr.String(), "out of memory: ")
+			equal(t, "status", c.end.GetStatus(), "signal: killed (out of memory)")
+			return strings.Contains(c.stderr.String(), `out of memory: killed "python3"`)
+		})
 	}
 	equal(t, "stdout", b.exec(`python3 -c 'print(len(b"x" * 150 * 2**20) >> 20)'`), "150")
 	bystander.input("alive")

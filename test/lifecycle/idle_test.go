@@ -14,8 +14,9 @@ import (
 func TestBackgroundWorkIsNeverPaused(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t)
-	id := s.Create(t, "--auto-pause", "2s", "--cpus", "1")
+	id := s.Create(t, "--auto-pause", "never", "--cpus", "1")
 	s.Exec(t, id, `(timeout 10 sh -c 'while :; do :; done'; date +%s.%N > worked; sleep 10; date +%s.%N > done) > /dev/null 2>&1 &`)
+	s.CLI(t, "update", id, "--auto-pause", "2s")
 	paused := s.WaitEvent(t, id, "pause").Time("time")
 	// Any request would wake it, so the timer has to fire unwatched.
 	time.Sleep(time.Until(paused.Add(14 * time.Second)))
@@ -102,12 +103,12 @@ func TestKeepAwakeOutlastsTheIdleClocks(t *testing.T) {
 	s := harness.Shared(t)
 	id := s.Create(t, "--auto-pause", "300ms", "--hibernate-after", "1s")
 	s.WaitState(t, id, "hibernated")
+	until := time.Now().Add(4 * time.Second)
 	s.CLI(t, "keep-awake", id, "--for", "4s")
-	until := s.Inspect(t, id).Time("keepAwakeUntil")
 	s.WaitState(t, id, "hibernated")
 	woken := s.WaitEvent(t, id, "wake")
 	for _, event := range s.Events(t, id) {
-		if event.Number("seq") > woken.Number("seq") && (until.IsZero() || event.Time("time").Before(until)) {
+		if event.Number("seq") > woken.Number("seq") && event.Time("time").Before(until) {
 			t.Errorf("kept awake until %v, but: %v", until, event)
 		}
 	}

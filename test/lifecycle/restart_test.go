@@ -16,7 +16,7 @@ func expire(t *testing.T, s *harness.Server) string {
 	id := created.Object(t).String("sandboxID")
 	s.StartCounter(t, id)
 	s.HTTP(t, "POST", "/sandboxes/"+id+"/timeout", map[string]any{"timeout": 1})
-	s.WaitState(t, id, "expired")
+	s.WaitEvent(t, id, "expire")
 	return id
 }
 

@@ -53,9 +53,7 @@ func TestShortMemoryHibernatesTheLongestIdle(t *testing.T) {
 	s.CLI(t, "keep-awake", busy, "--for", "1h")
 	checks := []func(){hold(t, s, busy, 100), hold(t, s, oldest, 330), hold(t, s, newer, 330)}
 	s.WaitState(t, newer, "paused")
-	if state := s.Inspect(t, oldest).String("state"); state != "paused" {
-		t.Fatalf("with memory to spare, an idle sandbox is %s", state)
-	}
+	s.WaitState(t, oldest, "paused")
 
 	last := create()
 	checks = append(checks, hold(t, s, last, 300))

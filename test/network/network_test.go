@@ -180,10 +180,12 @@ func TestAPacketWakesAnIdleSandbox(t *testing.T) {
 	conn := connect(t, s, id, "while True: s.sendall(s.recv(100))")
 	for range 2 {
 		s.WaitState(t, id, "paused")
+		wakes := len(s.EventsOfType(t, id, "wake"))
 		_, _ = conn.Write([]byte("wake up\n"))
 		if line, err := bufio.NewReader(conn).ReadString('\n'); line != "wake up\n" {
 			t.Fatalf("the sandbox answered %q: %v", line, err)
 		}
+		harness.Until(t, "the wake is on record", func() bool { return len(s.EventsOfType(t, id, "wake")) > wakes })
 		// A brief thaw for timers would answer too, but later.
 		if detail := s.WaitEvent(t, id, "wake").String("detail"); !strings.Contains(detail, "packet") {
 			t.Errorf("the wake's detail is %q, want it to name a packet", detail)

@@ -50,12 +50,22 @@ func TestIdlePauseRunsNoHook(t *testing.T) {
 func TestFailingHooksLoseNothing(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t)
-	id := s.Create(t, "--on-pause", "sleep 1000", "--on-resume", "echo broken >&2; exit 3", "--hook-timeout", "3s")
-	s.StartCounter(t, id)
-	s.CLI(t, "hibernate", id)
-	s.WantOutput(t, id, "pgrep -x sleep; "+harness.CountLine, "1")
-	ran := s.EventsOfType(t, id, "hook")
-	if len(ran) != 2 || !strings.Contains(ran[0].String("error"), "time limit") || ran[1].String("error") != "exit status 3" || ran[1].String("detail") != "on-resume: broken" {
-		t.Errorf("hook events are %v", ran)
+	hookEvent := func(flags ...string) harness.Object {
+		t.Helper()
+		id := s.Create(t, flags...)
+		s.StartCounter(t, id)
+		s.CLI(t, "hibernate", id)
+		s.WantOutput(t, id, "pgrep -x sleep; "+harness.CountLine, "1")
+		ran := s.EventsOfType(t, id, "hook")
+		if len(ran) != 1 {
+			t.Fatalf("hook events are %v", ran)
+		}
+		return ran[0]
+	}
+	if hung := hookEvent("--on-pause", "sleep 1000", "--hook-timeout", "3s"); !strings.Contains(hung.String("error"), "time limit") {
+		t.Errorf("a hook that hangs gave %v", hung)
+	}
+	if failed := hookEvent("--on-resume", "echo broken >&2; exit 3"); failed.String("error") != "exit status 3" || failed.String("detail") != "on-resume: broken" {
+		t.Errorf("a hook that fails gave %v", failed)
 	}
 }

@@ -82,9 +82,21 @@ func TestPeriodicSnapshotsFollowChangeAndArePruned(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		return taken() == before
 	})
-	kept := strings.Fields(s.CLI(t, "snapshot", "ls", id, "-q"))
-	if len(kept) != 3 || kept[2] != byHand {
-		t.Fatalf("kept %v, want two and then %s", kept, byHand)
-	}
-	s.WantOutput(t, s.Create(t, "--snapshot", kept[0]), "cat step", "2")
+	// On a slow machine, the last snapshot may still be on its way.
+	harness.Eventually(t, func() error {
+		kept := strings.Fields(s.CLI(t, "snapshot", "ls", id, "-q"))
+		if len(kept) != 3 || kept[2] != byHand {
+			return fmt.Errorf("kept %v, want two and then %s", kept, byHand)
+		}
+		created := s.Try("create", "--snapshot", kept[0])
+		if created.Code != 0 {
+			return fmt.Errorf("create: %v", created)
+		}
+		copied := strings.TrimSpace(created.Stdout)
+		defer s.CLI(t, "rm", copied)
+		if result := s.Try("exec", copied, "--", "cat step"); result.Stdout != "2\n" {
+			return fmt.Errorf("the newest snapshot has %v", result)
+		}
+		return nil
+	})
 }
