@@ -14,16 +14,25 @@ func newGuest(mach *machine.Machine, boots int) *Guest {
 	return &Guest{Agent: mach.Agent, Boots: boots, machine: mach, began: time.Now(), done: make(chan struct{}), snapshotAt: time.Now()}
 }
 
-// install publishes a guest with its record, and starts watching it. The guest holds the owner.
+// install publishes a guest with its record, and starts watching it.
 func (o *owner) install(guest *Guest, sb sandbox.Sandbox) {
+	o.publishGuest(guest, sb)
+	o.startWatching(guest)
+}
+
+// publishGuest shows a guest and its record to callers. The guest holds the owner until it ends.
+func (o *owner) publishGuest(guest *Guest, sb sandbox.Sandbox) {
 	o.m.hold(o.id)
 	o.mu.Lock()
+	defer o.mu.Unlock()
 	o.guest, o.record, o.lastBusy = guest, sb, time.Now()
 	if sb.State == sandbox.Paused {
 		o.lastBusy = sb.LastUsedAt
 	}
 	o.announce()
-	o.mu.Unlock()
+}
+
+func (o *owner) startWatching(guest *Guest) {
 	go o.watch(guest)
 	go o.watchForCrash(guest)
 }

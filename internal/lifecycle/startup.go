@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"torpor/internal/fault"
 	"torpor/internal/gvisor"
 	"torpor/internal/machine"
 	"torpor/internal/sandbox"
@@ -61,6 +62,14 @@ func (m *Manager) Start(ctx context.Context) error {
 	if err := m.tidy(ctx, placed); err != nil {
 		return err
 	}
+	// No clock may run before this. The image that a hibernation is writing is listed as a leftover,
+	// so tidy would delete it.
+	for _, o := range m.liveOwners() {
+		if guest := o.liveGuest(); guest != nil {
+			o.startWatching(guest)
+		}
+		o.release()
+	}
 	clocks := &sweeper{m: m}
 	m.every(sweepGap, clocks.sweep)
 	if m.Cluster != nil {
@@ -103,7 +112,7 @@ func (o *owner) adopt(ctx context.Context) (adopted bool, err error) {
 		return false, err
 	}
 	guest.warned = next.Hold != sandbox.HoldNone
-	o.install(guest, next)
+	o.publishGuest(guest, next)
 	return true, nil
 }
 
@@ -153,6 +162,7 @@ func (m *Manager) tidy(ctx context.Context, placed []sandbox.Sandbox) error {
 	if err != nil {
 		return err
 	}
+	_ = fault.Point("startup.tidy")
 	leftovers, err := m.store.Leftovers(ctx)
 	if err != nil {
 		return err
