@@ -8,7 +8,7 @@ set -euo pipefail
 mkdir -p "$1"
 target=$(realpath "$1")
 cd "$(dirname "$0")"
-export CGO_ENABLED=0
+export CGO_ENABLED=0 LC_ALL=C
 cc=${CC:-gcc}
 cache=${TORPOR_CACHE:?run this through make}/engine
 
