@@ -35,7 +35,7 @@ func (h *Handler) sandboxRoutes() []Route {
 		{"GET /sandboxes", Read, h.listRunning},
 		{"GET /v2/sandboxes", Read, h.list},
 		{"GET /sandboxes/{id}", Read, h.withSandbox(h.info)},
-		{"DELETE /sandboxes/{id}", Write, h.withSandbox(h.kill)},
+		{"DELETE /sandboxes/{id}", Write, h.kill},
 		{"POST /sandboxes/{id}/connect", Write, h.withSandbox(h.connect)},
 		{"POST /v2/sandboxes/{id}/connect", Write, h.withSandbox(h.connect)},
 		{"POST /sandboxes/{id}/resume", Write, h.withSandbox(h.resume)},
@@ -55,8 +55,8 @@ func (h *Handler) sandboxRoutes() []Route {
 	}
 }
 
-// withSandbox finds the sandbox that the path names. One that has expired is not found, so that
-// the kill in a program's clean-up leaves it recoverable.
+// withSandbox finds the sandbox that the path names. One that has expired is not found, since
+// its client asked for a kill at the timeout.
 func (h *Handler) withSandbox(handle func(http.ResponseWriter, *http.Request, sandbox.Sandbox) error) func(http.ResponseWriter, *http.Request) error {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		sb, err := h.Sandboxes.Get(r.Context(), r.PathValue("id"))
@@ -78,8 +78,9 @@ func (h *Handler) info(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbo
 	return writeJSON(w, http.StatusOK, detail)
 }
 
-func (h *Handler) kill(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
-	if err := h.Sandboxes.Delete(r.Context(), sb.ID); err != nil {
+// kill also deletes a sandbox that has expired, since its caller wants the data gone.
+func (h *Handler) kill(w http.ResponseWriter, r *http.Request) error {
+	if err := h.Sandboxes.Delete(r.Context(), r.PathValue("id")); err != nil {
 		return err
 	}
 	return noContent(w)

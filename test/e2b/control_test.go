@@ -170,3 +170,14 @@ func TestStatedLifecyclesAreFollowed(t *testing.T) {
 		}
 	}
 }
+
+func TestAKillDeletesAnExpiredSandbox(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	id, path := create(t, s, `{"templateID": "base", "timeout": 3600, "autoPause": false}`)
+	call(t, s, "POST "+path+"/timeout", `{"timeout": 0}`, http.StatusNoContent)
+	s.WaitState(t, id, "expired")
+	call(t, s, "DELETE "+path, "", http.StatusNoContent)
+	s.Fails(t, "no sandbox", "recover", id)
+	call(t, s, "DELETE "+path, "", http.StatusNotFound)
+}

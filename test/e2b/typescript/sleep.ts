@@ -61,7 +61,6 @@ describe("sleep", { concurrency: true }, () => {
     assert.deepEqual(await Sandbox.list({ query: { metadata } }).nextItems(), []);
     await assert.rejects(sandbox.getInfo(), SandboxNotFoundError);
     await assert.rejects(sandbox.connect(), SandboxNotFoundError);
-    assert.equal(await sandbox.kill(), false);
 
     await torpor("recover", sandbox.sandboxId);
     assert.equal(await add(await Sandbox.connect(sandbox.sandboxId), pid, 2), 42);
