@@ -2,12 +2,10 @@ package api
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"torpor/internal/apiv1"
@@ -77,25 +75,8 @@ func (s *Server) UpdateSandbox(w http.ResponseWriter, r *http.Request, ref strin
 		s.fail(w, r, err)
 		return
 	}
-	if len(body.Labels) > 0 {
-		// Reading and writing the labels are two steps, which another change must not come between.
-		defer s.lockLabels(sandbox.ActorOf(r.Context()).Team)()
-		sb, err := s.Sandboxes.Get(r.Context(), ref)
-		if err != nil {
-			s.fail(w, r, err)
-			return
-		}
-		change.Labels = new(mergeLabels(sb.Labels, body.Labels))
-	}
 	sb, err := s.Sandboxes.Update(r.Context(), ref, change)
 	s.respondSandbox(w, r, sb, err)
-}
-
-func (s *Server) lockLabels(team string) (unlock func()) {
-	entry, _ := s.labelLocks.LoadOrStore(team, new(sync.Mutex))
-	lock, _ := entry.(*sync.Mutex)
-	lock.Lock()
-	return lock.Unlock
 }
 
 // DeleteSandbox deletes a sandbox.
@@ -153,6 +134,7 @@ func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
 }
 
 func changeOf(body apiv1.SandboxChange) (change sandbox.Change, err error) {
+	change.Labels = body.Labels
 	if body.Egress != nil {
 		change.Egress = new(egressOf(*body.Egress))
 	}
@@ -184,18 +166,6 @@ func policyOf(body apiv1.Policy) (policy sandbox.Policy, err error) {
 
 func egressOf(body apiv1.Egress) sandbox.Egress {
 	return sandbox.Egress{NoInternet: body.NoInternet, Allow: body.Allow, Deny: body.Deny}
-}
-
-func mergeLabels(labels map[string]string, changes map[string]*string) map[string]string {
-	merged := maps.Clone(notNil(labels))
-	for key, value := range changes {
-		if value == nil {
-			delete(merged, key)
-		} else {
-			merged[key] = *value
-		}
-	}
-	return merged
 }
 
 func filterOf(params apiv1.ListSandboxesParams) (sandbox.Filter, error) {

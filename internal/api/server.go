@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
-	"sync"
 
 	"torpor/internal/apiv1"
 	"torpor/internal/auth"
@@ -38,8 +37,6 @@ type Server struct {
 	Deps
 
 	routes *http.ServeMux
-	// labelLocks holds a *sync.Mutex for each team.
-	labelLocks sync.Map
 }
 
 // New returns the handler of every path beneath Prefix.

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"maps"
 	"strings"
 	"time"
 
@@ -17,6 +18,9 @@ func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change)
 		return sandbox.Sandbox{}, err
 	}
 	return m.command(ctx, ref, func(ctx context.Context, o *owner, before sandbox.Sandbox) error {
+		if err := sandbox.ValidateLabels(mergeLabels(before.Labels, change.Labels)); err != nil {
+			return err
+		}
 		guest := o.liveGuest()
 		rewire := guest != nil && change.Egress != nil
 		if rewire {
@@ -35,11 +39,11 @@ func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change)
 // validateChange names what changes, for the event. Timeouts have none, as some clients set one
 // every few seconds.
 func validateChange(change sandbox.Change) (changed []string, err error) {
-	if change.Labels != nil {
-		changed, err = append(changed, "labels"), sandbox.ValidateLabels(*change.Labels)
+	if len(change.Labels) > 0 {
+		changed = append(changed, "labels")
 	}
 	if change.Egress != nil {
-		changed, err = append(changed, "outbound rules"), errors.Join(err, network.Validate(*change.Egress))
+		changed, err = append(changed, "outbound rules"), network.Validate(*change.Egress)
 	}
 	if change.Policy != nil {
 		changed, err = append(changed, "policy"), errors.Join(err, change.Policy.Validate())
@@ -50,10 +54,23 @@ func validateChange(change sandbox.Change) (changed []string, err error) {
 	return changed, err
 }
 
+func mergeLabels(labels map[string]string, changes map[string]*string) map[string]string {
+	merged := map[string]string{}
+	maps.Copy(merged, labels)
+	for key, value := range changes {
+		if value == nil {
+			delete(merged, key)
+		} else {
+			merged[key] = *value
+		}
+	}
+	return merged
+}
+
 func applyChange(sb *sandbox.Sandbox, change sandbox.Change) {
 	now := time.Now()
-	if change.Labels != nil {
-		sb.Labels = *change.Labels
+	if len(change.Labels) > 0 {
+		sb.Labels = mergeLabels(sb.Labels, change.Labels)
 	}
 	if change.Egress != nil {
 		sb.Egress = *change.Egress

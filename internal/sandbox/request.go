@@ -32,7 +32,8 @@ type Request struct {
 
 // Change alters a sandbox's settings without waking it. Nil fields stay as they are.
 type Change struct {
-	Labels *map[string]string
+	// Labels sets those that have a value, and removes those that are nil. The others stay.
+	Labels map[string]*string
 	Egress *Egress
 	// Policy's zero fields stay as they are.
 	Policy *Policy
