@@ -9,9 +9,6 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// E2B keeps snapshots as templates, so their ids carry a tag. Here it is always this one.
-const snapshotTag = ":default"
-
 type snapshotInfo struct {
 	SnapshotID string   `json:"snapshotID"`
 	Names      []string `json:"names"`
@@ -19,15 +16,15 @@ type snapshotInfo struct {
 
 func snapshotInfoOf(snap sandbox.Snapshot) snapshotInfo {
 	if snap.Name == "" {
-		return snapshotInfo{SnapshotID: snap.ID + snapshotTag, Names: []string{}}
+		return snapshotInfo{SnapshotID: snap.ID + sandbox.SnapshotTag, Names: []string{}}
 	}
-	name := snap.Team + "/" + snap.Name + snapshotTag
+	name := snap.Team + "/" + snap.Name + sandbox.SnapshotTag
 	return snapshotInfo{SnapshotID: name, Names: []string{name}}
 }
 
 // snapshotRef strips what snapshotInfoOf adds.
 func snapshotRef(ctx context.Context, ref string) string {
-	return strings.TrimSuffix(strings.TrimPrefix(ref, sandbox.ActorOf(ctx).Team+"/"), snapshotTag)
+	return sandbox.BareSnapshotRef(sandbox.ActorOf(ctx).Team, ref)
 }
 
 func (h *Handler) createSnapshot(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
@@ -70,7 +67,7 @@ func (h *Handler) listSnapshots(w http.ResponseWriter, r *http.Request) error {
 
 // deleteSnapshot serves the route that deletes templates, which clients use for both.
 func (h *Handler) deleteSnapshot(ctx context.Context, ref string) error {
-	return h.Sandboxes.DeleteSnapshot(ctx, snapshotRef(ctx, ref))
+	return h.Sandboxes.DeleteSnapshot(ctx, ref)
 }
 
 type forkResult struct {

@@ -251,7 +251,7 @@ func (h *Handler) publishTemplate(w http.ResponseWriter, r *http.Request) error 
 func (h *Handler) deleteTemplate(w http.ResponseWriter, r *http.Request) error {
 	ref := r.PathValue("id")
 	first, second := h.Templates.Delete, h.deleteSnapshot
-	if strings.HasSuffix(ref, snapshotTag) {
+	if strings.HasSuffix(ref, sandbox.SnapshotTag) {
 		first, second = second, first
 	}
 	err := first(r.Context(), ref)

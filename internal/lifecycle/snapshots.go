@@ -11,10 +11,11 @@ func snapshotNotFound(ref string) error {
 	return sandbox.Errorf(sandbox.NotFound, "no snapshot %.80q: `torpor snapshot ls` lists them", ref)
 }
 
-// GetSnapshot finds a snapshot by id or name. Only the system sees those of templates.
+// GetSnapshot finds a snapshot by id or name, also in the forms that E2B's clients get.
+// Only the system sees those of templates.
 func (m *Manager) GetSnapshot(ctx context.Context, ref string) (sandbox.Snapshot, error) {
 	actor := sandbox.ActorOf(ctx)
-	snap, found, err := m.store.Snapshot(ctx, actor.Team, ref)
+	snap, found, err := m.store.Snapshot(ctx, actor.Team, sandbox.BareSnapshotRef(actor.Team, ref))
 	if err == nil && (!found || !actor.Sees(snap.Team) || (snap.Reason == sandbox.ReasonTemplate && !actor.System)) {
 		return sandbox.Snapshot{}, snapshotNotFound(ref)
 	}
