@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"io/fs"
+	"net"
 	"net/http"
 	"strings"
 	"unicode"
@@ -61,8 +63,13 @@ func (e unreachableError) Unwrap() []error { return []error{e.error, ErrUnreacha
 
 func unreachable(cause error) error {
 	// Not sandbox.Unavailable, which promises that nothing was changed.
-	return unreachableError{sandbox.Errorf(sandbox.Internal,
-		"the sandbox's agent gave no proper answer (%s): if that lasts, run `torpor reboot`", cleanText(cause.Error()))}
+	const message = "the sandbox's agent gave no proper answer (%v): if that lasts, run `torpor reboot`"
+	var shown any = cleanText(cause.Error())
+	_, hasAddress := errors.AsType[*net.OpError](cause)
+	if _, hasPath := errors.AsType[*fs.PathError](cause); hasAddress || hasPath {
+		shown = errors.New(cleanText(cause.Error())) // As an error, it is kept from tenants.
+	}
+	return unreachableError{sandbox.Errorf(sandbox.Internal, message, shown)}
 }
 
 // readFailure returns the error in the answer to a plain HTTP route.

@@ -41,7 +41,8 @@ func (s *Server) archiveStatus(ctx context.Context, syncFirst bool) (view apiv1.
 			err = s.SyncOthers(ctx)
 		}
 		if err != nil {
-			return view, err
+			// The caller is the operator, who may see the whole text.
+			return view, sandbox.Errorf(sandbox.KindOf(err), "%s", err.Error())
 		}
 	}
 	status, err := s.Archive.Status(ctx)

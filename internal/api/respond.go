@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"time"
 
@@ -62,12 +61,8 @@ func (s *Server) explain(r *http.Request, err error) apiv1.Error {
 		}
 		err = cause
 	}
-	if known, ok := errors.AsType[*sandbox.Error](err); ok {
-		return apiv1.Error{Code: string(known.Kind), Message: known.Message}
-	}
-	reference := sandbox.NewID("err")
-	s.Log.Error("request failed", "route", r.Pattern, "reference", reference, "error", err)
-	return apiv1.Error{Code: string(sandbox.Internal), Message: "the server failed: its log has the cause under " + reference}
+	told := sandbox.Explain(s.Log.With("route", r.Pattern), "request failed", err)
+	return apiv1.Error{Code: string(told.Kind), Message: told.Message}
 }
 
 func writeJSON(w http.ResponseWriter, status int, value any) {

@@ -56,7 +56,8 @@ func (a *Archive) copy(ctx context.Context, id string, wanted wantedAwake) error
 		return nil // it was deleted meanwhile
 	}
 	if !a.isFailing(copyJob(id)) {
-		a.report(ctx, r, sandbox.Event{Error: err.Error(), Detail: "not copied; this will be tried again"})
+		told := sandbox.Explain(a.Log.With("id", id), "a copy to the archive failed", err)
+		a.report(ctx, r, sandbox.Event{Error: told.Message, Detail: "not copied; this will be tried again"})
 	}
 	return err
 }

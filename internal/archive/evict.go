@@ -73,8 +73,8 @@ func (a *Archive) evict(ctx context.Context, id string) error {
 	}
 	f := r.facts()
 	if err := a.verify(ctx, f); sandbox.KindOf(err) == sandbox.Damaged {
-		a.Log.Error("a copy in the archive is damaged, and will be made again", "id", id, "error", err)
-		a.report(ctx, r, sandbox.Event{Cause: sandbox.CausePressure, Error: err.Error(), Detail: "not evicted; it will be copied again"})
+		told := sandbox.Report(a.Log.With("id", id), "a copy in the archive is damaged, and will be made again", err)
+		a.report(ctx, r, sandbox.Event{Cause: sandbox.CausePressure, Error: told.Message, Detail: "not evicted; it will be copied again"})
 		return a.Store.PutArchiveEntry(ctx, store.ArchiveEntry{ID: id, Kind: f.kind, Asleep: true})
 	} else if err != nil {
 		return err

@@ -143,7 +143,9 @@ func preen(ctx context.Context, file *os.File, path string) error {
 	return err
 }
 
+// damaged gives the image's path as an error, which only the operator sees.
 func damaged(path string, reason any) error {
-	return sandbox.Errorf(sandbox.Damaged, "the disk is damaged (%s) and has been kept: roll back to a snapshot, "+
-		"or copy %s and repair it with e2fsck", fmt.Sprint(reason), path)
+	cure := fmt.Errorf("%v; copy %s and repair it with e2fsck", reason, path)
+	return sandbox.Errorf(sandbox.Damaged, "the disk is damaged and has been kept, so roll back to a snapshot "+
+		"or ask the operator to repair it: %w", cure)
 }

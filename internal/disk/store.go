@@ -150,7 +150,7 @@ func (s *Store) lock(ctx context.Context, name string, how int) (*os.File, error
 	image, err := openLocked(ctx, s.Path(name), how)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("%w: %w", sandbox.Errorf(sandbox.Damaged, "the disk image %s is missing", s.Path(name)), fs.ErrNotExist)
+		return nil, sandbox.Errorf(sandbox.Damaged, "the disk image %s is missing: %w", name, err)
 	case errors.Is(err, errInUse):
 		return nil, sandbox.Errorf(sandbox.Conflict, "disk %s is still mounted, perhaps in another mount namespace", name)
 	}

@@ -1,6 +1,8 @@
 package e2b
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -30,17 +32,11 @@ type errorBody struct {
 
 // describeError keeps what is not fit for users to the log.
 func (h *Handler) describeError(r *http.Request, err error) errorBody {
-	body := errorBody{Code: http.StatusInternalServerError, Message: "internal error: the server's log has the cause"}
-	if known, ok := errors.AsType[*sandbox.Error](err); ok {
-		body.Message = known.Message
-		if status, ok := statuses[known.Kind]; ok {
-			body.Code = status
-		}
+	if r.Context().Err() != nil && errors.Is(err, context.Canceled) {
+		return errorBody{Code: http.StatusInternalServerError, Message: "the request was cancelled"}
 	}
-	if body.Code == http.StatusInternalServerError && r.Context().Err() == nil {
-		h.Log.Error("E2B request failed", "route", r.Pattern, "error", err)
-	}
-	return body
+	told := sandbox.Explain(h.Log.With("route", r.Pattern), "E2B request failed", err)
+	return errorBody{Code: cmp.Or(statuses[told.Kind], http.StatusInternalServerError), Message: told.Message}
 }
 
 func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) {

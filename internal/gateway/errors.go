@@ -48,18 +48,17 @@ func (g *Gateway) translate(ctx context.Context, err error) *connect.Error {
 	if coded, ok := errors.AsType[*connect.Error](err); ok { // from the guest, or translated already
 		return coded
 	}
-	known, isKnown := errors.AsType[*sandbox.Error](err)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return connect.NewError(connect.CodeDeadlineExceeded, context.DeadlineExceeded)
 	case ctx.Err() != nil:
 		return connect.NewError(connect.CodeCanceled, context.Canceled)
-	case !isKnown:
-		g.log.Error("request to a sandbox failed", "sandbox", sandboxID(ctx), "error", err)
-		return connect.NewError(connect.CodeInternal, errors.New("internal error: the server's log has the cause"))
-	case known.Kind == sandbox.NotFound, known.Kind == sandbox.Gone:
+	}
+	known := sandbox.Explain(g.log.With("sandbox", sandboxID(ctx)), "request to a sandbox failed", err)
+	switch known.Kind {
+	case sandbox.NotFound, sandbox.Gone:
 		return errNotRunning
-	case known.Kind == sandbox.Asleep:
+	case sandbox.Asleep:
 		return connect.NewError(connect.CodeUnavailable, errors.New(notFoundText+" running: "+known.Message))
 	}
 	if code, ok := codes[known.Kind]; ok {

@@ -51,7 +51,7 @@ func (o *owner) ensureLocal(ctx context.Context) error {
 	commit := events(withDetail(newEvent(ctx, sandbox.EventArchive, sb, sb, sandbox.CauseRequest, start), "fetched its files"))
 	if lostMemory != nil {
 		sb.Saved, sb.MemoryLostAt = sandbox.Saved{Disk: sb.Saved.Disk}, time.Now()
-		commit.Events = append(commit.Events, withDetail(newEvent(ctx, sandbox.EventMemoryLost, sb, sb, sandbox.CauseCrash, start), lostMemory.Error()))
+		commit.Events = append(commit.Events, withDetail(newEvent(ctx, sandbox.EventMemoryLost, sb, sb, sandbox.CauseCrash, start), o.m.explain(o.id, lostMemory)))
 	}
 	return o.commit(ctx, "fetch", sb, commit)
 }

@@ -20,7 +20,7 @@ func (o *owner) watchForCrash(guest *Guest) {
 			return nil // taking the turn noticed the crash
 		}
 		if damage != nil {
-			return o.loseMemory(ctx, damage.Error())
+			return o.loseMemory(ctx, o.m.explain(o.id, damage))
 		}
 		return o.loseMemory(ctx, kernelEnded)
 	})

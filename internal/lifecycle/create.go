@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"runtime"
-	"strings"
 	"time"
 
 	"torpor/internal/cgroup"
@@ -115,9 +114,8 @@ func (m *Manager) resolve(ctx context.Context, req sandbox.Request, sb *sandbox.
 	}
 	origin, release, err := m.Templates.Resolve(ctx, req.Team, cmp.Or(req.Template, defaultTemplate))
 	if sandbox.KindOf(err) == sandbox.NotFound {
-		// E2B's clients pass snapshots as templates, in the form [team/]name[:tag].
-		ref, _, _ := strings.Cut(req.Template[strings.LastIndex(req.Template, "/")+1:], ":")
-		if from, snapErr := m.fromSnapshot(ctx, ref, sb); sandbox.KindOf(snapErr) != sandbox.NotFound {
+		// E2B's clients pass snapshots as templates.
+		if from, snapErr := m.fromSnapshot(ctx, req.Template, sb); sandbox.KindOf(snapErr) != sandbox.NotFound {
 			return from, func() {}, snapErr
 		}
 	}
@@ -224,7 +222,8 @@ func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (s
 		err = o.beginAfresh(ctx, sb, from, start)
 	}
 	if err != nil {
-		return sandbox.Sandbox{}, sandbox.Errorf(sandbox.KindOf(err), "cannot create a sandbox: %v", err)
+		told := sandbox.Report(m.log.With("sandbox", sb.ID, "team", sb.Team), "create failed", err)
+		return sandbox.Sandbox{}, sandbox.Errorf(told.Kind, "cannot create a sandbox: %s", told.Message)
 	}
 	return o.current(), nil
 }
@@ -298,7 +297,7 @@ func (m *Manager) launchFirst(ctx context.Context, sb *sandbox.Sandbox, from sou
 		if first.restored = err == nil; !damaged {
 			return first, err
 		}
-		first.lost = damage.Error()
+		first.lost = m.explain(sb.ID, damage.error)
 	} else if from.saved.Memory != "" {
 		first.lost = "the engine that saved its memory was retired"
 	}

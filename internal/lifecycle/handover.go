@@ -73,7 +73,7 @@ func (m *Manager) handOver(ctx context.Context, id string, patient bool) error {
 		running := sb.State == sandbox.Running || pausedForSpace(sb)
 		err := o.hibernate(ctx, sleep{cause: sandbox.CauseShutdown, detail: "to move", adjust: func(sb *sandbox.Sandbox) { sb.Interrupted = running }})
 		if err != nil && !patient && sandbox.KindOf(err) != sandbox.Unavailable {
-			return o.loseMemory(ctx, "its worker stopped and could not save it: "+err.Error())
+			return o.loseMemory(ctx, "its worker stopped and could not save it: "+o.m.explain(o.id, err))
 		}
 		return err
 	})

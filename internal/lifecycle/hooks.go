@@ -111,7 +111,11 @@ func report(ctx context.Context, sb sandbox.Sandbox, name string, cause sandbox.
 		event.Detail += ": " + text
 	}
 	if err != nil {
-		event.Error = asText(err.Error()[:min(len(err.Error()), hookOutputKept)])
+		text := err.Error()
+		if known, ok := errors.AsType[*sandbox.Error](err); ok {
+			text = known.Message
+		}
+		event.Error = asText(text[:min(len(text), hookOutputKept)])
 	}
 	return event
 }

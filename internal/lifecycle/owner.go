@@ -226,15 +226,20 @@ func (o *owner) fail(ctx context.Context, kind sandbox.EventType, cause sandbox.
 	if isTransient(failure) {
 		return failure
 	}
+	told := sandbox.Report(o.m.log.With("sandbox", o.id, "transition", kind), "transition failed", failure)
 	sb := o.current()
-	sb.Problem = fmt.Sprintf("%s failed: %v", kind, failure)
+	sb.Problem = fmt.Sprintf("%s failed: %s", kind, told.Message)
 	event := newEvent(ctx, kind, sb, sb, cause, start)
-	event.Error = failure.Error()
+	event.Error = told.Message
 	if err := o.commit(ctx, "failure", sb, events(event)); err != nil {
 		o.publish(sb)
 	}
-	o.m.log.Warn("transition failed", "sandbox", o.id, "transition", kind, "error", failure)
-	return sandbox.Errorf(sandbox.KindOf(failure), "sandbox %s: %s", o.id, sb.Problem)
+	return sandbox.Errorf(told.Kind, "sandbox %s: %s", o.id, sb.Problem)
+}
+
+// explain returns the words in which an event may tell of err.
+func (m *Manager) explain(id string, err error) string {
+	return sandbox.Explain(m.log.With("sandbox", id), "a sandbox met a fault", err).Message
 }
 
 // expect records files before they are made, so that a crash leaves none that nothing knows of.

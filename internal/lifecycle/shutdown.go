@@ -64,7 +64,7 @@ func (o *owner) shutDown(ctx context.Context) error {
 	if failure == nil {
 		return nil
 	}
-	return o.loseMemory(ctx, "the server stopped and could not save it: "+failure.Error())
+	return o.loseMemory(ctx, "the server stopped and could not save it: "+o.m.explain(o.id, failure))
 }
 
 func (o *owner) isWorking(guest *Guest) bool {

@@ -95,7 +95,7 @@ func (o *owner) adopt(ctx context.Context) (adopted bool, err error) {
 	}
 	mach, err := o.reach(ctx, sb)
 	if err != nil {
-		return false, o.loseMemory(ctx, err.Error())
+		return false, o.loseMemory(ctx, "the server was restarted and could not adopt it: "+o.m.explain(o.id, err))
 	}
 	next := sb
 	if !sb.State.Live() {

@@ -157,7 +157,7 @@ func (o *owner) revive(ctx context.Context, w wakeup, start time.Time) error {
 	}
 	err := o.startGuest(ctx, w, start)
 	if damage, ok := errors.AsType[*damagedMemory](err); ok {
-		if err := o.loseMemory(ctx, damage.Error()); err != nil {
+		if err := o.loseMemory(ctx, o.m.explain(o.id, damage.error)); err != nil {
 			return err
 		}
 		return o.startGuest(ctx, w, start)
@@ -218,9 +218,10 @@ func (o *owner) startGuest(ctx context.Context, w wakeup, start time.Time) error
 	case !spent || !restoring:
 		return err
 	case errors.Is(err, machine.ErrGuestRan):
-		return &damagedMemory{err}
+		return &damagedMemory{sandbox.Errorf(sandbox.Internal, "its restore failed after it had begun to run: %w", err)}
 	default:
-		err = fmt.Errorf("%w; its memory is kept, and `torpor reboot %s` would start it from its files instead", err, o.id)
+		const advice = "%w; its memory is kept, and `torpor reboot %s` would start it from its files instead"
+		err = sandbox.Errorf(sandbox.KindOf(err), advice, err, o.id)
 		return errors.Join(err, o.commit(ctx, "unspend", sb, store.Commit{}))
 	}
 

@@ -67,12 +67,12 @@ func (h *Host) newMachine(instance string, sb sandbox.Sandbox) *Machine {
 // guest stays frozen if it was. On failure, Sweep removes what remains.
 func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err error) {
 	if sb.Host.BootID != hostBootID() {
-		return nil, errors.New("the host was restarted")
+		return nil, sandbox.Errorf(sandbox.Internal, "the host was restarted")
 	}
 	m := h.newMachine(sb.Host.Instance, sb)
 	m.overhead = sb.Host.Overhead
 	if m.group, err = cgroup.Adopt(sb.Host.Cgroup); err != nil {
-		return nil, fmt.Errorf("the guest's kernel is not running: %w", err)
+		return nil, sandbox.Errorf(sandbox.Internal, "the guest's kernel is not running: %w", err)
 	}
 	if m.root, err = h.Disks.AdoptMount(sb.Saved.Disk, m.path("disk")); err != nil {
 		return nil, err

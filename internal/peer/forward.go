@@ -153,9 +153,9 @@ func (p *Peers) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if err == nil || r.Context().Err() != nil {
 		return
 	}
-	p.log.Warn("cannot forward a request", "error", err)
+	told := sandbox.Report(p.log, "cannot forward a request", err)
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(http.StatusServiceUnavailable)
-	_ = json.NewEncoder(w).Encode(map[string]string{"code": string(sandbox.Unavailable), "message": strings.ReplaceAll(err.Error(), "\n", ": ")})
+	_ = json.NewEncoder(w).Encode(map[string]string{"code": string(sandbox.Unavailable), "message": told.Message})
 }

@@ -3,6 +3,7 @@ package peer
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -56,8 +57,13 @@ func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string
 	defer raw.Close()
 	conn := bufferedConn{raw, buffered.Reader}
 	switch {
-	case err != nil:
+	case err != nil && call == callSync: // Only the operator asks for this, and may see the whole text.
 		_ = json.NewEncoder(conn).Encode(reply{Kind: sandbox.KindOf(err), Error: err.Error()})
+	case errors.Is(err, context.Canceled): // This is how every observation that finds no guest ends.
+		_ = json.NewEncoder(conn).Encode(reply{Kind: sandbox.KindOf(err), Error: context.Canceled.Error()})
+	case err != nil:
+		told := sandbox.Explain(p.log.With("sandbox", id), "another worker's call failed", err)
+		_ = json.NewEncoder(conn).Encode(reply{Kind: told.Kind, Error: told.Message})
 	case tunnel != nil:
 		if json.NewEncoder(conn).Encode(reply{}) == nil {
 			join(conn, tunnel)

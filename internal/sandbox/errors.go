@@ -3,15 +3,29 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
-// Error is a failure whose message is fit for users: it names the cause and, if there is one, the cure.
+// Error is a failure whose Message is fit for users: it names the cause and, if there is one, the cure.
 type Error struct {
 	Kind    Kind
 	Message string
+
+	// whole also has what Message leaves out. It is nil unless Errorf made the error.
+	whole error
+	// concealed says that Message lacks a cause which the log must then have.
+	concealed bool
 }
 
-func (e *Error) Error() string { return e.Message }
+// Error returns the whole text, which is for the operator. Explain returns what a tenant may see.
+func (e *Error) Error() string {
+	if e.whole == nil {
+		return e.Message
+	}
+	return e.whole.Error()
+}
+
+func (e *Error) Unwrap() error { return e.whole }
 
 // Kind sorts errors so that each API can give its own status for them.
 type Kind string
@@ -33,9 +47,23 @@ const (
 	Unavailable     Kind = "unavailable" // nothing was changed, and a retry may succeed
 )
 
-// Errorf returns an *Error.
+// Errorf returns an *Error. Its Message shows only as much of each error among args as a tenant may
+// see. The cause of an Invalid error is shown whole if it describes only the caller's own input.
+// To show the whole of another error, pass its text.
 func Errorf(kind Kind, format string, args ...any) error {
-	return &Error{Kind: kind, Message: fmt.Sprintf(format, args...)}
+	failure := &Error{Kind: kind, whole: fmt.Errorf(format, args...)}
+	shown := slices.Clone(args)
+	for i, arg := range args {
+		cause, isError := arg.(error)
+		if !isError || (kind == Invalid && describesInput(cause)) {
+			continue
+		}
+		told := forTenant(cause)
+		shown[i] = errors.New(told.Message)
+		failure.concealed = failure.concealed || told.concealed
+	}
+	failure.Message = fmt.Errorf(format, shown...).Error()
+	return failure
 }
 
 // KindOf returns the kind of the first *Error in err's chain, Internal if there is none, and ""

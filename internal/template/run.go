@@ -114,7 +114,7 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 	r.build.LayerBytes = s.sizes(slices.AppendSeq(slices.Clone(r.build.Image.Layers), maps.Values(r.build.Cache)))
 	r.build.Step, r.build.StepText = r.log.Current()
 	if err = cmp.Or(err, syncErr); err != nil {
-		r.build.fail(r.explain(err))
+		r.build.fail(sandbox.Explain(s.options.Log.With("template", r.template.Name, "build", r.id), "a build failed", err))
 		r.build.Output = r.log.Fail(r.build.Error)
 	} else {
 		r.log.Notef(build.LevelInfo, "Built %s (%s) in %s.", r.template.Name, units.FormatSize(r.build.Bytes),
@@ -146,15 +146,6 @@ func (s *Service) outlastOutage(write func() error) error {
 			return err
 		}
 	}
-}
-
-// explain keeps what is not fit for users, such as the host's paths, to the server's log.
-func (r *runningBuild) explain(err error) error {
-	if sandbox.KindOf(err) != sandbox.Internal {
-		return err
-	}
-	r.service.options.Log.Error("a build failed", "template", r.template.Name, "build", r.build.ID, "error", err)
-	return fmt.Errorf("the server failed: its log has the cause under %s", r.build.ID)
 }
 
 // keepFlushing stores the log and the step as they go, so that they outlive a crash.

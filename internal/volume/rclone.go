@@ -114,7 +114,8 @@ func (r rclone) mount(ctx context.Context) error {
 		case <-exited:
 		}
 		log, _ := os.ReadFile(r.logFile())
-		return errors.Join(sandbox.Errorf(sandbox.Unavailable, "cannot mount %s: %s", r.address, lastWords(log, os.ErrDeadlineExceeded)), r.unmount())
+		detail := fmt.Errorf("%s: %s", r.address, lastWords(log, os.ErrDeadlineExceeded))
+		return errors.Join(sandbox.Errorf(sandbox.Unavailable, "cannot mount the volume's bucket: %v", detail), r.unmount())
 	}
 	return nil
 }

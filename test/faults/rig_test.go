@@ -136,7 +136,7 @@ func (tr *trial) run(args ...string) harness.Result {
 
 // namesTheFault also accepts an error that refers to a line of the server's log.
 func (tr *trial) namesTheFault(message string) bool {
-	if _, reference, found := strings.Cut(message, "its log has the cause under "); found {
+	if _, reference, found := strings.Cut(message, "log has the cause under "); found {
 		_, after, _ := strings.Cut(tr.Log(), strings.TrimSpace(reference))
 		message, _, _ = strings.Cut(after, "\n")
 	}

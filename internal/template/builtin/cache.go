@@ -78,7 +78,7 @@ func readEntry(entry string) (Layer, error) {
 	}
 	made := Layer{Dir: filepath.Join(entry, "root")}
 	if json.Unmarshal(data, &made) != nil || made.Version != entryVersion || !layer.ValidID(made.ID) {
-		return Layer{}, sandbox.Errorf(sandbox.Damaged, "%s is damaged or was written by a newer Torpor: remove it", entry)
+		return Layer{}, sandbox.Errorf(sandbox.Damaged, "a cached template is damaged or was written by a newer Torpor: %w", fmt.Errorf("remove %s", entry))
 	}
 	if _, err := os.Stat(filepath.Join(entry, packedFile)); err == nil {
 		made.Packed = filepath.Join(entry, packedFile)

@@ -64,6 +64,7 @@ func (r *report) finish(err error) error {
 	if _, known := errors.AsType[*sandbox.Error](err); known {
 		return err
 	}
-	return sandbox.Errorf(sandbox.Unavailable, "the built-in template %s could not be built (%v): it needs the internet, "+
-		"or a --template-cache that holds it. Its output ended:\n%s", r.name, err, strings.Join(r.last, "\n"))
+	detail := fmt.Errorf("%w. Its output ended:\n%s", err, strings.Join(r.last, "\n"))
+	return sandbox.Errorf(sandbox.Unavailable, "the built-in template %s could not be built, which needs the internet "+
+		"or a --template-cache that holds it: %v", r.name, detail)
 }

@@ -92,7 +92,7 @@ func (i *Image) Unpack(ctx context.Context, writer *layer.Writer, progress io.Wr
 	for n, blob := range i.blobs {
 		_, _ = fmt.Fprintf(progress, "Unpacking layer %d of %d (%s)\n", n+1, len(i.blobs), units.FormatSize(blob.size))
 		if err := blob.apply(ctx, writer); err != nil {
-			return fmt.Errorf("layer %d of the image: %w", n+1, err)
+			return sandbox.Errorf(sandbox.KindOf(err), "layer %d of the image: %w", n+1, err)
 		}
 	}
 	return nil

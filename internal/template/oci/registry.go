@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"time"
 
@@ -140,5 +141,8 @@ func explain(ref name.Reference, err error) error {
 			return sandbox.Errorf(sandbox.NotFound, "there is no image %s: check its name and tag", ref.Name())
 		}
 	}
-	return sandbox.Errorf(sandbox.Unavailable, "cannot pull %s: %.400v", ref.Name(), err)
+	if failure, ok := errors.AsType[*net.OpError](err); ok { // Its text has the host's addresses.
+		return sandbox.Errorf(sandbox.Unavailable, "cannot pull %s: %v", ref.Name(), failure)
+	}
+	return sandbox.Errorf(sandbox.Unavailable, "cannot pull %s: %.400s", ref.Name(), err.Error())
 }
