@@ -43,7 +43,7 @@ func OpenPostgres(ctx context.Context, url, worker string) (*Store, error) {
 	}
 	unlock, err := s.Lock(ctx, "migrate")
 	if err == nil {
-		err = migrate(ctx, goose.DialectPostgres, db)
+		err = migrate(ctx, goose.DialectPostgres, db, func(int64) error { return nil }) // Its operator backs it up.
 		unlock()
 	}
 	if err != nil {

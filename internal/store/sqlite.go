@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 
 	"github.com/pressly/goose/v3"
 	_ "modernc.org/sqlite" // the driver
+
+	"torpor/internal/durable"
 )
 
 const maxReaders = 4
@@ -22,7 +25,14 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	}
 	// Writers queue for the one connection, rather than poll SQLite's lock.
 	write.SetMaxOpenConns(1)
-	if err := migrate(ctx, goose.DialectSQLite3, write); err != nil {
+	backUp := func(schema int64) error {
+		to := fmt.Sprintf("%s.schema-%d", path, schema)
+		if err := copyDatabase(ctx, write, to); err != nil {
+			return fmt.Errorf("it was not migrated, because it could not first be copied to %s: %w", to, err)
+		}
+		return nil
+	}
+	if err := migrate(ctx, goose.DialectSQLite3, write, backUp); err != nil {
 		return nil, errors.Join(fmt.Errorf("database %s: %w", path, err), write.Close())
 	}
 	read, err := sql.Open("sqlite", base+"&_pragma=query_only(1)")
@@ -35,4 +45,22 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		read: read, write: write, lease: write, newEvents: make(chan struct{}), stop: func() {},
 		now: `CAST(unixepoch('subsec') * 1000000 AS BIGINT)`,
 	}, nil
+}
+
+// copyDatabase writes all of a database, with what its write-ahead log holds, to one file. That
+// appears whole or not at all.
+func copyDatabase(ctx context.Context, db *sql.DB, to string) error {
+	partial := to + ".partial"
+	defer os.Remove(partial)
+	// The file is made here so that only root can read the tokens in it.
+	if err := os.WriteFile(partial, nil, 0o600); err != nil {
+		return err
+	}
+	if _, err := db.ExecContext(ctx, `VACUUM INTO $1`, partial); err != nil {
+		return err
+	}
+	if err := durable.Sync(partial); err != nil {
+		return err
+	}
+	return durable.Rename(partial, to)
 }

@@ -40,7 +40,8 @@ func (s *Store) Worker() string { return s.worker }
 // Shared reports whether other workers use the same database.
 func (s *Store) Shared() bool { return s.shared }
 
-func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB) error {
+// migrate brings a database to the current schema. It calls backUp before it changes one that has an older schema.
+func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB, backUp func(schema int64) error) error {
 	files, err := fs.Sub(migrations, "migrations")
 	if err != nil {
 		return err
@@ -55,6 +56,11 @@ func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB) error {
 	}
 	if stored > known {
 		return fmt.Errorf("written by a newer Torpor (schema %d; this build knows %d): run that version or a later one", stored, known)
+	}
+	if stored > 0 && stored < known {
+		if err := backUp(stored); err != nil {
+			return err
+		}
 	}
 	_, err = provider.Up(ctx)
 	return err
