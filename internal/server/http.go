@@ -30,11 +30,11 @@ const (
 func (s *server) listen(ctx context.Context) error {
 	var secure *tls.Config
 	if s.config.TLSCert != "" {
-		certificate, err := tls.LoadX509KeyPair(s.config.TLSCert, s.config.TLSKey)
+		certificate, err := loadCertificate(s.config.TLSCert, s.config.TLSKey, s.log)
 		if err != nil {
 			return fmt.Errorf("load --tls-cert and --tls-key: %w", err)
 		}
-		secure = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}}
+		secure = &tls.Config{GetCertificate: certificate.get, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}}
 	}
 	config := net.ListenConfig{Control: limitUnsent}
 	config.SetMultipathTCP(false) // Older kernels refuse the limit on such a socket.

@@ -1,18 +1,11 @@
 package dataplane_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -26,28 +19,8 @@ const (
 	securePort = "17443"
 )
 
-// trustNewCertificate makes a wildcard certificate that this process and its children trust.
-func trustNewCertificate(t *testing.T) (certFile, keyFile string) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{
-		DNSNames: []string{"*." + domain}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour),
-		IsCA: true, BasicConstraintsValid: true,
-	}
-	template.Subject.CommonName = domain
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
-	keyBytes, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
-	certFile, keyFile = filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
-	must(t, os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
-	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyBytes}), 0o600))
-	must(t, os.Setenv("SSL_CERT_FILE", certFile))
-	return certFile, keyFile
-}
-
 func TestDomainWithTLS(t *testing.T) {
-	cert, key := trustNewCertificate(t)
+	cert, key := trustedCertificate(t)
 	t.Parallel()
 	server := harness.New(t, harness.Options{Flags: []string{"--listen", "127.0.0.1:" + securePort, "--domain", domain, "--tls-cert", cert, "--tls-key", key}})
 	server.URL = "https://127.0.0.1:" + securePort
