@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"connectrpc.com/connect"
@@ -75,7 +76,7 @@ func (s processService) Start(ctx context.Context, request *processpb.StartReque
 	if err != nil {
 		return s.rpcError(ctx, err)
 	}
-	return s.rpcError(ctx, streamCommand(ctx, command, stream, func(event *processpb.ProcessEvent) *processpb.StartResponse {
+	return s.rpcError(ctx, streamCommand(ctx, command, false, stream, func(event *processpb.ProcessEvent) *processpb.StartResponse {
 		return &processpb.StartResponse{Event: event}
 	}))
 }
@@ -86,12 +87,15 @@ func (s processService) Connect(ctx context.Context, request *processpb.ConnectR
 	if err != nil {
 		return s.rpcError(ctx, err)
 	}
-	return s.rpcError(ctx, streamCommand(ctx, command, stream, func(event *processpb.ProcessEvent) *processpb.ConnectResponse {
+	return s.rpcError(ctx, streamCommand(ctx, command, true, stream, func(event *processpb.ProcessEvent) *processpb.ConnectResponse {
 		return &processpb.ConnectResponse{Event: event}
 	}))
 }
 
-func streamCommand[Message any](ctx context.Context, command *relay.Command, stream *connect.ServerStream[Message], wrap func(*processpb.ProcessEvent) *Message) error {
+// streamCommand sends a command's events. joined means that the command began before this stream.
+func streamCommand[Message any](
+	ctx context.Context, command *relay.Command, joined bool, stream *connect.ServerStream[Message], wrap func(*processpb.ProcessEvent) *Message,
+) error {
 	defer command.Close()
 	out, err := startStream(ctx, stream,
 		wrap(wire.StartEvent(command.PID)),
@@ -100,21 +104,33 @@ func streamCommand[Message any](ctx context.Context, command *relay.Command, str
 		return err
 	}
 	defer out.stop()
-	for ctx.Err() == nil {
+	var missed int64
+	for first := true; ctx.Err() == nil; first = false {
 		event, err := command.Next(ctx)
 		switch {
 		case err != nil:
 			return err
 		case event.Exit != nil && event.Exit.TimedOut: // an end event would be taken for the command's own failure
 			return context.DeadlineExceeded
+		case event.Exit != nil && missed > 0:
+			return outputLost(missed, *event.Exit)
 		case event.Exit != nil:
 			return out.send(wrap(wire.EndEvent(event.Exit.Code, event.Exit.String())))
+		case !first || !joined: // A client that joins late does not expect what was dropped before it came.
+			missed += event.Missed
 		}
 		if err := out.send(wrap(dataEvent(event, command.Terminal))); err != nil {
 			return err
 		}
 	}
 	return ctx.Err()
+}
+
+// outputLost takes the place of the end event, after which a client would take its output for whole.
+func outputLost(missed int64, exit agent.Exit) error {
+	return connect.NewError(connect.CodeDataLoss, fmt.Errorf(
+		"the command ended with %s, but %d bytes of its output were dropped because this client did not read them in time: "+
+			"read without long pauses, or write the output to a file", exit, missed))
 }
 
 func dataEvent(event agent.Event, terminal bool) *processpb.ProcessEvent {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"connectrpc.com/connect"
 )
 
 var gapNotice = regexp.MustCompile(`torpor: (\d+) bytes of output were dropped`)
@@ -45,6 +47,10 @@ func TestReconnectGetsTheRest(t *testing.T) {
 
 	pid := b.torpor("exec", "-d", "--", "seq 500000; touch overflowed")
 	b.waitFile("overflowed")
+	// A client that comes late has not stalled, so it gets the exit code after word of the gap.
+	number, err := strconv.ParseUint(pid, 10, 32)
+	must(t, err)
+	b.connect(uint32(number)).wantExit(0)
 	late := b.server.Try("attach", b.id, pid)
 	gap := missed(late.Stderr)
 	if gap == 0 {
@@ -74,7 +80,10 @@ func TestStalledReaderBlocksNothing(t *testing.T) {
 		t.Errorf("the second reader got %d bytes, without the last line", second.stdout.Len())
 	}
 
-	stalled.wantExit(0)
+	wantCode(t, stalled.failure(), connect.CodeDataLoss, "ended with exit status 0")
+	if stalled.end != nil {
+		t.Errorf("the stalled reader was told %v, as if it had all the output", stalled.end)
+	}
 	gap := missed(stalled.stderr.String())
 	if gap == 0 || stalled.stdout.Len()+gap != size+len("last\n") {
 		t.Errorf("the stalled reader got %d bytes and was told of %d missed, want %d in all", stalled.stdout.Len(), gap, size+len("last\n"))
