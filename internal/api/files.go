@@ -14,6 +14,7 @@ import (
 	"torpor/internal/agent"
 	"torpor/internal/apiv1"
 	"torpor/internal/sandbox"
+	"torpor/internal/stall"
 	"torpor/internal/wire/filesystempb"
 )
 
@@ -33,6 +34,7 @@ func (s *Server) ReadFile(w http.ResponseWriter, r *http.Request, ref string, pa
 		part = fmt.Sprintf("bytes=%d-", params.Offset)
 	}
 	err := s.Relay.Once(r.Context(), ref, func(ctx context.Context, guest *agent.Client) error {
+		stall.Watch(w)
 		content, err := guest.DownloadRange(ctx, agent.File{Path: params.Path, User: params.User}, part)
 		if errors.Is(err, agent.ErrBadRange) {
 			return sandbox.Errorf(sandbox.Invalid, "the file has nothing at offset %d", params.Offset)
@@ -67,6 +69,7 @@ func (s *Server) WriteFile(w http.ResponseWriter, r *http.Request, ref string, p
 	}
 	var entry *filesystempb.EntryInfo
 	err := s.Relay.Once(r.Context(), ref, func(ctx context.Context, guest *agent.Client) (err error) {
+		stall.Watch(w)
 		entry, err = guest.Upload(ctx, file, r.Body)
 		return err
 	})

@@ -70,9 +70,9 @@ func (l *lineStream) keepAlive() (stop func()) {
 	}
 }
 
-// breakOff cuts a response that has begun, so that the client does not take it for whole.
+// breakOff cuts a response that has begun, so that the client does not take it for whole. It does not
+// return: net/http recovers, and logs nothing.
 func breakOff(w http.ResponseWriter) {
-	controller := http.NewResponseController(w)
-	_ = controller.Flush()
-	_ = controller.SetWriteDeadline(time.Unix(1, 0))
+	_ = http.NewResponseController(w).Flush()
+	panic(http.ErrAbortHandler)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"torpor/internal/server"
+	"torpor/internal/stall"
 	"torpor/internal/units"
 	"torpor/internal/version"
 )
@@ -16,7 +17,7 @@ import (
 func (a *app) serveCommands() []*cobra.Command {
 	var config server.Config
 	var onTimeout string
-	retention := "7d"
+	retention, stallTimeout := "7d", units.FormatDuration(stall.DefaultLimit)
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the server",
@@ -34,6 +35,9 @@ to the others when it stops.`,
 			}
 			if config.ExpiredRetention, err = units.ParseDuration(retention); err != nil {
 				return usagef("--expired-retention: %v", err)
+			}
+			if config.StallTimeout, err = units.ParseDuration(stallTimeout); err != nil {
+				return usagef("--stall-timeout: %v", err)
 			}
 			if err := completeCluster(cmd, &config.ClusterConfig); err != nil {
 				return err
@@ -54,6 +58,7 @@ to the others when it stops.`,
 	flags.StringVar(&config.URL, "url", "", "the server's public `URL`, if a proxy in front of it ends TLS")
 	flags.StringVar(&config.TLSCert, "tls-cert", "", "serve HTTPS with this certificate `FILE`, which should cover *.DOMAIN")
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the key `FILE` of --tls-cert")
+	flags.StringVar(&stallTimeout, "stall-timeout", stallTimeout, "end an upload or a download that has moved no byte for this `DURATION`")
 	flags.StringSliceVar(&config.AllowPrivate, "allow-private", nil, "let guests, image pulls and webhooks reach this guarded address or `RANGE` (repeatable)")
 	flags.StringSliceVar(&config.Resolvers, "dns", nil, "answer guests' DNS from this `ADDRESS` (repeatable; default the host's resolvers)")
 	flags.StringVar(&onTimeout, "on-timeout", "kill", "the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")

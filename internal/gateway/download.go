@@ -10,14 +10,11 @@ import (
 	"net/http"
 	"path"
 	"strconv"
-	"time"
 
 	"torpor/internal/agent"
 	"torpor/internal/sandbox"
+	"torpor/internal/stall"
 )
-
-// stallLimit ends a transfer whose client has moved no byte for this long, and so lets its sandbox sleep.
-const stallLimit = 10 * time.Minute
 
 var errNoPath = sandbox.Errorf(sandbox.Invalid, "name the file with ?path=")
 
@@ -28,6 +25,7 @@ func (g *Gateway) download(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	err := g.relay.Once(r.Context(), sandboxID(r.Context()), func(ctx context.Context, client *agent.Client) error {
+		stall.Watch(w)
 		content, err := client.DownloadRange(ctx, file, r.Header.Get("Range"))
 		if err != nil {
 			return err
@@ -69,23 +67,13 @@ func sendContent(w http.ResponseWriter, r *http.Request, name string, content *a
 	if r.Method == http.MethodHead {
 		return nil
 	}
-	client := patientWriter{w}
-	defer func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) }()
 	if !compress {
-		_, err := io.Copy(client, content)
+		_, err := io.Copy(w, content)
 		return err
 	}
-	compressor, _ := gzip.NewWriterLevel(client, gzip.BestSpeed) // the level is valid
+	compressor, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
 	if _, err := io.Copy(compressor, content); err != nil {
 		return err
 	}
 	return compressor.Close()
-}
-
-// patientWriter gives each write stallLimit.
-type patientWriter struct{ w http.ResponseWriter }
-
-func (p patientWriter) Write(data []byte) (int, error) {
-	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(stallLimit))
-	return p.w.Write(data)
 }

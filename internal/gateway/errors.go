@@ -48,7 +48,9 @@ func (g *Gateway) translate(ctx context.Context, err error) *connect.Error {
 	if coded, ok := errors.AsType[*connect.Error](err); ok { // from the guest, or translated already
 		return coded
 	}
-	switch {
+	switch cause := context.Cause(ctx); {
+	case cause != nil && sandbox.KindOf(cause) != sandbox.Internal: // The server ended the request, and says why.
+		err = cause
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return connect.NewError(connect.CodeDeadlineExceeded, context.DeadlineExceeded)
 	case ctx.Err() != nil:

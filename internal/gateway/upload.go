@@ -16,6 +16,7 @@ import (
 
 	"torpor/internal/agent"
 	"torpor/internal/sandbox"
+	"torpor/internal/stall"
 )
 
 const (
@@ -42,10 +43,10 @@ type written struct {
 }
 
 func (g *Gateway) upload(w http.ResponseWriter, r *http.Request) {
-	control := http.NewResponseController(w)
 	results := []written{}
 	err := g.relay.Once(r.Context(), sandboxID(r.Context()), func(ctx context.Context, client *agent.Client) error {
-		return eachUpload(r, patientReader{r.Body, control}, func(file agent.File, content io.Reader) error {
+		stall.Watch(w)
+		return eachUpload(r, r.Body, func(file agent.File, content io.Reader) error {
 			if len(results) == maxUploadFiles {
 				return sandbox.Errorf(sandbox.TooLarge, "one upload takes at most %d files, and that many were written: send the rest in another", maxUploadFiles)
 			}
@@ -59,7 +60,7 @@ func (g *Gateway) upload(w http.ResponseWriter, r *http.Request) {
 		})
 	})
 	if err != nil {
-		_ = control.SetReadDeadline(time.Now().Add(drainLimit))
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(drainLimit))
 		_, _ = io.Copy(io.Discard, r.Body)
 		g.fail(w, r, err)
 		return
@@ -161,15 +162,4 @@ func (b blameClient) Read(data []byte) (int, error) {
 		err = malformed(err)
 	}
 	return n, err
-}
-
-// patientReader gives each read stallLimit.
-type patientReader struct {
-	body    io.Reader
-	control *http.ResponseController
-}
-
-func (p patientReader) Read(data []byte) (int, error) {
-	_ = p.control.SetReadDeadline(time.Now().Add(stallLimit))
-	return p.body.Read(data)
 }

@@ -20,6 +20,8 @@ type Config struct {
 	TLSCert, TLSKey string
 	// URL is the server's public address, where a proxy in front of it has another scheme.
 	URL string
+	// StallTimeout is how long a request may move no byte while one is awaited.
+	StallTimeout time.Duration
 
 	// AllowPrivate lists the guarded ranges that guests, image pulls and webhooks may reach.
 	AllowPrivate []string
@@ -60,6 +62,9 @@ func (c Config) validate() error {
 	}
 	if c.ExpiredRetention != units.Never && c.ExpiredRetention < time.Second {
 		return fmt.Errorf("--expired-retention must be at least 1s, or never")
+	}
+	if c.StallTimeout < time.Second {
+		return fmt.Errorf("--stall-timeout must be at least 1s, and cannot be never")
 	}
 	if c.PoolSize < 0 || c.PoolSize > maxPoolSize {
 		return fmt.Errorf("--pool takes a number from 0 to %d", maxPoolSize)

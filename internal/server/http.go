@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/internal/datadir"
+	"torpor/internal/stall"
 )
 
 const (
@@ -93,12 +94,14 @@ func (s *server) routeProbes(ctx context.Context) error {
 	return nil
 }
 
-// newHTTPServer sets no limit on reading or writing a body, since streams and transfers have none.
+// newHTTPServer makes the server of the public port, or of the workers' port.
 func (s *server) newHTTPServer(handler http.Handler) *http.Server {
-	return &http.Server{
+	port := &http.Server{
 		Handler: handler, ReadHeaderTimeout: headerLimit, IdleTimeout: idleConnLimit, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
+	stall.Apply(port, s.config.StallTimeout)
+	return port
 }
 
 func (s *server) serve(context.Context) error {

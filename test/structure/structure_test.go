@@ -15,7 +15,7 @@ import (
 var rings = [][]string{
 	{"units", "version", "fault", "durable", "shell", "tail", "readahead", "wait"},
 	{"sandbox"},
-	{"datadir", "wire", "cost", "folder"},
+	{"datadir", "wire", "cost", "folder", "stall"},
 	{"store", "gvisor", "disk", "cgroup", "network", "agent", "guest", "apiv1"},
 	{"memimage", "auth", "doctor", "cluster"},
 	{"machine", "volume"},
