@@ -161,6 +161,21 @@ paths:
       responses:
         "204": {description: It was sent.}
         default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/commands/{command}/hang-up:
+    post:
+      operationId: hangUpCommand
+      tags: [commands]
+      summary: Send SIGHUP to a command that the caller is leaving, without waking
+        the sandbox.
+      description: A sandbox that sleeps gets the signal when it next wakes.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - $ref: "#/components/parameters/CommandRef"
+        - {name: boots, in: query, description: "That of the start event. After a
+            rollback or a reboot since, nothing is sent.", schema: {type: integer}}
+      responses:
+        "204": {description: "It will be sent, if the command still runs."}
+        default: {$ref: "#/components/responses/Failure"}
   /sandboxes/{sandbox}/files:
     parameters:
       - $ref: "#/components/parameters/SandboxRef"
@@ -1106,8 +1121,8 @@ components:
           allOf: [{$ref: "#/components/schemas/TerminalSize"}]
           x-go-type: "*TerminalSize"
         background: {type: boolean, description: End the stream after the start event.}
-        hangUp: {type: boolean, description: Send SIGHUP if the caller leaves first.
-            Otherwise the command runs on.}
+        hangUp: {type: boolean, description: "Send SIGHUP if the caller leaves first,
+            as the hang-up route does. Otherwise the command runs on."}
     TerminalSize:
       type: object
       required: [cols, rows]
@@ -1134,6 +1149,8 @@ components:
             again."}
         pid: {type: integer, x-go-name: PID, description: In start.}
         terminal: {type: boolean, description: In start.}
+        boots: {type: integer, description: "In start. The sandbox's count of boots
+            and rollbacks."}
         data: {type: string, format: byte, description: In stdout and stderr.}
         missed: {type: integer, format: int64, description: "In gap, in bytes."}
         exit:

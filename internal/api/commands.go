@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +23,6 @@ const (
 	// maxArgBytes is a little under what Linux allows for one argument.
 	maxArgBytes  = 120 * units.KiB
 	maxExecBytes = units.MiB
-	hangUpLimit  = 10 * time.Second
 )
 
 // running is a command that a request follows.
@@ -65,7 +63,7 @@ func (s *Server) Exec(w http.ResponseWriter, r *http.Request, ref string) {
 	defer command.Close()
 	result, err := collect(r.Context(), command)
 	if err != nil && body.HangUp {
-		signalAfter(r.Context(), command.Command, syscall.SIGHUP)
+		command.Depart(syscall.SIGHUP)
 	}
 	s.respond(w, r, http.StatusOK, result, err)
 }
@@ -108,7 +106,7 @@ func (s *Server) StartCommand(w http.ResponseWriter, r *http.Request, ref string
 	if body.Background {
 		_ = (&lineStream{w: w}).send(startEvent(command))
 	} else if exited := s.stream(w, r, command); !exited && body.HangUp {
-		signalAfter(r.Context(), command.Command, syscall.SIGHUP)
+		command.Depart(syscall.SIGHUP)
 	}
 }
 
@@ -167,13 +165,6 @@ func (s *Server) stream(w http.ResponseWriter, r *http.Request, command running)
 	}
 }
 
-// signalAfter signals a command whose request has already ended.
-func signalAfter(ctx context.Context, command *relay.Command, signal syscall.Signal) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hangUpLimit)
-	defer cancel()
-	_ = command.Signal(ctx, signal) // It may have ended, and there is nobody to tell.
-}
-
 func commandOf(body apiv1.CommandRequest) (agent.Command, error) {
 	timeout, err := parseDuration("timeout", body.Timeout)
 	if err = cmp.Or(err, sandbox.ValidateEnv(body.Env)); err != nil {
@@ -213,6 +204,7 @@ func sizeOf(size apiv1.TerminalSize) (agent.Size, error) {
 func startEvent(command running) apiv1.CommandEvent {
 	return apiv1.CommandEvent{
 		Type: apiv1.CommandEventTypeStart, Offset: command.Offset(), ID: command.ID, PID: int(command.PID), Terminal: command.Terminal,
+		Boots: command.Boots(),
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"torpor/internal/agent"
 	"torpor/internal/apiv1"
+	"torpor/internal/relay"
 	"torpor/internal/sandbox"
 	"torpor/internal/wire/processpb"
 )
@@ -104,6 +105,16 @@ func (s *Server) SignalCommand(w http.ResponseWriter, r *http.Request, ref, comm
 			return err
 		})
 	}
+	s.respond(w, r, http.StatusNoContent, nil, err)
+}
+
+// HangUpCommand sends SIGHUP for a client that is leaving.
+func (s *Server) HangUpCommand(w http.ResponseWriter, r *http.Request, ref, commandRef string, params apiv1.HangUpCommandParams) {
+	if params.Boots < 0 {
+		s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "boots cannot be negative: give that of the command's start event"))
+		return
+	}
+	err := s.Relay.Depart(r.Context(), ref, relay.Departure{Command: selectorOf(commandRef), Boots: params.Boots, Signal: unix.SIGHUP})
 	s.respond(w, r, http.StatusNoContent, nil, err)
 }
 

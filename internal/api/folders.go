@@ -12,6 +12,7 @@ import (
 	"torpor/internal/apiv1"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
+	"torpor/internal/stall"
 	"torpor/internal/tail"
 	"torpor/internal/wire/filesystempb"
 )
@@ -33,6 +34,7 @@ func (s *Server) ReadFolder(w http.ResponseWriter, r *http.Request, ref string, 
 		s.fail(w, r, err)
 		return
 	}
+	stall.Watch(w)
 	// Single files are read as root too.
 	tar, err := s.Relay.Start(r.Context(), ref, agent.Command{Line: "exec tar -cf - .", Dir: dir, User: "root", Unlisted: true})
 	if err != nil {
@@ -52,11 +54,12 @@ func (s *Server) ReadFolder(w http.ResponseWriter, r *http.Request, ref string, 
 // WriteFolder has the sandbox's own tar unpack the request's body.
 func (s *Server) WriteFolder(w http.ResponseWriter, r *http.Request, ref string, params apiv1.WriteFolderParams) {
 	if s.allowFile(w, r, params.Path) {
-		s.respond(w, r, http.StatusNoContent, nil, s.unpack(r.Context(), ref, params, r.Body))
+		s.respond(w, r, http.StatusNoContent, nil, s.unpack(w, r, ref, params))
 	}
 }
 
-func (s *Server) unpack(ctx context.Context, ref string, params apiv1.WriteFolderParams, archive io.Reader) error {
+func (s *Server) unpack(w http.ResponseWriter, r *http.Request, ref string, params apiv1.WriteFolderParams) error {
+	ctx := r.Context()
 	err := s.Relay.Do(ctx, ref, func(ctx context.Context, guest *agent.Client) error {
 		_, err := guest.Filesystem.MakeDir(agent.AsUser(ctx, params.User), &filesystempb.MakeDirRequest{Path: params.Path})
 		return err
@@ -68,6 +71,7 @@ func (s *Server) unpack(ctx context.Context, ref string, params apiv1.WriteFolde
 	if err != nil {
 		return err
 	}
+	stall.Watch(w)
 	tar, err := s.Relay.Start(ctx, ref, agent.Command{Line: "exec tar -xpof -", Dir: dir, User: params.User, Stdin: true, Unlisted: true})
 	if err != nil {
 		return err
@@ -83,7 +87,7 @@ func (s *Server) unpack(ctx context.Context, ref string, params apiv1.WriteFolde
 		}
 		outcome <- err
 	}()
-	sendErr := sendChunks(archive, func(chunk []byte) error { return tar.Write(ctx, chunk) })
+	sendErr := sendChunks(r.Body, func(chunk []byte) error { return tar.Write(ctx, chunk) })
 	if sendErr == nil {
 		sendErr = tar.CloseStdin(ctx)
 	}
@@ -91,7 +95,7 @@ func (s *Server) unpack(ctx context.Context, ref string, params apiv1.WriteFolde
 	if kind := sandbox.KindOf(sendErr); kind == sandbox.NotFound || kind == sandbox.Conflict {
 		sendErr = nil
 	} else if sendErr != nil {
-		signalAfter(ctx, tar, syscall.SIGKILL)
+		tar.Depart(syscall.SIGKILL)
 	}
 	return cmp.Or(sendErr, <-outcome)
 }
@@ -105,7 +109,7 @@ func (s *Server) folderPath(ctx context.Context, ref, path, user string) (string
 	return entry.GetPath(), err
 }
 
-// awaitTar copies tar's output to out. If it returns an error, tar has been killed.
+// awaitTar copies tar's output to out. If it returns an error, tar is killed.
 func awaitTar(ctx context.Context, tar *relay.Command, out io.Writer) (code int, complaint string, err error) {
 	complaints := tail.New(maxComplaintBytes)
 	for err == nil {
@@ -122,7 +126,7 @@ func awaitTar(ctx context.Context, tar *relay.Command, out io.Writer) (code int,
 			_, err = out.Write(event.Data)
 		}
 	}
-	signalAfter(ctx, tar, syscall.SIGKILL)
+	tar.Depart(syscall.SIGKILL)
 	return 0, complaints.String(), err
 }
 

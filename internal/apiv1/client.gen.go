@@ -194,6 +194,13 @@ type ClientInterface interface {
 	// Corresponds with POST /sandboxes/{sandbox}/commands (the `StartCommand` operationId).
 	StartCommand(ctx context.Context, sandbox SandboxRef, body StartCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// HangUpCommand Send SIGHUP to a command that the caller is leaving, without waking the sandbox.
+	//
+	// A sandbox that sleeps gets the signal when it next wakes.
+	//
+	// Corresponds with POST /sandboxes/{sandbox}/commands/{command}/hang-up (the `HangUpCommand` operationId).
+	HangUpCommand(ctx context.Context, sandbox SandboxRef, command CommandRef, params *HangUpCommandParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// SendInputWithBody Write to a command's standard input or terminal. Wait for the answer before sending more.
 	//
 	// Takes any type of body and a specified content type.
@@ -876,6 +883,23 @@ func (c *Client) StartCommandWithBody(ctx context.Context, sandbox SandboxRef, c
 // Corresponds with POST /sandboxes/{sandbox}/commands (the `StartCommand` operationId).
 func (c *Client) StartCommand(ctx context.Context, sandbox SandboxRef, body StartCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewStartCommandRequest(c.Server, sandbox, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// HangUpCommand Send SIGHUP to a command that the caller is leaving, without waking the sandbox.
+//
+// A sandbox that sleeps gets the signal when it next wakes.
+//
+// Corresponds with POST /sandboxes/{sandbox}/commands/{command}/hang-up (the `HangUpCommand` operationId).
+func (c *Client) HangUpCommand(ctx context.Context, sandbox SandboxRef, command CommandRef, params *HangUpCommandParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewHangUpCommandRequest(c.Server, sandbox, command, params)
 	if err != nil {
 		return nil, err
 	}
@@ -2601,6 +2625,70 @@ func NewStartCommandRequestWithBody(server string, sandbox SandboxRef, contentTy
 	}
 
 	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewHangUpCommandRequest constructs an http.Request for the HangUpCommand method
+func NewHangUpCommandRequest(server string, sandbox SandboxRef, command CommandRef, params *HangUpCommandParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "sandbox", sandbox, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "command", command, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/sandboxes/" + pathParam0 + "/commands/" + pathParam1 + "/hang-up"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "boots", params.Boots, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
 
 	return req, nil
 }
@@ -5246,6 +5334,15 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /sandboxes/{sandbox}/commands (the `StartCommand` operationId).
 	StartCommandWithResponse(ctx context.Context, sandbox SandboxRef, body StartCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*StartCommandResponse, error)
 
+	// HangUpCommandWithResponse Send SIGHUP to a command that the caller is leaving, without waking the sandbox.
+	//
+	// A sandbox that sleeps gets the signal when it next wakes.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /sandboxes/{sandbox}/commands/{command}/hang-up (the `HangUpCommand` operationId).
+	HangUpCommandWithResponse(ctx context.Context, sandbox SandboxRef, command CommandRef, params *HangUpCommandParams, reqEditors ...RequestEditorFn) (*HangUpCommandResponse, error)
+
 	// SendInputWithBodyWithResponse Write to a command's standard input or terminal. Wait for the answer before sending more.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -6367,6 +6464,47 @@ func (r StartCommandResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r StartCommandResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type HangUpCommandResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r HangUpCommandResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r HangUpCommandResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r HangUpCommandResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r HangUpCommandResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r HangUpCommandResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -9039,6 +9177,21 @@ func (c *ClientWithResponses) StartCommandWithResponse(ctx context.Context, sand
 	return ParseStartCommandResponse(rsp)
 }
 
+// HangUpCommandWithResponse Send SIGHUP to a command that the caller is leaving, without waking the sandbox.
+//
+// A sandbox that sleeps gets the signal when it next wakes.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /sandboxes/{sandbox}/commands/{command}/hang-up (the `HangUpCommand` operationId).
+func (c *ClientWithResponses) HangUpCommandWithResponse(ctx context.Context, sandbox SandboxRef, command CommandRef, params *HangUpCommandParams, reqEditors ...RequestEditorFn) (*HangUpCommandResponse, error) {
+	rsp, err := c.HangUpCommand(ctx, sandbox, command, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseHangUpCommandResponse(rsp)
+}
+
 // SendInputWithBodyWithResponse Write to a command's standard input or terminal. Wait for the answer before sending more.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
@@ -10351,6 +10504,35 @@ func ParseStartCommandResponse(rsp *http.Response) (*StartCommandResponse, error
 	}
 
 	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseHangUpCommandResponse parses an HTTP response from a HangUpCommandWithResponse call
+func ParseHangUpCommandResponse(rsp *http.Response) (*HangUpCommandResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &HangUpCommandResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 204:
+		break // No content-type
+
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
 		var dest Failure
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {

@@ -57,6 +57,9 @@ type ServerInterface interface {
 	// StartCommand Start a command or a terminal, and stream its output.
 	// (POST /sandboxes/{sandbox}/commands)
 	StartCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	// HangUpCommand Send SIGHUP to a command that the caller is leaving, without waking the sandbox.
+	// (POST /sandboxes/{sandbox}/commands/{command}/hang-up)
+	HangUpCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params HangUpCommandParams)
 	// SendInput Write to a command's standard input or terminal. Wait for the answer before sending more.
 	// (POST /sandboxes/{sandbox}/commands/{command}/input)
 	SendInput(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params SendInputParams)
@@ -666,6 +669,57 @@ func (siw *ServerInterfaceWrapper) StartCommand(w http.ResponseWriter, r *http.R
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.StartCommand(w, r, sandbox)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// HangUpCommand operation middleware
+func (siw *ServerInterfaceWrapper) HangUpCommand(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "sandbox" -------------
+	var sandbox SandboxRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "sandbox", r.PathValue("sandbox"), &sandbox, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "sandbox", Err: err})
+		return
+	}
+
+	// ------------- Path parameter "command" -------------
+	var command CommandRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "command", r.PathValue("command"), &command, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "command", Err: err})
+		return
+	}
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params HangUpCommandParams
+
+	// ------------- Optional query parameter "boots" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "boots", r.URL.Query(), &params.Boots, runtime.BindQueryParameterOptions{Type: "integer", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "boots"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "boots", Err: err})
+		}
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.HangUpCommand(w, r, sandbox, command, params)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2613,6 +2667,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodPatch+" "+options.BaseURL+"/sandboxes/{sandbox}", wrapper.UpdateSandbox)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/commands", wrapper.ListCommands)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands", wrapper.StartCommand)
+	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/hang-up", wrapper.HangUpCommand)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/input", wrapper.SendInput)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/output", wrapper.AttachCommand)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/resize", wrapper.ResizeTerminal)

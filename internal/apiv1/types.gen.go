@@ -140,6 +140,9 @@ type Command struct {
 
 // CommandEvent defines model for CommandEvent.
 type CommandEvent struct {
+	// Boots In start. The sandbox's count of boots and rollbacks.
+	Boots int `json:"boots,omitempty,omitzero"`
+
 	// Data In stdout and stderr.
 	Data  []byte       `json:"data,omitempty,omitzero"`
 	Error *Error       `json:"error,omitempty,omitzero"`
@@ -191,7 +194,7 @@ type CommandRequest struct {
 	Cwd        string  `json:"cwd,omitempty,omitzero"`
 	Env        Strings `json:"env,omitempty,omitzero"`
 
-	// HangUp Send SIGHUP if the caller leaves first. Otherwise the command runs on.
+	// HangUp Send SIGHUP if the caller leaves first, as the hang-up route does. Otherwise the command runs on.
 	HangUp bool `json:"hangUp,omitempty,omitzero"`
 
 	// Line A shell line.
@@ -1230,6 +1233,12 @@ type ListSandboxesParams struct {
 
 	// Cursor The nextCursor of the page before.
 	Cursor Cursor `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`
+}
+
+// HangUpCommandParams defines parameters for HangUpCommand.
+type HangUpCommandParams struct {
+	// Boots That of the start event. After a rollback or a reboot since, nothing is sent.
+	Boots int `form:"boots,omitempty" json:"boots,omitempty,omitzero"`
 }
 
 // SendInputParams defines parameters for SendInput.

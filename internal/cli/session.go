@@ -22,6 +22,7 @@ import (
 const (
 	reconnectPause = 200 * time.Millisecond
 	stuckLimit     = 3 * time.Second
+	signalLimit    = 10 * time.Second
 )
 
 // pipeLimits let the reader of a pipe be as slow as it likes, for all but a very long output.
@@ -43,6 +44,7 @@ type session struct {
 
 	// These come from the stream.
 	id       string
+	boots    int
 	terminal bool
 	offset   int64
 	missed   int64
@@ -92,7 +94,7 @@ func (s *session) run(ctx context.Context, open func(context.Context) (*http.Res
 		}
 		return signalStatus(syscall.SIGPIPE)
 	case s.hangUp && s.id != "":
-		s.signal(ctx, syscall.SIGHUP)
+		s.leave(ctx)
 	}
 	if cause := context.Cause(ctx); cause != nil {
 		return cause
@@ -131,7 +133,7 @@ func (s *session) follow(ctx context.Context, open func(context.Context) (*http.
 				if s.id != "" {
 					continue
 				}
-				s.id, s.terminal = event.ID, event.Terminal
+				s.id, s.boots, s.terminal = event.ID, event.Boots, event.Terminal
 				onStart()
 			}
 			if err := s.show(event); err != nil {
@@ -228,9 +230,16 @@ func (s *session) forwardSignals(ctx context.Context, signals <-chan os.Signal, 
 
 // signal ignores failures: either the command has ended, or the stream will report the trouble.
 func (s *session) signal(ctx context.Context, number syscall.Signal) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signalLimit)
 	defer cancel()
 	_ = apiv1.Check(s.api.SignalCommand(ctx, s.sandbox, s.id, apiv1.SignalRequest{Signal: fmt.Sprintf("%d", number)}))
+}
+
+// leave hangs up the command without waking its sandbox. It ignores failures, as signal does.
+func (s *session) leave(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signalLimit)
+	defer cancel()
+	_ = apiv1.Check(s.api.HangUpCommand(ctx, s.sandbox, s.id, &apiv1.HangUpCommandParams{Boots: s.boots}))
 }
 
 func signalStatus(number syscall.Signal) exitCode { return exitCode(128 + int(number)) }

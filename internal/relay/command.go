@@ -147,7 +147,7 @@ func (c *Command) Close() {
 func (c *Command) Write(ctx context.Context, data []byte) error {
 	for piece := range slices.Chunk(data, inputBytes) {
 		request := &processpb.SendInputRequest{Process: agent.ByID(c.ID), Input: &processpb.ProcessInput{Input: &processpb.ProcessInput_Stdin{Stdin: piece}}}
-		if err := c.relay.Do(ctx, c.sandboxID, func(ctx context.Context, client *agent.Client) error {
+		if err := c.do(ctx, func(ctx context.Context, client *agent.Client) error {
 			_, err := client.Process.SendInput(ctx, request)
 			return err
 		}); err != nil {
@@ -159,23 +159,8 @@ func (c *Command) Write(ctx context.Context, data []byte) error {
 
 // CloseStdin ends the command's input.
 func (c *Command) CloseStdin(ctx context.Context) error {
-	return c.relay.Do(ctx, c.sandboxID, func(ctx context.Context, client *agent.Client) error {
+	return c.do(ctx, func(ctx context.Context, client *agent.Client) error {
 		_, err := client.Process.CloseStdin(ctx, &processpb.CloseStdinRequest{Process: agent.ByID(c.ID)})
 		return err
-	})
-}
-
-// Resize changes the size of the command's terminal.
-func (c *Command) Resize(ctx context.Context, size agent.Size) error {
-	return c.relay.Do(ctx, c.sandboxID, func(ctx context.Context, client *agent.Client) error {
-		_, err := client.Process.Update(ctx, &processpb.UpdateRequest{Process: agent.ByID(c.ID), Pty: size.PTY()})
-		return err
-	})
-}
-
-// Signal reaches the command and all that descends from it.
-func (c *Command) Signal(ctx context.Context, signal syscall.Signal) error {
-	return c.relay.Do(ctx, c.sandboxID, func(ctx context.Context, client *agent.Client) error {
-		return client.Signal(ctx, c.ID, signal)
 	})
 }

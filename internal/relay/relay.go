@@ -46,11 +46,14 @@ func lostIfGone(err error) error {
 
 // Relay reaches the guests of one Manager. A ref is an id or a name, scoped by the actor of ctx.
 type Relay struct {
-	manager *lifecycle.Manager
+	manager    *lifecycle.Manager
+	departures departures
 }
 
 // New returns a Relay.
-func New(manager *lifecycle.Manager) *Relay { return &Relay{manager: manager} }
+func New(manager *lifecycle.Manager) *Relay {
+	return &Relay{manager: manager, departures: departures{waiting: map[string]int{}}}
+}
 
 // Call is work with a guest agent. It must use the context that it is given.
 type Call func(context.Context, *agent.Client) error
@@ -58,34 +61,36 @@ type Call func(context.Context, *agent.Client) error
 // Do wakes a sandbox and keeps it busy during call. If the guest is cut off meanwhile, call is made
 // again, and the RPCs in it that had already run return their first answers.
 func (r *Relay) Do(ctx context.Context, ref string, call Call) error {
-	_, err := r.do(ctx, ref, call)
+	_, err := r.do(ctx, ref, anyBoot, call)
 	return err
 }
 
-// do also returns the guest that answered.
-func (r *Relay) do(ctx context.Context, ref string, call Call) (*lifecycle.Guest, error) {
+// anyBoot lets a call go to whichever boot the sandbox is in. Boots count from 1.
+const anyBoot = 0
+
+// do keeps to one boot, since the same ids mean other processes in the next. It returns the guest that answered.
+func (r *Relay) do(ctx context.Context, ref string, boots int, call Call) (*lifecycle.Guest, error) {
 	key := sandbox.NewToken()
-	var previous *lifecycle.Guest
 	for failures := 0; ; {
 		lease, err := r.manager.Acquire(ctx, ref)
 		switch {
-		case err != nil && previous != nil:
+		case err != nil && boots != anyBoot:
 			return nil, lostIfGone(err)
 		case err != nil:
 			return nil, err
-		case previous != nil && lease.Boots != previous.Boots:
+		case boots != anyBoot && lease.Boots != boots:
 			lease.Release()
 			return nil, lostMemory(ref)
 		}
-		previous = lease.Guest
+		boots = lease.Boots
 		err = func() error {
 			defer lease.Release()
 			return call(agent.WithRetryKey(ctx, key), lease.Agent)
 		}()
 		if !errors.Is(err, agent.ErrUnreachable) {
-			return previous, err
+			return lease.Guest, err
 		}
-		if !endsSoon(ctx, previous, failures) {
+		if !endsSoon(ctx, lease.Guest, failures) {
 			if failures++; failures == maxFailures {
 				return nil, err
 			}

@@ -24,11 +24,20 @@ func (r *Relay) open(ctx context.Context, ref string, call Call) (stream, error)
 	if err != nil {
 		return stream{}, err
 	}
-	guest, err := r.do(ctx, sb.ID, call)
+	guest, err := r.do(ctx, sb.ID, anyBoot, call)
 	if err != nil {
 		return stream{}, err
 	}
 	return stream{relay: r, sandboxID: sb.ID, boots: guest.Boots, guest: guest}, nil
+}
+
+// Boots names the boot of the sandbox that the stream belongs to.
+func (s *stream) Boots() int { return s.boots }
+
+// do is Relay.Do within the stream's boot.
+func (s *stream) do(ctx context.Context, call Call) error {
+	_, err := s.relay.do(ctx, s.sandboxID, s.boots, call)
+	return err
 }
 
 // follow makes a call that is safe to repeat, for as long as it takes. It never wakes the sandbox.

@@ -44,7 +44,7 @@ func everyRoute() []string {
 		if strings.HasPrefix(route, "DELETE ") {
 			return 100 - strings.Count(strings.Replace(route, own, "", 1), "/") - strings.Count(route, "/tags")
 		}
-		return strings.Count(route, "/signal") + 2*(strings.Count(route, "/reboot")+strings.Count(route, "/rollback"))
+		return strings.Count(route, "/signal") + 2*strings.Count(route, "/hang-up") + 3*(strings.Count(route, "/reboot")+strings.Count(route, "/rollback"))
 	}
 	slices.SortStableFunc(routes.all, func(a, b string) int { return cmp.Compare(rank(a), rank(b)) })
 	return routes.all
