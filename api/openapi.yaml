@@ -1255,6 +1255,10 @@ components:
         stateSince: {type: string, format: date-time}
         lastUsedAt: {type: string, format: date-time}
         keepAwakeUntil: {type: string, format: date-time}
+        wakeAt: {type: string, format: date-time, description: When the timer is due
+            for which the sleeping sandbox will be woken.}
+        wakeFor: {type: string, description: "The process that waits for that timer,
+            such as `sleep (PID 42)`."}
         timeoutAt: {type: string, format: date-time, description: The deadline that
             an E2B client set.}
         deleteAt: {type: string, format: date-time, description: When auto-delete
@@ -1401,7 +1405,7 @@ components:
         from: {$ref: "#/components/schemas/State"}
         to: {$ref: "#/components/schemas/State"}
         cause: {type: string, description: "idle, user, timeout, pressure, shutdown,
-            request, crash or retention."}
+            request, timer, crash or retention."}
         durationMs: {type: number, format: double, description: How long the change
             took.}
         error: {type: string, description: Absent if it succeeded.}

@@ -247,6 +247,8 @@ components:
         stateSince: {type: string, format: date-time}
         lastUsedAt: {type: string, format: date-time}
         keepAwakeUntil: {type: string, format: date-time}
+        wakeAt: {type: string, format: date-time, description: When the timer is due for which the sleeping sandbox will be woken.}
+        wakeFor: {type: string, description: "The process that waits for that timer, such as `sleep (PID 42)`."}
         timeoutAt: {type: string, format: date-time, description: The deadline that an E2B client set.}
         deleteAt: {type: string, format: date-time, description: When auto-delete or retention will remove it.}
         archivedAt: {type: string, format: date-time, description: When it was last copied to the archive.}
@@ -373,7 +375,7 @@ components:
             rollback, fork, hook, archive or move.
         from: {$ref: "#/components/schemas/State"}
         to: {$ref: "#/components/schemas/State"}
-        cause: {type: string, description: "idle, user, timeout, pressure, shutdown, request, crash or retention."}
+        cause: {type: string, description: "idle, user, timeout, pressure, shutdown, request, timer, crash or retention."}
         durationMs: {type: number, format: double, description: How long the change took.}
         error: {type: string, description: Absent if it succeeded.}
         detail: {type: string}

@@ -39,8 +39,16 @@ func sandboxView(sb sandbox.Sandbox) apiv1.Sandbox {
 		},
 		CreatedAt: sb.CreatedAt, StateSince: sb.StateSince, LastUsedAt: sb.LastUsedAt,
 		KeepAwakeUntil: ifFuture(sb.KeepAwakeUntil), TimeoutAt: sb.Timeout.EndAt,
+		WakeAt: sb.WakeAt(), WakeFor: wakeFor(sb),
 		DeleteAt: sb.DeleteAt, ArchivedAt: sb.Archive.At, Evicted: sb.Archive.Evicted, MemoryLostAt: sb.MemoryLostAt,
 	}
+}
+
+func wakeFor(sb sandbox.Sandbox) string {
+	if sb.WakeAt().IsZero() {
+		return ""
+	}
+	return sb.Timer.Owner()
 }
 
 func runtimeLeft(sb sandbox.Sandbox) string {

@@ -243,7 +243,7 @@ type Error struct {
 
 // Event defines model for Event.
 type Event struct {
-	// Cause idle, user, timeout, pressure, shutdown, request, crash or retention.
+	// Cause idle, user, timeout, pressure, shutdown, request, timer, crash or retention.
 	Cause  string `json:"cause,omitempty,omitzero"`
 	Detail string `json:"detail,omitempty,omitzero"`
 
@@ -566,6 +566,12 @@ type Sandbox struct {
 	// TimeoutAt The deadline that an E2B client set.
 	TimeoutAt time.Time     `json:"timeoutAt,omitempty,omitzero"`
 	Volumes   []VolumeMount `json:"volumes"`
+
+	// WakeAt When the timer is due for which the sleeping sandbox will be woken.
+	WakeAt time.Time `json:"wakeAt,omitempty,omitzero"`
+
+	// WakeFor The process that waits for that timer, such as `sleep (PID 42)`.
+	WakeFor string `json:"wakeFor,omitempty,omitzero"`
 
 	// Worker In a cluster, the name of the worker that has it, or last had it.
 	Worker string `json:"worker,omitempty,omitzero"`

@@ -134,6 +134,8 @@ func describe(t *table, sb apiv1.Sandbox) {
 		{"stateSince", moment(sb.StateSince)},
 		{"lastUsedAt", moment(sb.LastUsedAt)},
 		{"keepAwakeUntil", moment(sb.KeepAwakeUntil)},
+		{"wakeAt", moment(sb.WakeAt)},
+		{"wakeFor", sb.WakeFor},
 		{"timeoutAt", moment(sb.TimeoutAt)},
 		{"deleteAt", cmp.Or(moment(sb.DeleteAt), "never")},
 		{"archivedAt", moment(sb.ArchivedAt)},

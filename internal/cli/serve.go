@@ -18,6 +18,7 @@ func (a *app) serveCommands() []*cobra.Command {
 	var config server.Config
 	var onTimeout string
 	retention, stallTimeout := "7d", units.FormatDuration(stall.DefaultLimit)
+	grace := "1h"
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the server",
@@ -38,6 +39,9 @@ to the others when it stops.`,
 			}
 			if config.StallTimeout, err = units.ParseDuration(stallTimeout); err != nil {
 				return usagef("--stall-timeout: %v", err)
+			}
+			if config.TimeoutGrace, err = units.ParseDuration(grace); err != nil {
+				return usagef("--timeout-grace: %v", err)
 			}
 			if err := completeCluster(cmd, &config.ClusterConfig); err != nil {
 				return err
@@ -63,6 +67,7 @@ to the others when it stops.`,
 	flags.StringSliceVar(&config.Resolvers, "dns", nil, "answer guests' DNS from this `ADDRESS` (repeatable; default the host's resolvers)")
 	flags.StringVar(&onTimeout, "on-timeout", "kill", "the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")
 	flags.StringVar(&retention, "expired-retention", retention, "delete expired sandboxes after this `DURATION`")
+	flags.StringVar(&grace, "timeout-grace", grace, "past an E2B timeout, let work that no client waits for go on for this `DURATION` after the last request")
 	flags.StringSliceVar(&config.RetiredEngines, "retire-engine", nil, "never run this `ENGINE` again: its sandboxes keep their files and lose their memory (repeatable)")
 	flags.IntVar(&config.PoolSize, "pool", 4, "keep `N` guests ready for each template and size that was created, and each size that was woken, twice in 10 minutes")
 	flags.BoolVar(&config.NoSpin, "no-spin", false, "boot guests that sleep, not spin, during system calls: slower on a quiet host, cheaper on a crowded one")

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -32,6 +33,23 @@ type Activity struct {
 	Runnable int
 	// NextTimer is the time until a timer fires. It is not positive if one is overdue.
 	NextTimer time.Duration
+	// Job is the first timer of a process that is not a server. An old engine reports none.
+	Job *JobTimer
+	// Changing means that tasks ran during the call, so that Job may have missed one.
+	Changing bool
+}
+
+// JobTimer is a timer that a job waits for.
+type JobTimer struct {
+	// In is not positive if the job is running or overdue.
+	In      time.Duration
+	PID     int
+	Process string
+}
+
+// Name returns the process's name as text that is safe to print, since the guest chose it.
+func (t JobTimer) Name() string {
+	return strings.Trim(fmt.Sprintf("%.16q", t.Process), `"`)
 }
 
 // Activity asks the guest's kernel, and runs nothing in the guest.

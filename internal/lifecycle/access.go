@@ -68,7 +68,7 @@ func (m *Manager) acquireHere(ctx context.Context, ref string) (lease *Lease, id
 		if err := o.current().Refusal(); err != nil {
 			return err
 		}
-		if err := o.wake(ctx, wakeup{cause: sandbox.CauseRequest, storeLater: true}); err != nil {
+		if err := o.wake(ctx, wakeup{cause: sandbox.CauseRequest, answerFirst: true}); err != nil {
 			return err
 		}
 		lease = o.lease()
@@ -103,12 +103,12 @@ func (o *owner) lease() *Lease {
 		return nil
 	}
 	o.leases++
-	o.markActive()
+	o.markRequest()
 	return &Lease{Guest: o.guest, Release: sync.OnceFunc(func() {
 		defer o.release()
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		o.markActive()
+		o.markRequest()
 		if o.leases--; o.leases == 0 && o.barred {
 			o.announce()
 		}
@@ -121,11 +121,17 @@ func (o *owner) markActive() {
 	o.lastActive = o.lastBusy
 }
 
+// markRequest needs mu.
+func (o *owner) markRequest() {
+	o.markActive()
+	o.lastRequest = o.lastBusy
+}
+
 func (o *owner) touch() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.record.State == sandbox.Running {
-		o.markActive()
+		o.markRequest()
 	}
 }
 

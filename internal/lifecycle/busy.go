@@ -19,7 +19,7 @@ func (w *watcher) sample() {
 	now, sb, mach := time.Now(), w.current(), w.guest.machine
 	worked := false
 	// A share of a very short time would be noise.
-	if elapsed := now.Sub(latest(w.sampledAt, sb.StateSince)); elapsed >= minSampleGap/2 {
+	if elapsed := now.Sub(sandbox.Latest(w.sampledAt, sb.StateSince)); elapsed >= minSampleGap/2 {
 		cpu := mach.CPU()
 		packets, _ := mach.Link().Packets()
 		worked = (cpu-w.cpu)*busyShare > elapsed || packets != w.packets
@@ -49,6 +49,15 @@ func (w *watcher) claimSettled(ctx context.Context, idleFor time.Duration) bool 
 	return false
 }
 
+// claimForTimeout is claimSettled for a running sandbox whose timeout has passed. Work and jobs'
+// timers put the timeout off until the cutoff. After that, only a client that waits does.
+func (w *watcher) claimForTimeout(ctx context.Context, sb sandbox.Sandbox) bool {
+	if isDue(sb.CutoffAt()) {
+		return w.claimIdle(ctx, 0)
+	}
+	return w.claimSettled(ctx, 0) && !timerDueWithin(w.current(), time.Until(sb.CutoffAt()))
+}
+
 // claimIdle bars requests if the sandbox has been idle for a time, and otherwise counts it as busy.
 // A request either comes first and keeps the sandbox awake, or waits and wakes it.
 func (o *owner) claimIdle(ctx context.Context, idleFor time.Duration) bool {
@@ -63,6 +72,9 @@ func (o *owner) claimIdle(ctx context.Context, idleFor time.Duration) bool {
 	now := time.Now()
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if awaited || (running && o.leases > 0) {
+		o.lastRequest = now
+	}
 	if awaited || o.requests > 0 || (running && (o.leases > 0 || o.record.KeepAwakeUntil.After(now))) {
 		o.lastBusy = now
 		return false

@@ -164,7 +164,7 @@ func (s *sweeper) sweepOrphans(ctx context.Context) {
 		s.m.log.Warn("cannot find the sandboxes that have no worker", "error", err)
 	}
 	for _, sb := range orphans {
-		if !member.Inherits(sb, sb.Interrupted && sb.Movable()) {
+		if !member.Inherits(sb, (sb.Interrupted || isDue(sb.RestoreAt())) && sb.Movable()) {
 			continue
 		}
 		lost, err := member.Find(ctx, sb.Owner.Worker)

@@ -60,7 +60,7 @@ func (o *owner) actWhileHibernated(ctx context.Context) error {
 	case sb.State.Live():
 	case sb.Hidden && !sb.MemoryLostAt.IsZero() && sb.Archive.Evicted: // a build step of a lost worker
 		return o.remove(ctx, sandbox.CauseCrash)
-	case isDue(sb.TimeoutAt()) && (!sb.Interrupted || sb.Timeout.Action != sandbox.PauseWhenIdle):
+	case isDue(sb.TimeoutAt()) && (!sb.Interrupted || sb.Timeout.Action != sandbox.PauseWhenIdle || isDue(sb.CutoffAt())):
 		return o.timeOut(ctx)
 	case sb.Interrupted:
 		// Cleared first, so that a wake that fails is not tried for ever.
@@ -76,6 +76,8 @@ func (o *owner) actWhileHibernated(ctx context.Context) error {
 			return errors.Join(err, o.commit(ctx, "update", sb, store.Commit{}))
 		}
 		return err
+	case isDue(sb.RestoreAt()):
+		return o.wakeForTimer(ctx)
 	case isDue(sb.RetentionAt()):
 		return o.retain(ctx)
 	}
@@ -92,6 +94,9 @@ func (o *owner) timeOut(ctx context.Context) error {
 	case sandbox.KeepFilesOnly:
 		s.filesOnly = true
 		return o.hibernate(ctx, s)
+	}
+	if sb := o.current(); sb.Timeout.Action == sandbox.PauseWhenIdle && isDue(sb.CutoffAt()) && sb.CutoffAt().After(sb.Timeout.EndAt) {
+		s.detail = "its timeout has passed, and no client has asked for it in " + units.FormatDuration(o.m.opts.TimeoutGrace)
 	}
 	o.drain(timeoutDrain)
 	if err := o.pause(ctx, s); err != nil {
@@ -114,7 +119,7 @@ func (o *owner) retain(ctx context.Context) error {
 	if sb.DeleteAnnounced {
 		return o.remove(ctx, sandbox.CauseRetention)
 	}
-	sb.DeleteAt, sb.DeleteAnnounced = latest(sb.DeleteAt, now.Add(sb.DeleteNotice()).Add(-sweepGap)), true
+	sb.DeleteAt, sb.DeleteAnnounced = sandbox.Latest(sb.DeleteAt, now.Add(sb.DeleteNotice()).Add(-sweepGap)), true
 	cure := "use it, or run `torpor update --auto-delete never`"
 	if sb.State == sandbox.Expired {
 		cure = "run `torpor recover`"

@@ -69,7 +69,7 @@ func (m *Manager) Pause(ctx context.Context, ref string, opts PauseOptions) (sb 
 // Hibernate returns once the sandbox is durable and has nothing left on the host.
 func (m *Manager) Hibernate(ctx context.Context, ref string, opts HibernateOptions) (sandbox.Sandbox, error) {
 	return m.command(ctx, ref, func(ctx context.Context, o *owner, sb sandbox.Sandbox) error {
-		if sb.State == sandbox.Hibernated && (!opts.FilesOnly || sb.Saved.Memory == "") {
+		if sb.State == sandbox.Hibernated && sb.WakeAt().IsZero() && (!opts.FilesOnly || sb.Saved.Memory == "") {
 			return nil
 		}
 		if err := o.awaitRequests(); err != nil {

@@ -47,6 +47,8 @@ type Options struct {
 	// RetiredEngines may no longer run: their guests boot from disk under Build.
 	RetiredEngines   []string
 	ExpiredRetention time.Duration
+	// TimeoutGrace is how long after the last request work may put off a timeout that pauses.
+	TimeoutGrace time.Duration
 	// PoolSize is how many machines are made ahead for each shape in demand.
 	PoolSize int
 }

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"torpor/internal/fault"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/wait"
 )
 
 // owner runs one sandbox's transitions. Only the holder of its turn changes record or guest.
@@ -26,7 +28,8 @@ type owner struct {
 	turn    chan struct{}
 	// afterTurn, if a transition sets it, runs in the background before the turn is passed on.
 	afterTurn func()
-	// deferred are events that go before those of the next commit.
+	// deferred are events that go before those of the next commit. While there are any, the
+	// published record may be ahead of the stored one.
 	deferred []sandbox.Event
 
 	mu     sync.Mutex
@@ -41,6 +44,8 @@ type owner struct {
 	// lastBusy is what idleness counts from. lastActive leaves out waiting and keep-awake, which
 	// change nothing in the guest.
 	lastBusy, lastActive time.Time
+	// lastRequest is when a client last asked for the sandbox, or waited on it.
+	lastRequest time.Time
 	// requests counts the requests that wait for the turn, and yield tells its holder of one.
 	requests int
 	yield    context.CancelCauseFunc
@@ -122,6 +127,9 @@ func (o *owner) current() sandbox.Sandbox {
 	if o.lastBusy.After(sb.LastUsedAt) && sb.State != sandbox.Expired {
 		sb.MarkUsed(o.lastBusy)
 	}
+	if !sb.Timeout.EndAt.IsZero() && sb.State.Live() {
+		sb.WorkUntil = sandbox.Latest(sb.WorkUntil, sandbox.Latest(o.lastRequest, sb.StartedAt).Add(o.m.opts.TimeoutGrace))
+	}
 	return sb
 }
 
@@ -167,26 +175,41 @@ func (o *owner) persist(ctx context.Context, step string, next sandbox.Sandbox, 
 	if c.Sandbox = &next; next.State == sandbox.Deleted {
 		c.Sandbox, c.DeleteSandbox = nil, o.id
 	}
-	c.Events, o.deferred = append(o.deferred, c.Events...), nil
-	err := o.m.apply(ctx, step, c)
+	c.Events = slices.Concat(o.deferred, c.Events)
+	if err := o.m.apply(ctx, step, c); err != nil {
+		return err
+	}
+	o.deferred = nil
 	// After any step but these, the request has had an effect that another worker would repeat.
-	if err == nil && step != "fetch" && step != "scratch" {
+	if step != "fetch" && step != "scratch" {
 		sandbox.DetourOf(ctx).Settle()
 	}
-	return err
+	return nil
 }
 
-// storeLater keeps an event's write from a request that waits for the turn, and yet in its order.
-func (o *owner) storeLater(ctx context.Context, event sandbox.Event) {
-	o.deferred = append(o.deferred, event)
+// storeLater stores events, and the record as it is published, in a later turn. It tries until it or
+// another commit has done so, or the sandbox has left this server.
+func (o *owner) storeLater(ctx context.Context, unstored ...sandbox.Event) {
+	o.deferred = append(o.deferred, unstored...)
+	ctx = context.WithoutCancel(ctx)
+	o.m.hold(o.id)
 	o.m.background.Go(func() {
-		_ = o.m.doEvenAtShutdown(context.WithoutCancel(ctx), o.id, func(ctx context.Context, o *owner) error {
-			if commit := events(o.deferred...); len(o.deferred) > 0 {
-				o.deferred = nil
-				o.logFailure("store an event", o.m.store.Apply(ctx, commit))
+		defer o.release()
+		for gap := minSampleGap; ; gap = min(2*gap, minRetryGap) {
+			err := o.m.doEvenAtShutdown(ctx, o.id, func(ctx context.Context, o *owner) error {
+				if len(o.deferred) == 0 {
+					return nil
+				}
+				return o.persist(ctx, "retry", o.current(), store.Commit{})
+			})
+			if err == nil || errors.Is(err, sandbox.ErrMoved) || sandbox.KindOf(err) == sandbox.NotFound {
+				return
 			}
-			return nil
-		})
+			o.logFailure("store a change of state", err)
+			if !wait.For(o.m.life, gap) {
+				return
+			}
+		}
 	})
 }
 

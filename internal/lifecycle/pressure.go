@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -28,6 +29,8 @@ const (
 	pressureIdle = 2 * maxSampleGap
 	// memoryPatience is how long a start waits for other sandboxes to fall idle and make room.
 	memoryPatience = 20 * time.Second
+	// pressureRest is how long a job's timer waits for the memory that its sandbox gave up to be taken.
+	pressureRest = 2 * time.Second
 	// pressureRetryGap is how long a sandbox that could not be saved is passed over.
 	pressureRetryGap = 30 * time.Second
 )
@@ -115,17 +118,23 @@ func (m *Manager) relievePressure(ctx context.Context) {
 	}
 	maps.DeleteFunc(m.memory.failedAt, func(_ string, at time.Time) bool { return time.Since(at) > pressureRetryGap })
 	owners := m.liveOwners()
-	idleSince := map[*owner]time.Time{}
+	idleSince, rank := map[*owner]time.Time{}, map[*owner]int{}
 	for _, o := range owners {
 		defer o.release()
 		idleSince[o] = o.idleAt(0)
+		// A sandbox that a timer will soon wake again goes last.
+		if timerDueWithin(o.current(), minHibernation) {
+			rank[o] = 1
+		}
 	}
-	slices.SortFunc(owners, func(a, b *owner) int { return idleSince[a].Compare(idleSince[b]) })
+	slices.SortFunc(owners, func(a, b *owner) int {
+		return cmp.Or(cmp.Compare(rank[a], rank[b]), idleSince[a].Compare(idleSince[b]))
+	})
 	for _, o := range owners {
-		if time.Since(idleSince[o]) < pressureIdle || !m.memory.isShort() {
+		if !m.memory.isShort() {
 			return
 		}
-		if _, failed := m.memory.failedAt[o.id]; failed {
+		if _, failed := m.memory.failedAt[o.id]; failed || time.Since(idleSince[o]) < pressureIdle {
 			continue
 		}
 		// The holder of the turn may itself be waiting for memory, as in a reboot.
@@ -134,7 +143,8 @@ func (m *Manager) relievePressure(ctx context.Context) {
 			if sb := o.current(); !sb.State.Live() || sb.Hidden || !o.claimIdle(ctx, pressureIdle) {
 				return nil
 			}
-			if o.hibernate(ctx, sleep{cause: sandbox.CausePressure, yield: true, detail: "the host is short of memory"}) != nil {
+			rest := func(sb *sandbox.Sandbox) { sb.Timer.NotBefore = time.Now().Add(pressureRest) }
+			if o.hibernate(ctx, sleep{cause: sandbox.CausePressure, yield: true, detail: "the host is short of memory", adjust: rest}) != nil {
 				m.memory.failedAt[o.id] = time.Now() // An event has the reason.
 			}
 			return nil

@@ -66,7 +66,7 @@ func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start
 	next := sb
 	next.Image, next.Resources, next.Build, next.Saved, next.Scratch = target.Image, target.Resources, target.Build, copied, ""
 	next.Boots, next.Revision, next.AsleepSince = sb.Boots+1, sb.Revision+1, target.CreatedAt
-	next.Archive.Evicted = false
+	next.Archive.Evicted, next.Timer = false, sandbox.JobTimer{}
 	scratch := store.Files(sandbox.Saved{}, sb.Scratch)
 	commit, detail := store.Commit{Leftovers: scratch}, "to "+target.ID
 	if !sb.Archive.NeverCopied() {

@@ -100,7 +100,7 @@ func (o *owner) hibernate(ctx context.Context, s sleep) error {
 			}
 		}
 	case guest != nil:
-		saved, err = o.saveMemory(ctx, guest, s.yield)
+		saved, err = o.saveMemory(ctx, guest, s)
 	}
 
 	next := withoutGuest(o.current(), state, s.cause)
@@ -153,10 +153,10 @@ func (s sleep) describe(saved sandbox.Saved) string {
 
 // saveMemory leaves the guest halted, with its memory and disks durable. After an error the guest
 // runs, and no image remains.
-func (o *owner) saveMemory(ctx context.Context, guest *Guest, yield bool) (sandbox.Saved, error) {
+func (o *owner) saveMemory(ctx context.Context, guest *Guest, s sleep) (sandbox.Saved, error) {
 	saved := sandbox.Saved{Disk: o.current().Saved.Disk, Memory: newMemoryName()}
 	mach, dir, work := guest.machine, o.m.host.Data.Memory(saved.Memory), ctx
-	if yield {
+	if s.yield {
 		var stop func()
 		work, stop = o.yielding(ctx)
 		defer stop()
@@ -176,7 +176,13 @@ func (o *owner) saveMemory(ctx context.Context, guest *Guest, yield bool) (sandb
 	}
 
 	var manifest memimage.Manifest
-	if err = mach.Halt(ctx); err == nil {
+	if s.cause.KeepsTimers() && o.current().Hold == sandbox.HoldNone {
+		err = o.findTimer(work, guest)
+	}
+	if err == nil {
+		err = mach.Halt(ctx)
+	}
+	if err == nil {
 		err = mach.Disconnect()
 	}
 	if err == nil {

@@ -158,6 +158,24 @@ func (o *owner) changedSinceSnapshot(guest *Guest) bool {
 	return o.lastActive.After(guest.snapshotAt)
 }
 
+// resumeSnapshotClock gives an adopted guest what the last server knew only in memory: when its last
+// periodic snapshot was taken, and whether it has worked since.
+func (o *owner) resumeSnapshotClock(ctx context.Context, guest *Guest, sb sandbox.Sandbox) error {
+	last, _, err := o.m.store.Snapshots(ctx, sandbox.SnapshotFilter{SandboxID: o.id, Reason: sandbox.ReasonPeriodic, Limit: 1})
+	guest.snapshotAt = sb.CreatedAt
+	if len(last) > 0 {
+		guest.snapshotAt = last[0].CreatedAt
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.lastActive = sb.LastUsedAt
+	// Neither requests to a running sandbox nor the jobs of a paused one are stored.
+	if sb.State == sandbox.Running || isDue(sb.WakeAt()) {
+		o.lastActive = time.Now()
+	}
+	return err
+}
+
 // snapshotPeriodically takes one, and removes the oldest past the number to keep.
 func (o *owner) snapshotPeriodically(ctx context.Context) error {
 	if _, err := o.snapshot(ctx, SnapshotOptions{Reason: sandbox.ReasonPeriodic}); err != nil {

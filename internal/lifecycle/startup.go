@@ -102,7 +102,12 @@ func (o *owner) adopt(ctx context.Context) (adopted bool, err error) {
 		next = wakeup{cause: sandbox.CauseCrash}.awake(sb)
 	}
 	next.Host = mach.Placement()
+	if next.State == sandbox.Running {
+		// The last server did not store its requests, so one may have come just before it died.
+		next.WorkUntil = start.Add(o.m.opts.TimeoutGrace)
+	}
 	guest := newGuest(mach, next.Boots)
+	o.logFailure("find the last periodic snapshot", o.resumeSnapshotClock(ctx, guest, next))
 	commit := events(newEvent(ctx, sandbox.EventAdopt, sb, next, sandbox.CauseCrash, start))
 	if !sb.State.Live() {
 		commit.Events = append(commit.Events, o.onResume(ctx, guest, sb, next, wakeup{cause: sandbox.CauseCrash})...)

@@ -33,8 +33,8 @@ type wakeup struct {
 	detail string
 	// resumeCause is what --on-resume is told, if not cause.
 	resumeCause string
-	// storeLater lets the caller of a thaw go on while the event is written.
-	storeLater bool
+	// answerFirst lets the caller of a thaw go on while the event is written.
+	answerFirst bool
 	// adjust changes the record that is stored with the wake.
 	adjust func(*sandbox.Sandbox)
 }
@@ -114,7 +114,7 @@ func (o *owner) thaw(ctx context.Context, w wakeup, settled func()) error {
 	}
 	next := w.awake(sb)
 	commit := events(withDetail(newEvent(ctx, sandbox.EventWake, sb, next, w.cause, start), w.detail))
-	if w.storeLater && (!guest.warned || sb.Hooks.OnResume == "") {
+	if w.answerFirst && (!guest.warned || sb.Hooks.OnResume == "") {
 		// A crash before this is stored costs nothing: the next server finds a pause that a request ends.
 		guest.warned = false
 		stored := o.m.expectWake()
@@ -123,7 +123,8 @@ func (o *owner) thaw(ctx context.Context, w wakeup, settled func()) error {
 			defer stored()
 			defer settled()
 			if err := o.persist(ctx, "thaw", next, commit); err != nil {
-				o.m.log.Error("cannot store a wake", "sandbox", o.id, "error", err)
+				o.logFailure("store a wake", err)
+				o.storeLater(ctx, commit.Events...)
 			}
 		}
 		return nil
@@ -243,8 +244,8 @@ func (o *owner) startGuest(ctx context.Context, w wakeup, start time.Time) error
 			return errors.Join(err, mach.Destroy(ctx))
 		}
 		// The stored record already says where the guest is, so its memory need not be given up.
-		o.m.log.Error("cannot store a wake", "sandbox", o.id, "error", err)
-		o.afterTurn = func() { _ = o.persist(ctx, "wake", o.current(), commit) }
+		o.logFailure("store a wake", err)
+		o.storeLater(ctx, commit.Events...)
 	}
 	o.install(guest, next)
 	o.m.discardLater(ctx, memoryFile(sb.Saved.Memory))

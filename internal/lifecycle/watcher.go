@@ -49,7 +49,7 @@ const (
 	takeSnapshot
 	hibernateIdle
 	pauseIdle
-	thawForTimers
+	thawIdle
 	acts
 )
 
@@ -87,7 +87,7 @@ func (w *watcher) wait() (packet, ended bool) {
 		sb := w.current()
 		ctx, cancel := context.WithCancel(w.m.life)
 		arrived := make(chan struct{})
-		if keepsAppointments(sb) {
+		if pausedForIdleness(sb) {
 			restLeft := time.Until(w.rests[wakeForPacket].until)
 			go func() {
 				if wait.For(ctx, restLeft) && w.guest.machine.Link().WaitPacket(ctx) == nil {
@@ -123,9 +123,10 @@ func (w *watcher) dueAt(a act, sb sandbox.Sandbox) (at time.Time) {
 	case a == endRuntime && running && sb.RuntimeLeftAt(now) != units.Never:
 		at = sb.StateSince.Add(sb.RuntimeLeft)
 	case a == endTimeout:
-		// One that waits for idleness is looked at with each sample.
-		if at = sb.TimeoutAt(); running && sb.Timeout.Action == sandbox.PauseWhenIdle && !w.quiet {
-			at = time.Time{}
+		at = sb.TimeoutAt()
+		// A timeout that waits for idleness is looked at with each sample, until its cutoff.
+		if !at.IsZero() && running && sb.Timeout.Action == sandbox.PauseWhenIdle && !w.quiet {
+			at = sb.CutoffAt()
 		}
 	case a == retain:
 		at = sb.RetentionAt()
@@ -133,15 +134,29 @@ func (w *watcher) dueAt(a act, sb sandbox.Sandbox) (at time.Time) {
 		at = w.guest.snapshotAt.Add(sb.Policy.SnapshotEvery)
 	case a == hibernateIdle && !w.pausesFirst(sb):
 		at = w.idleAt(sb.Policy.HibernateAfter)
+		if !at.IsZero() && tooBriefToHibernate(sb) {
+			at = w.afterTimer(sb, at)
+		}
 	case a == pauseIdle && running:
 		at = w.idleAt(sb.Policy.AutoPause)
-	case a == thawForTimers && keepsAppointments(sb):
-		at = nextThaw(sb.StateSince, w.thawedAt, w.timerAt)
+		if !at.IsZero() && timerDueWithin(sb, minPause) {
+			at = w.afterTimer(sb, at)
+		}
+	case a == thawIdle && pausedForIdleness(sb):
+		at = w.nextThaw(sb)
 	}
 	if at.IsZero() {
 		return at
 	}
-	return latest(at, w.rests[a].until)
+	return sandbox.Latest(at, w.rests[a].until)
+}
+
+// afterTimer puts off a sleep that was due at a time, because a job's timer is about to fire.
+func (w *watcher) afterTimer(sb sandbox.Sandbox, at time.Time) time.Time {
+	if sb.State != sandbox.Running {
+		return time.Time{} // The thaw for that timer finds the next one.
+	}
+	return sandbox.Latest(at, sb.Timer.At.Add(sampleGap(sb.Policy)/4))
 }
 
 // pausesFirst keeps the order of the two sleeps when both are overdue, unless pausing fails.
@@ -154,7 +169,7 @@ func (w *watcher) pausesFirst(sb sandbox.Sandbox) bool {
 func (w *watcher) nextLook(sb sandbox.Sandbox) time.Time {
 	first := time.Now().Add(time.Hour)
 	if sb.State == sandbox.Running {
-		first = latest(w.sampledAt, sb.StateSince).Add(sampleGap(sb.Policy))
+		first = sandbox.Latest(w.sampledAt, sb.StateSince).Add(sampleGap(sb.Policy))
 	}
 	for a := range acts {
 		first = sandbox.Earliest(first, w.dueAt(a, sb))
@@ -172,13 +187,6 @@ func sampleGap(policy sandbox.Policy) time.Duration {
 	return max(gap, minSampleGap)
 }
 
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
 func isDue(at time.Time) bool { return !at.IsZero() && !at.After(time.Now()) }
 
 // idleAt returns when the sandbox will have been idle for a time, or the zero time for never.
@@ -188,7 +196,7 @@ func (o *owner) idleAt(idleFor time.Duration) time.Time {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return latest(o.lastBusy, o.record.LastUsedAt).Add(idleFor)
+	return sandbox.Latest(o.lastBusy, o.record.LastUsedAt).Add(idleFor)
 }
 
 // look does the most pressing thing that is due.
@@ -198,7 +206,7 @@ func (w *watcher) look(ctx context.Context, packet bool) {
 	}
 	sb := w.current()
 	for a := range acts {
-		if !isDue(w.dueAt(a, sb)) && (a != wakeForPacket || !packet || !keepsAppointments(sb)) {
+		if !isDue(w.dueAt(a, sb)) && (a != wakeForPacket || !packet || !pausedForIdleness(sb)) {
 			continue
 		}
 		switch err, resting := w.perform(ctx, a, sb), &w.rests[a]; {
@@ -223,7 +231,7 @@ func (w *watcher) perform(ctx context.Context, a act, sb sandbox.Sandbox) error 
 		w.drain(timeoutDrain)
 		return w.pause(ctx, sleep{cause: sandbox.CauseTimeout, hold: sandbox.HoldRuntime, detail: "its max runtime is used up"})
 	case endTimeout:
-		if sb.Timeout.Action == sandbox.PauseWhenIdle && sb.State == sandbox.Running && !w.claimSettled(ctx, 0) {
+		if sb.Timeout.Action == sandbox.PauseWhenIdle && sb.State == sandbox.Running && !w.claimForTimeout(ctx, sb) {
 			w.quiet = false
 			return errUnsettled
 		}
@@ -240,15 +248,15 @@ func (w *watcher) perform(ctx context.Context, a act, sb sandbox.Sandbox) error 
 		}
 		return err
 	case hibernateIdle:
-		if w.claimSettled(ctx, sb.Policy.HibernateAfter) {
+		if w.claimSettled(ctx, sb.Policy.HibernateAfter) && !tooBriefToHibernate(w.current()) {
 			return w.hibernate(ctx, sleep{cause: sandbox.CauseIdle, yield: true})
 		}
 	case pauseIdle:
-		if w.claimSettled(ctx, sb.Policy.AutoPause) {
+		if w.claimSettled(ctx, sb.Policy.AutoPause) && !timerDueWithin(w.current(), minPause) {
 			return w.pause(ctx, sleep{cause: sandbox.CauseIdle})
 		}
 	default:
-		return w.keepAppointments(ctx)
+		return w.thawForTimers(ctx)
 	}
 	return errUnsettled
 }

@@ -13,7 +13,18 @@ func (s Sandbox) TimeoutAt() time.Time {
 	if s.Hold != HoldNone || s.State == Expired {
 		return time.Time{}
 	}
+	if at := s.WakeAt(); s.Timeout.Action == PauseWhenIdle && !at.IsZero() && at.Before(s.CutoffAt()) {
+		return s.CutoffAt()
+	}
 	return s.Timeout.EndAt
+}
+
+// CutoffAt returns when a timeout that waits for idleness stops waiting, or the zero time if there is no timeout.
+func (s Sandbox) CutoffAt() time.Time {
+	if s.Timeout.EndAt.IsZero() {
+		return time.Time{}
+	}
+	return Latest(s.Timeout.EndAt, Latest(s.WorkUntil, s.KeepAwakeUntil))
 }
 
 // DeleteNotice is how long before DeleteAt the deletion is announced.
@@ -37,7 +48,7 @@ func (s Sandbox) DueAt() time.Time {
 	if s.Interrupted {
 		return s.StateSince
 	}
-	return Earliest(s.TimeoutAt(), s.RetentionAt())
+	return Earliest(s.TimeoutAt(), s.RetentionAt(), s.RestoreAt())
 }
 
 // MarkUsed restarts the auto-delete clock. It does not run while an E2B timeout is still to come.
@@ -67,7 +78,7 @@ func (s *Sandbox) Enter(state State, cause Cause, now time.Time) {
 	s.RuntimeLeft = s.RuntimeLeftAt(now)
 	switch {
 	case state == Running:
-		s.AsleepSince = time.Time{}
+		s.AsleepSince, s.Timer = time.Time{}, JobTimer{}
 	case s.State == Running:
 		s.AsleepSince = now
 	}
@@ -83,4 +94,12 @@ func Earliest(times ...time.Time) time.Time {
 		}
 	}
 	return first
+}
+
+// Latest returns the later of two times.
+func Latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }

@@ -55,6 +55,10 @@ type Sandbox struct {
 	DeleteAnnounced bool      `json:"deleteAnnounced,omitempty"`
 	// Interrupted means that a shutdown stopped it in the middle of work, so the next server wakes it.
 	Interrupted bool `json:"interrupted,omitempty"`
+	// Timer is as of the last time that the guest was asked. WakeAt says whether it counts.
+	Timer JobTimer `json:"timer,omitzero"`
+	// WorkUntil is how long work that no client waits for may put off a timeout that pauses.
+	WorkUntil time.Time `json:"workUntil,omitzero"`
 	// MemoryLostAt is the last time that a fault cost the sandbox its processes.
 	MemoryLostAt time.Time `json:"memoryLostAt,omitzero"`
 	// RuntimeLeft is what remains of Policy.MaxRuntime, as of StateSince.

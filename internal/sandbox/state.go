@@ -50,6 +50,7 @@ const (
 	CausePressure  Cause = "pressure"
 	CauseShutdown  Cause = "shutdown"
 	CauseRequest   Cause = "request"
+	CauseTimer     Cause = "timer"
 	CauseCrash     Cause = "crash"
 	CauseRetention Cause = "retention"
 )

@@ -30,9 +30,11 @@ type Config struct {
 	// PauseOnTimeout pauses even the sandboxes whose owners asked for them to be killed.
 	PauseOnTimeout   bool
 	ExpiredRetention time.Duration
-	RetiredEngines   []string
-	PoolSize         int
-	NoSpin           bool
+	// TimeoutGrace is how long after the last request work may put off a timeout that pauses.
+	TimeoutGrace   time.Duration
+	RetiredEngines []string
+	PoolSize       int
+	NoSpin         bool
 
 	TemplateConfig
 	ArchiveConfig
@@ -65,6 +67,9 @@ func (c Config) validate() error {
 	}
 	if c.StallTimeout < time.Second {
 		return fmt.Errorf("--stall-timeout must be at least 1s, and cannot be never")
+	}
+	if c.TimeoutGrace < time.Second {
+		return fmt.Errorf("--timeout-grace must be at least 1s, and cannot be never")
 	}
 	if c.PoolSize < 0 || c.PoolSize > maxPoolSize {
 		return fmt.Errorf("--pool takes a number from 0 to %d", maxPoolSize)

@@ -81,6 +81,7 @@ func (s *server) newManager(context.Context) error {
 	s.manager = lifecycle.New(lifecycle.Options{
 		Store: s.store, Host: s.host, Log: s.log, Build: s.build,
 		RetiredEngines: s.config.RetiredEngines, ExpiredRetention: s.config.ExpiredRetention, PoolSize: s.config.PoolSize,
+		TimeoutGrace: s.config.TimeoutGrace,
 	})
 	return nil
 }

@@ -45,8 +45,20 @@ func drainHandsOverEverySandbox(t *testing.T, f *fleet) {
 	host, there, elsewhere := f.crowd(t, sized(3, 10))
 	busy := there[0]
 	f.CLI(t, "keep-awake", busy.id, "--for", "1h")
+	// A sandbox that is paused when its worker stops is woken by nothing but its job's timer.
+	waiting := there[1]
+	f.Exec(t, waiting.id, "(sleep 20; date +%s >finished) >/dev/null 2>&1 &")
+	f.CLI(t, "update", waiting.id, "--auto-pause", "500ms")
+	f.WaitState(t, waiting.id, "paused")
 	f.Drain(t, host)
 
+	harness.Eventually(t, func() error {
+		if sandbox := f.Inspect(t, waiting.id); sandbox["wakeAt"] != nil || sandbox.String("state") != "paused" {
+			return fmt.Errorf("a job does not finish by itself after a move: %v", sandbox)
+		}
+		return nil
+	})
+	f.Exec(t, waiting.id, fmt.Sprintf("test $(cat finished) -le %d", time.Now().Unix()))
 	harness.Eventually(t, func() error {
 		if sandbox := f.Inspect(t, busy.id); sandbox.String("state") != "running" || sandbox.String("worker") == host.Name {
 			return fmt.Errorf("a sandbox at work does not go on by itself: %v", sandbox)

@@ -62,3 +62,16 @@ func TestRestartWithOverdueClocksLosesNoMemory(t *testing.T) {
 		s.wantIntact(t, r.word())
 	}
 }
+
+func TestWorkBeforeACrashOfTheServerGetsItsSnapshot(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t)
+	id := s.Create(t, "--snapshot-every", "1h")
+	s.Exec(t, id, "echo work >notes")
+	s.Kill(t)
+	s.Start(t)
+	s.CLI(t, "hibernate", id)
+	if snapshots := s.List(t, "snapshot", "ls"); len(snapshots) != 1 {
+		t.Errorf("it has the snapshots %v, want one", snapshots)
+	}
+}

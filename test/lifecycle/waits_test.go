@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"testing"
+	"time"
 
 	"torpor/test/harness"
 )
@@ -18,7 +19,7 @@ func TestProcessesThatWaitAtPipesAndLocksGoOnWaiting(t *testing.T) {
 		until [ -s errors ] || [ -s read -a -s taken ]; do sleep 0.1; done; cat read taken errors`, "written\nread\nlocked")
 }
 
-func TestOnlyTheDocumentedCallsAreInterrupted(t *testing.T) {
+func TestHibernationInterruptsNoSystemCall(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t)
 	id := s.Create(t)
@@ -26,6 +27,26 @@ func TestOnlyTheDocumentedCallsAreInterrupted(t *testing.T) {
 	const allAsleep = `until ! ps -C python3 -o state= | grep -q R; do sleep 0.1; done; `
 	s.WantOutput(t, id, "python3 blocked.py >errors 2>&1; "+allAsleep+"sleep 1; cat errors returned", "")
 	s.CLI(t, "hibernate", id)
-	s.WantOutput(t, id, `until [ $(wc -l <returned) -ge 3 ]; do sleep 0.1; done; `+allAsleep+"sort returned",
-		"epoll_wait with a timeout: EINTR\nsemtimedop: EINTR\nsigtimedwait: EINTR")
+	s.WantOutput(t, id, allAsleep+"sleep 1; cat returned", "")
+}
+
+// The timeouts are a day long, so only the sandbox's own account of its next timer can tell.
+func TestHibernationRestartsNoTimeout(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	for _, call := range []string{"epoll_wait with a timeout", "poll with a timeout", "recv of UDP with a timeout"} {
+		id := s.Create(t, "--auto-pause", "500ms")
+		s.CLI(t, "cp", harness.Root("test", "lifecycle", "testdata", "blocked.py"), id+":/home/user/blocked.py")
+		s.Exec(t, id, "python3 blocked.py '"+call+"' >errors 2>&1")
+		s.WaitState(t, id, "paused")
+		before := s.Inspect(t, id).Time("wakeAt")
+		s.CLI(t, "hibernate", id)
+		const asleep = 2 * time.Second
+		time.Sleep(asleep)
+		s.CLI(t, "resume", id)
+		s.WaitState(t, id, "paused")
+		if moved := s.Inspect(t, id).Time("wakeAt").Sub(before); moved >= asleep {
+			t.Errorf("a hibernation moved the end of %s by %v", call, moved)
+		}
+	}
 }

@@ -52,6 +52,8 @@ func TestShortMemoryHibernatesTheLongestIdle(t *testing.T) {
 	busy, oldest, newer := create(), create(), create()
 	s.CLI(t, "keep-awake", busy, "--for", "1h")
 	checks := []func(){hold(t, s, busy, 100), hold(t, s, oldest, 330), hold(t, s, newer, 330)}
+	s.Exec(t, oldest, "sleep 1h >/dev/null 2>&1 &")
+	checks[2]() // The newer sandbox is again the one that was used last.
 	s.WaitState(t, newer, "paused")
 	s.WaitState(t, oldest, "paused")
 
@@ -59,6 +61,9 @@ func TestShortMemoryHibernatesTheLongestIdle(t *testing.T) {
 	checks = append(checks, hold(t, s, last, 300))
 	if event := s.WaitEvent(t, oldest, "hibernate"); event.String("cause") != "pressure" || event.String("error") != "" {
 		t.Errorf("the longest idle sandbox has %v", event)
+	}
+	if sb := s.Inspect(t, oldest); sb["wakeAt"] == nil {
+		t.Errorf("nothing will wake it for its job: %v", sb)
 	}
 	for id, want := range map[string]string{busy: "running", newer: "paused"} {
 		if state := s.Inspect(t, id).String("state"); state != want {

@@ -1,5 +1,7 @@
 """Waits in many system calls at once, and notes in "returned" each one that comes back.
 
+Arguments name the calls to make. The default is all of them.
+
 It calls libc itself, because Python would retry a call that failed with EINTR.
 """
 
@@ -13,6 +15,7 @@ import select
 import signal
 import socket
 import struct
+import sys
 import time
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -42,6 +45,12 @@ def unix_socket(option=None):
     ours, theirs = socket.socketpair()
     kept.append(theirs)
     return timed(ours, option)
+
+
+def half_sent():
+    fd = unix_socket()
+    kept[-1].send(b".")
+    return fd
 
 
 def timed(sock, option):
@@ -126,6 +135,7 @@ RECEIVE, SEND = socket.SO_RCVTIMEO, socket.SO_SNDTIMEO
 CALLS = {
     "read of a pipe": lambda: ("read", empty_pipe(), buffer, 1),
     "write to a pipe": lambda: ("write", filled(os.pipe()[1]), buffer, 1),
+    "write that is half done": lambda: ("write", os.pipe()[1], bytes(1 << 22), 1 << 22),
     "splice": lambda: ("splice", empty_pipe(), None, os.pipe()[1], None, 1, 0),
     "tee": lambda: ("tee", empty_pipe(), os.pipe()[1], 1, 0),
     "open of a FIFO to read": lambda: ("open", fifo(b"in"), os.O_RDONLY),
@@ -145,6 +155,8 @@ CALLS = {
     "recv of UDP with a timeout": lambda: ("recv", udp_socket(RECEIVE), buffer, 1, 0),
     "recv of a Unix socket": lambda: ("recv", unix_socket(), buffer, 1, 0),
     "send to a Unix socket": lambda: ("send", filled(unix_socket()), buffer, 4096, 0),
+    "send that is half done": lambda: ("send", tcp_socket(), bytes(1 << 25), 1 << 25, 0),
+    "recv that is half done": lambda: ("recv", half_sent(), buffer, 2, socket.MSG_WAITALL),
     "send with a timeout": lambda: ("send", filled(unix_socket(SEND)), buffer, 4096, 0),
     "poll": lambda: ("poll", polled(), 1, -1),
     "poll with a timeout": lambda: ("poll", polled(), 1, DAY * 1000),
@@ -187,7 +199,7 @@ def wait_in(name, ready):
 
 
 open("returned", "w").close()
-for call in CALLS:
+for call in sys.argv[1:] or CALLS:
     prepared, tell_prepared = os.pipe()
     if os.fork() == 0:
         wait_in(call, tell_prepared)

@@ -1,0 +1,180 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"torpor/internal/gvisor"
+	"torpor/internal/sandbox"
+	"torpor/internal/store"
+	"torpor/internal/wait"
+)
+
+// A guest that is paused for idleness is thawed briefly when a timer is due. For a job's timer that
+// is at once. For a server's timers the thaws back off, so that those fire at most 5 s late, or a
+// tenth of the time that the guest has slept.
+const (
+	minThawGap   = 4 * time.Second
+	thawGapShare = 12
+	// thawLead makes a thaw begin before the job's timer, so that a loop of timers does not drift.
+	thawLead = 100 * time.Millisecond
+
+	thawWindow = 20 * time.Millisecond
+	// thawQuiet is the most CPU time that a guest with nothing to do uses in one window.
+	thawQuiet = 1500 * time.Microsecond
+	// A thaw wakes the sandbox after this many windows that were not quiet, or if tasks wait for the
+	// CPU for this long.
+	busyWindows = 15
+	maxThaw     = 5 * time.Second
+	// maxTimerGap covers for a change of the wall clock, which moves timers that are set by it.
+	maxTimerGap = 5 * time.Minute
+
+	// maxTimerSearch is how long a guest is given to come to rest before its memory is saved.
+	maxTimerSearch = 2 * time.Second
+
+	// A sleep is not worth its cost when a job's timer is due within these times.
+	minPause       = 500 * time.Millisecond
+	minHibernation = 90 * time.Second
+)
+
+func pausedForIdleness(sb sandbox.Sandbox) bool {
+	return sb.State == sandbox.Paused && sb.Hold == sandbox.HoldNone && sb.Cause == sandbox.CauseIdle
+}
+
+// nextThaw returns when a guest that is paused for idleness must next run.
+func (w *watcher) nextThaw(sb sandbox.Sandbox) time.Time {
+	last := sandbox.Latest(sb.StateSince, w.thawedAt)
+	forServers := sandbox.Latest(w.timerAt, last.Add(max(minThawGap, last.Sub(sb.StateSince)/thawGapShare)))
+	if sb.Timer.At.IsZero() {
+		return forServers
+	}
+	return sandbox.Earliest(forServers, sandbox.Latest(sb.Timer.At.Add(-thawLead), w.thawedAt.Add(thawLead)))
+}
+
+func timerDueWithin(sb sandbox.Sandbox, span time.Duration) bool {
+	return !sb.Timer.At.IsZero() && time.Until(sb.Timer.At) < span
+}
+
+// tooBriefToHibernate reports whether a job's timer would end a hibernation almost at once.
+func tooBriefToHibernate(sb sandbox.Sandbox) bool {
+	span := max(2*sandbox.MinWakeLead, min(minHibernation, sb.Policy.HibernateAfter))
+	return (sb.State == sandbox.Running || pausedForIdleness(sb)) && timerDueWithin(sb, span)
+}
+
+// readActivity asks a guest that is not frozen what it is doing, and notes the timer of its jobs in
+// the published record. The next commit stores that.
+func (o *owner) readActivity(ctx context.Context, guest *Guest) (gvisor.Activity, error) {
+	activity, err := guest.machine.Activity(ctx)
+	if err != nil {
+		return activity, err
+	}
+	var timer sandbox.JobTimer
+	if job := activity.Job; job != nil {
+		timer = sandbox.JobTimer{At: time.Now().Add(max(job.In, 0)), PID: job.PID, Process: job.Name()}
+	}
+	o.noteTimer(timer)
+	return activity, nil
+}
+
+func (o *owner) noteTimer(timer sandbox.JobTimer) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	// A job that has run may have written files, however little CPU it took.
+	if isDue(o.record.Timer.At) {
+		o.lastActive = time.Now()
+	}
+	o.record.Timer = timer
+}
+
+// settled reports whether no task of a running guest wants the CPU, which on a crowded host its use
+// of CPU does not tell. It notes when the guest's next timers are due.
+func (w *watcher) settled(ctx context.Context) bool {
+	w.timerAt = time.Time{}
+	activity, err := w.readActivity(ctx, w.guest)
+	if errors.Is(err, gvisor.ErrNoAnswer) || ctx.Err() != nil {
+		return false
+	} else if err != nil {
+		w.logFailure("ask what a guest is doing", err)
+		return true
+	}
+	// Counted from the answer, since a thaw that comes too early costs the timer a whole gap.
+	w.timerAt = time.Now().Add(min(activity.NextTimer, maxTimerGap))
+	return activity.Runnable == 0 && activity.NextTimer > 0 && !activity.Changing
+}
+
+// thawForTimers lets due timers fire. The sandbox stays paused, and its idle clock runs on, unless
+// they start lasting work or use the network.
+func (w *watcher) thawForTimers(ctx context.Context) error {
+	mach := w.guest.machine
+	defer func() { w.thawedAt = time.Now() }()
+	if w.m.space.short.Load() {
+		return nil
+	}
+	work, stop := w.yielding(ctx)
+	defer stop()
+	packets, _ := mach.Link().Packets()
+	if err := mach.Thaw(); err != nil {
+		return err
+	}
+	quiet := false
+	for busy, start := 0, time.Now(); !quiet && busy < busyWindows && time.Since(start) < maxThaw; {
+		// The guest is left alone until its job's timer, since each question costs it CPU.
+		if sb := w.current(); timerDueWithin(sb, minPause) {
+			wait.For(work, time.Until(sb.Timer.At))
+		}
+		before := mach.CPU()
+		if !wait.For(work, thawWindow) {
+			w.timerAt = time.Time{}
+			return mach.Freeze(ctx)
+		}
+		if mach.CPU()-before > thawQuiet {
+			busy++
+		} else {
+			quiet = w.settled(work) && !timerDueWithin(w.current(), minPause)
+		}
+	}
+	if sent, _ := mach.Link().Packets(); !quiet || sent != packets {
+		err := w.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "a timer in the sandbox started work"})
+		if err == nil {
+			return nil
+		}
+		w.timerAt = time.Time{}
+		w.logFailure("wake for a timer", err)
+	}
+	w.cpu = mach.CPU()
+	return mach.Freeze(ctx)
+}
+
+// findTimer notes the timer of the guest's jobs just before its memory is saved. A guest that does
+// not come to rest may be between two waits, so it counts as having a timer due now.
+func (o *owner) findTimer(ctx context.Context, guest *Guest) error {
+	if err := guest.machine.Thaw(); err != nil {
+		return err
+	}
+	for start := time.Now(); ; {
+		activity, err := o.readActivity(ctx, guest)
+		if err == nil && (!activity.Changing || isDue(o.current().Timer.At)) {
+			return nil
+		}
+		if time.Since(start) > maxTimerSearch || guest.machine.Dying() {
+			o.noteTimer(sandbox.JobTimer{At: time.Now()})
+			return nil
+		}
+		if !wait.For(ctx, thawWindow) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// wakeForTimer restores a hibernated sandbox. After a failure the next attempt is put off, by
+// longer the later the timer is.
+func (o *owner) wakeForTimer(ctx context.Context) error {
+	err := o.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "for " + o.current().Timer.Owner()})
+	if err == nil || isTransient(err) {
+		return err
+	}
+	sb := o.current()
+	sb.Timer.NotBefore = time.Now().Add(min(maxRetryGap, max(minRetryGap, time.Since(sb.Timer.At)/4)))
+	return errors.Join(err, o.commit(ctx, "update", sb, store.Commit{}))
+}
