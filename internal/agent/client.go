@@ -45,7 +45,7 @@ type Client struct {
 	tunnels   atomic.Int32
 }
 
-// New returns a client that reaches its agent through dial, which must cope with a lost first packet.
+// New returns a client that reaches its agent through dial.
 func New(dial func(context.Context) (net.Conn, error)) *Client {
 	dialer := newDialer(dial)
 	transport := newTransport(dialer)

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -75,9 +73,18 @@ func (c Command) request(readerID string) (*agentpb.StartRequest, error) {
 	default:
 		args = []string{"/bin/bash", "-c", c.Line}
 	}
-	texts := slices.Concat(args, []string{c.User, c.Dir, c.Tag, c.ID}, slices.Collect(maps.Keys(c.Env)), slices.Collect(maps.Values(c.Env)))
-	if slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) || strings.ContainsRune(text, 0) }) {
-		return nil, sandbox.Errorf(sandbox.Invalid, "a command and its environment must be UTF-8 text without NUL bytes")
+	if err := sandbox.ValidateArgs(args); err != nil {
+		return nil, err
+	}
+	for name, value := range c.Env {
+		if err := sandbox.ValidateVariable(name, value); err != nil {
+			return nil, err
+		}
+	}
+	for _, text := range []string{c.User, c.Dir, c.Tag, c.ID} {
+		if !utf8.ValidString(text) || strings.ContainsRune(text, 0) {
+			return nil, sandbox.Errorf(sandbox.Invalid, "%.40q must be UTF-8 text without NUL bytes", text)
+		}
 	}
 	request := &agentpb.StartRequest{
 		CommandId: c.ID, ReaderId: readerID, User: c.User, Tag: c.Tag,

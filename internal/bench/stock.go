@@ -140,7 +140,7 @@ func (g *stockGuest) start() {
 	if g.saved {
 		begin = []string{"restore", "--detach", "--bundle", c.Dir, "--image-path", g.image}
 	}
-	g.agent = agent.New(g.link.DialAgent)
+	g.agent = agent.New(gvisor.NewAgentDialer(c, g.link.DialAgent).Dial)
 	config := agent.Config{SandboxID: g.name, Env: s.like.Image.Env, User: s.like.Image.User, Workdir: s.like.Image.Workdir, Resources: s.like.Resources, Restored: g.saved}
 	if g.r.ok(errors.Join(errs[:]...)) &&
 		g.r.ok(c.WriteBundle(gvisor.Paths{Root: g.mounts[0].Path(), Agent: s.server.Agent(s.like.Build.Agent), Scratch: g.mounts[1].Path(), Volumes: volumes, Network: g.link.NamespacePath()})) &&

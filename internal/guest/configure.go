@@ -24,6 +24,7 @@ type settings struct {
 	sandboxID     string
 	env           map[string]string
 	user, workdir string
+	processLimit  int64
 }
 
 func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest) (*agentpb.ConfigureResponse, error) {
@@ -35,9 +36,6 @@ func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest
 	var problems []error
 	previousID := a.settings.Load().sandboxID
 	if previousID == "" {
-		if err := mountTrees(); err != nil {
-			return nil, failf(connect.CodeInternal, "%v", err)
-		}
 		// None of this may stop a boot: a sandbox with a full disk must come up to be cleaned.
 		problems = append(problems, writeNetworkFiles(), writePathProfile(), keepTmpOnDisk())
 	}
@@ -72,7 +70,7 @@ func newSettings(request *agentpb.ConfigureRequest) *settings {
 	env["E2B_SANDBOX"] = "true"
 	env["E2B_SANDBOX_ID"] = request.GetSandboxId()
 	env["E2B_TEMPLATE_ID"] = request.GetTemplateId()
-	return &settings{sandboxID: request.GetSandboxId(), env: env, user: request.GetUser(), workdir: request.GetWorkdir()}
+	return &settings{sandboxID: request.GetSandboxId(), env: env, user: request.GetUser(), workdir: request.GetWorkdir(), processLimit: request.GetProcesses()}
 }
 
 func (a *agent) Environment(context.Context, *agentpb.EnvironmentRequest) (*agentpb.EnvironmentResponse, error) {

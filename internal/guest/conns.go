@@ -43,7 +43,8 @@ func (s *connSet) forgetClosed(conn net.Conn, state http.ConnState) {
 	}
 }
 
-// dropOthers resets every connection but the one that carries the request of ctx.
+// dropOthers resets every TCP connection but the one that carries the request of ctx. Those of the
+// agent's socket are hung up by the restore itself.
 func (s *connSet) dropOthers(ctx context.Context) {
 	for key := range s.open.Range {
 		if conn, ok := key.(*net.TCPConn); ok && key != ctx.Value(connKey{}) {

@@ -58,14 +58,19 @@ func Run() error {
 	// Caught rather than ignored, which children would inherit. Nobody reads the channel.
 	signal.Notify(make(chan os.Signal, 1))
 
+	if err := pinSystemFiles(); err != nil {
+		return err
+	}
+
 	commands := newCommandTable()
 	a := &agent{commands: commands, watchers: newWatcherTable(), watchdog: startWatchdog(commands), mounts: map[string]*agentpb.Mount{}}
 	a.settings.Store(&settings{})
 	commands.startReaping()
 
 	config := net.ListenConfig{KeepAlive: -1}
-	listener, err := config.Listen(context.Background(), "tcp4", ":"+strconv.Itoa(sandbox.AgentPort))
-	if err != nil {
+	socket, socketErr := config.Listen(context.Background(), "unix", wire.AgentSocket)
+	port, portErr := config.Listen(context.Background(), "tcp4", ":"+strconv.Itoa(sandbox.AgentPort))
+	if err := errors.Join(socketErr, portErr); err != nil {
 		return fmt.Errorf("listen: %w", err)
 	}
 	server := &http.Server{ // its one client is the server, and a timeout would need a timer
@@ -73,7 +78,9 @@ func Run() error {
 		ConnContext: a.conns.add,
 		ConnState:   a.conns.forgetClosed,
 	}
-	return fmt.Errorf("serve: %w", server.Serve(serverOnly{listener}))
+	// During a cluster's upgrade, a worker that knows only the port may wake this guest.
+	go func() { _ = server.Serve(serverOnly{port}) }()
+	return fmt.Errorf("serve: %w", server.Serve(socket))
 }
 
 func (a *agent) routes() http.Handler {

@@ -2,7 +2,6 @@ package guest
 
 import (
 	"context"
-	"os"
 	"runtime"
 	"strconv"
 	"strings"
@@ -41,8 +40,7 @@ func (m *cpuMeter) usedPercent() float64 {
 	const idleColumn = 4
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	stat, _ := os.ReadFile("/proc/stat") // without it, the last figure stands
-	allCPUs, _, _ := strings.Cut(string(stat), "\n")
+	allCPUs, _, _ := strings.Cut(pinned.proc.read("stat"), "\n")
 	var busy, total int64
 	for column, field := range strings.Fields(allCPUs) {
 		ticks, _ := strconv.ParseInt(field, 10, 64) // the label counts as zero

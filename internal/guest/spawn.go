@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/sandbox"
 	"torpor/internal/wire/agentpb"
 	"torpor/internal/wire/processpb"
 )
@@ -74,16 +75,23 @@ func environment(user account, layers ...map[string]string) (map[string]string, 
 			env[key] = value
 		}
 	}
-	if path, chosen := env["PATH"]; chosen {
-		env[pathVariable] = path
-	} else {
+	for key, value := range env {
+		// An earlier server may have stored such a variable. A command can still run by overriding it.
+		if len(key)+len("=")+len(value) > sandbox.MaxArgBytes {
+			return nil, failf(connect.CodeInvalidArgument, "variable %.40q is too long for any process: give the command a shorter value for it", key)
+		}
+	}
+	if path, chosen := env["PATH"]; !chosen {
 		// pip and npm put a user's own programs there.
 		env["PATH"] = defaultPath + ":" + user.resolve(".local/bin")
+	} else if len(pathVariable+"="+path) <= sandbox.MaxArgBytes {
+		env[pathVariable] = path
 	}
 	return env, nil
 }
 
-// chooseDir insists on a directory that the call names. Defaults that are missing are passed over.
+// chooseDir insists on a directory that the call names. Defaults that are missing, or closed to the user, are
+// passed over.
 func chooseDir(user account, named, workdir string) (string, error) {
 	if named != "" {
 		dir := user.resolve(named)
@@ -93,11 +101,27 @@ func chooseDir(user account, named, workdir string) (string, error) {
 		return dir, nil
 	}
 	for _, dir := range []string{user.resolve(workdir), user.home} {
-		if isDir(dir) {
+		if user.mayEnter(dir) {
 			return dir, nil
 		}
 	}
 	return "/", nil
+}
+
+func (u account) mayEnter(dir string) bool {
+	var stat unix.Stat_t
+	if unix.Stat(dir, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return false
+	}
+	switch {
+	case u.uid == 0:
+		return true
+	case u.uid == stat.Uid:
+		return stat.Mode&unix.S_IXUSR != 0
+	case slices.Contains(u.groups, stat.Gid):
+		return stat.Mode&unix.S_IXGRP != 0
+	}
+	return stat.Mode&unix.S_IXOTH != 0
 }
 
 func isDir(path string) bool {
@@ -151,7 +175,7 @@ func spawn(s *settings, request *agentpb.StartRequest, serial uint64) (*command,
 	}
 	defer c.closeChildEnds()
 	if err == nil {
-		c.tree, err = newTree(serial)
+		c.tree, err = newTree(serial, s.processLimit)
 	}
 	if err == nil {
 		if c.pid, err = l.fork(c.tree, c.childEnds, c.terminal); err != nil {
@@ -166,7 +190,7 @@ func spawn(s *settings, request *agentpb.StartRequest, serial uint64) (*command,
 }
 
 func (l launch) fork(into tree, stdio []int, terminal bool) (int, error) {
-	cgroup, err := unix.Open(string(into), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	cgroup, err := pinned.cgroups.open(string(into), unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return 0, fmt.Errorf("open cgroup: %w", err)
 	}
@@ -207,7 +231,7 @@ func (c *command) openPipes(stdin bool) error {
 		}
 		c.input = own
 	} else {
-		null, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		null, err := unix.FcntlInt(uintptr(pinned.null), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {
 			return fmt.Errorf("open %s: %w", os.DevNull, err)
 		}
@@ -240,8 +264,8 @@ func (c *command) pipe(childEnd int) (*os.File, error) {
 
 // openTerminal does by hand what pty libraries do, since their master cannot take a deadline.
 func (c *command) openTerminal(size *processpb.PTY_Size) error {
-	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
-	master, err := unix.Open("/dev/ptmx", flags|unix.O_NONBLOCK, 0)
+	const flags = unix.O_RDWR | unix.O_NOCTTY
+	master, err := pinned.terminals.open("ptmx", flags|unix.O_NONBLOCK)
 	if err != nil {
 		return fmt.Errorf("open terminal: %w", err)
 	}
@@ -251,7 +275,7 @@ func (c *command) openTerminal(size *processpb.PTY_Size) error {
 	if err = errors.Join(err, unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0), c.resize(size)); err != nil {
 		return fmt.Errorf("set up terminal: %w", err)
 	}
-	replica, err := unix.Open("/dev/pts/"+formatID(number), flags, 0)
+	replica, err := pinned.terminals.open(formatID(number), flags)
 	if err != nil {
 		return fmt.Errorf("open terminal: %w", err)
 	}

@@ -18,6 +18,8 @@ import (
 const (
 	sharedDirMode = fs.ModeSticky | 0o777
 
+	maxSystemFileBytes = 16 << 20
+
 	// pathVariable carries a chosen PATH past /etc/profile, which sets its own.
 	pathVariable = "TORPOR_PATH"
 	pathProfile  = "/etc/profile.d/00-torpor-path.sh"
@@ -28,9 +30,13 @@ unset TORPOR_PATH
 )
 
 func writeNetworkFiles() error {
-	hosts, _ := os.ReadFile("/etc/hosts") // a missing file is an empty one
+	var hostsErr error
+	// One that is too large to read is the user's own, such as a list of blocked names.
+	if info, err := os.Stat("/etc/hosts"); err != nil || info.Size() <= maxSystemFileBytes {
+		hostsErr = writeSystemFile("/etc/hosts", completeHosts(readSystemFile("/etc/hosts")))
+	}
 	return errors.Join(
-		writeSystemFile("/etc/hosts", completeHosts(string(hosts))),
+		hostsErr,
 		writeSystemFile("/etc/hostname", sandbox.GuestHostname+"\n"),
 		writeSystemFile("/etc/resolv.conf", "nameserver "+sandbox.GatewayAddress+"\n"),
 	)
@@ -62,10 +68,27 @@ func writePathProfile() error {
 	return writeSystemFile(pathProfile, pathScript)
 }
 
+// readSystemFile takes a file for empty if it is missing, or is one that would stall the agent or
+// use up its memory.
+func readSystemFile(path string) string {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Size > maxSystemFileBytes {
+		return ""
+	}
+	text := make([]byte, stat.Size)
+	size, _ := unix.Read(fd, text)
+	return string(text[:max(size, 0)])
+}
+
 // writeSystemFile leaves a file that is right alone, so that a boot writes nothing to the disk.
 // It replaces a link rather than following it: resolv.conf often points into an empty /run.
 func writeSystemFile(path, content string) error {
-	if old, err := os.ReadFile(path); err == nil && string(old) == content {
+	if readSystemFile(path) == content {
 		return nil
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {

@@ -1,8 +1,8 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -14,56 +14,48 @@ import (
 )
 
 const (
-	cgroupRoot = "/sys/fs/cgroup"
 	// allTrees holds every process but the agent, so a limit on it never hurts the agent.
-	allTrees = cgroupRoot + "/commands"
+	allTrees = "commands"
 
 	emptyLimit = 5 * time.Second
 )
 
-// tree is the directory of one command's cgroup in gVisor's own kernel. Unlike a process group or
+// tree is the path of one command's cgroup in gVisor's own kernel. Unlike a process group or
 // a session, it keeps hold of children that detach themselves.
 type tree string
 
-func mountTrees() error {
-	if _, err := os.Stat(allTrees); err == nil {
-		return nil
-	}
-	if err := unix.Mount("cgroup2", cgroupRoot, "cgroup2", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
-		return fmt.Errorf("mount cgroup2, which needs runsc's --in-sandbox-cgroup=v2: %w", err)
-	}
-	if err := writeControl(cgroupRoot, "cgroup.subtree_control", "+pids"); err != nil {
-		return err
-	}
-	return os.Mkdir(allTrees, 0o755)
-}
-
+// limitProcesses also makes allTrees, at a boot or after root has removed it.
 func limitProcesses(limit int64) error {
+	if err := unix.Mkdirat(int(pinned.cgroups), allTrees, 0o755); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("make cgroup: %w", err)
+	}
 	if limit <= 0 {
 		return nil
 	}
-	return writeControl(allTrees, "pids.max", strconv.FormatInt(limit, 10))
+	return errors.Join(
+		pinned.cgroups.write("cgroup.subtree_control", "+pids"),
+		pinned.cgroups.write(allTrees+"/pids.max", strconv.FormatInt(limit, 10)),
+	)
 }
 
-func writeControl(dir, name, value string) error {
-	return os.WriteFile(filepath.Join(dir, name), []byte(value), 0)
-}
-
-func newTree(serial uint64) (tree, error) {
-	dir := filepath.Join(allTrees, strconv.FormatUint(serial, 10))
-	return tree(dir), os.Mkdir(dir, 0o755)
+func newTree(serial uint64, processLimit int64) (tree, error) {
+	dir := allTrees + "/" + strconv.FormatUint(serial, 10)
+	err := unix.Mkdirat(int(pinned.cgroups), dir, 0o755)
+	if errors.Is(err, unix.ENOENT) {
+		err = errors.Join(limitProcesses(processLimit), unix.Mkdirat(int(pinned.cgroups), dir, 0o755))
+	}
+	return tree(dir), err
 }
 
 // remove reports whether the tree is gone, which it can be only when it is empty.
 func (t tree) remove() bool {
-	err := unix.Rmdir(string(t))
-	return err == nil || os.IsNotExist(err)
+	err := unix.Unlinkat(int(pinned.cgroups), string(t), unix.AT_REMOVEDIR)
+	return err == nil || errors.Is(err, unix.ENOENT)
 }
 
 func (t tree) pids() []int {
-	list, _ := os.ReadFile(filepath.Join(string(t), "cgroup.procs")) // a removed tree has none
 	var pids []int
-	for field := range strings.FieldsSeq(string(list)) {
+	for field := range strings.FieldsSeq(pinned.cgroups.read(string(t) + "/cgroup.procs")) {
 		if pid, err := strconv.Atoi(field); err == nil && pid > 1 {
 			pids = append(pids, pid)
 		}
@@ -80,7 +72,7 @@ func (t tree) signal(signal syscall.Signal) {
 // kill ends every process of the tree, and waits until their ports and files are free.
 func (t tree) kill() {
 	pids := t.pids()
-	if writeControl(string(t), "cgroup.kill", "1") != nil {
+	if pinned.cgroups.write(string(t)+"/cgroup.kill", "1") != nil {
 		return // removed, so empty
 	}
 	deadline := time.Now().Add(emptyLimit)
@@ -92,12 +84,16 @@ func (t tree) kill() {
 // awaitDeath returns once a process is a zombie or gone.
 func awaitDeath(pid int, deadline time.Time) {
 	for time.Now().Before(deadline) {
-		status, err := os.ReadFile(procPath(pid, "status"))
-		if err != nil || strings.Contains(string(status), "\nState:\tZ") && strings.Contains(string(status), "\nThreads:\t1\n") {
+		status := readProcess(pid, "status")
+		if status == "" || strings.Contains(status, "\nState:\tZ") && strings.Contains(status, "\nThreads:\t1\n") {
 			return
 		}
 		time.Sleep(time.Millisecond)
 	}
+}
+
+func readProcess(pid int, name string) string {
+	return pinned.proc.read(strconv.Itoa(pid) + "/" + name)
 }
 
 func procPath(pid int, name string) string { return filepath.Join("/proc", strconv.Itoa(pid), name) }
@@ -105,15 +101,10 @@ func procPath(pid int, name string) string { return filepath.Join("/proc", strco
 // listening returns the TCP ports on which the tree's processes listen.
 func (t tree) listening() []uint32 {
 	sockets := map[string]uint32{}
-	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		text, _ := os.ReadFile(table) // there may be no IPv6
-		parseListeners(string(text), sockets)
-	}
+	parseListeners(pinned.proc.read("net/tcp")+pinned.proc.read("net/tcp6"), sockets)
 	var ports []uint32
 	for _, pid := range t.pids() {
-		files, _ := os.ReadDir(procPath(pid, "fd"))
-		for _, file := range files {
-			target, _ := os.Readlink(procPath(pid, "fd/"+file.Name()))
+		for _, target := range pinned.proc.links(strconv.Itoa(pid) + "/fd") {
 			if port, ok := sockets[target]; ok {
 				ports = append(ports, port)
 			}

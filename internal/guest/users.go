@@ -2,7 +2,6 @@ package guest
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -38,10 +37,7 @@ type accounts struct {
 }
 
 func readAccounts() accounts {
-	// An image may have neither file.
-	passwd, _ := os.ReadFile("/etc/passwd")
-	groups, _ := os.ReadFile("/etc/group")
-	return parseAccounts(string(passwd), string(groups))
+	return parseAccounts(readSystemFile("/etc/passwd"), readSystemFile("/etc/group"))
 }
 
 func parseAccounts(passwd, groups string) accounts {

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"torpor/internal/agent"
 	"torpor/internal/cgroup"
 	"torpor/internal/datadir"
 	"torpor/internal/disk"
@@ -93,7 +92,7 @@ func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err e
 		m.sentry.Close()
 		return nil, err
 	}
-	m.Agent = agent.New(m.link.DialAgent)
+	m.makeAgentClient()
 	return m, nil
 }
 

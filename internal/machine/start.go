@@ -45,9 +45,13 @@ func (h *Host) makeMachine(sb sandbox.Sandbox) (*Machine, error) {
 
 func (m *Machine) makeLink(ctx context.Context, egress sandbox.Egress) (err error) {
 	if m.link, err = m.host.Network.Acquire(ctx, egress); err == nil {
-		m.Agent = agent.New(m.link.DialAgent)
+		m.makeAgentClient()
 	}
 	return errors.Join(err, fault.Point("start.link"))
+}
+
+func (m *Machine) makeAgentClient() {
+	m.Agent = agent.New(gvisor.NewAgentDialer(m.container, m.link.DialAgent).Dial)
 }
 
 func (m *Machine) makeGroup() (err error) {
@@ -138,6 +142,7 @@ func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
 		}
 	}
 	if image == nil {
+		clearMountPoints(disk.RootPath(m.path("disk")))
 		return m.container.Boot(ctx)
 	}
 	if m.deletedBytes = image.DeletedBytes; m.deletedBytes > 0 {
@@ -150,6 +155,16 @@ func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
 	}
 	return err
+}
+
+// clearMountPoints moves aside any file that root has left where gVisor mounts its own file systems.
+// The guest could otherwise never boot again, and so never be repaired.
+func clearMountPoints(root string) {
+	for _, name := range []string{"/dev", "/proc", "/sys"} {
+		if info, err := os.Lstat(root + name); err == nil && !info.IsDir() {
+			_ = os.Rename(root+name, root+name+".moved") // if this fails, the boot says what is wrong
+		}
+	}
 }
 
 // Configure tells a running guest who it is. The tenant's clock starts when it first returns.

@@ -120,8 +120,9 @@ func (l *Link) openServices() error {
 	})
 }
 
-// DialAgent connects to the guest's agent from sandbox.GatewayAddress. It fails at once if nothing
-// listens yet, and waits for as long as the guest is silent or the link is down.
+// DialAgent connects to the guest's agent from sandbox.GatewayAddress, which is the only way to one
+// under an old engine. It fails at once if nothing listens yet, and waits for as long as the guest is
+// silent or the link is down.
 func (l *Link) DialAgent(ctx context.Context) (net.Conn, error) {
 	agent := netip.AddrPortFrom(guestAddress, sandbox.AgentPort).String()
 	// A starting guest can lose the first packet, and TCP would wait a second to send it again.

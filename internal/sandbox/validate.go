@@ -1,7 +1,9 @@
 package sandbox
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json/jsontext"
 	"errors"
 	"regexp"
 	"strings"
@@ -22,6 +24,11 @@ const (
 	MaxHookTimeout = 10 * time.Minute
 	MaxMounts      = 16
 	MaxForks       = 100
+
+	// MaxArgBytes is the longest argument, or NAME=VALUE, that Linux passes to a process.
+	MaxArgBytes = 128<<10 - 1
+	// maxArgsBytes is the most that gVisor passes of them together.
+	maxArgsBytes = 2 << 20
 
 	MinMemory        = 128 * units.MiB
 	MinDisk          = 64 * units.MiB
@@ -77,17 +84,61 @@ func ValidateLabels(labels map[string]string) error {
 	return nil
 }
 
-// ValidateEnv checks that variables can be passed to a process.
+// ValidateVariable checks that a variable can be passed to a process.
+func ValidateVariable(name, value string) error {
+	switch {
+	case name == "" || !isText(name) || strings.ContainsFunc(name, isBarredFromName):
+		return Errorf(Invalid, "variable %.40q is not valid: a name is text that is not empty and has no spaces or '='", name)
+	case !isText(value):
+		return Errorf(Invalid, "variable %.40q is not valid: a value is UTF-8 text without NUL bytes", name)
+	case len(name)+len("=")+len(value) > MaxArgBytes:
+		return Errorf(Invalid, "variable %.40q is too long: put the text in a file, since no process can start with one of 128KiB", name)
+	}
+	return nil
+}
+
+// ValidateEnv checks each variable, and their size together.
 func ValidateEnv(env map[string]string) error {
 	size := 0
 	for name, value := range env {
-		if name == "" || strings.Contains(name, "=") || !isText(name) || !isText(value) {
-			return Errorf(Invalid, "variable %.40q is not valid: a name is not empty and has no '=', and both name and value are text without NUL bytes", name)
+		if err := ValidateVariable(name, value); err != nil {
+			return err
 		}
 		size += len(name) + len(value)
 	}
 	if size > MaxEnvBytes {
 		return Errorf(TooLarge, "the variables take %s: the limit is %s, so put large values in a file", units.FormatSize(int64(size)), units.FormatSize(MaxEnvBytes))
+	}
+	return nil
+}
+
+// isBarredFromName covers what cannot be seen too, such as a byte order mark that was pasted in.
+func isBarredFromName(r rune) bool { return r == '=' || r == ' ' || !unicode.IsPrint(r) }
+
+// ValidateArgs checks that a program's name and arguments can be passed to a process.
+func ValidateArgs(args []string) error {
+	size := 0
+	for i, arg := range args {
+		switch {
+		case !isText(arg):
+			return Errorf(Invalid, "argument %d (%.40q) must be UTF-8 text without NUL bytes", i, arg)
+		case len(arg) > MaxArgBytes:
+			return Errorf(Invalid, "argument %d (%.40q) is too long: put the text in a file, or send it on standard input, since no process can start with one of 128KiB", i, arg)
+		}
+		size += len(arg) + 1
+	}
+	if size > maxArgsBytes {
+		return Errorf(Invalid, "the arguments take %s: the limit is %s, so put them in a file", units.FormatSize(int64(size)), units.FormatSize(maxArgsBytes))
+	}
+	return nil
+}
+
+// ValidateJSONText refuses a JSON value with a string that is not Unicode, which decoding would
+// silently change.
+func ValidateJSONText(value []byte) error {
+	_, err := jsontext.NewDecoder(bytes.NewReader(value), jsontext.AllowDuplicateNames(true)).ReadValue()
+	if wrong, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return Errorf(Invalid, "the request's body is not UTF-8 text at %.100q: send other bytes as a file, or as a command's input", wrong.JSONPointer)
 	}
 	return nil
 }

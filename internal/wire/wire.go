@@ -7,6 +7,10 @@ import "connectrpc.com/connect"
 // CodeNoSpace is the code by which the agent says that the sandbox's disk is full.
 const CodeNoSpace = connect.CodeOutOfRange
 
+// AgentSocket is the abstract Unix socket at which the agent listens. The engine knows this name, and
+// lets only the server connect to it.
+const AgentSocket = "@torpor-agent"
+
 // Request headers.
 const (
 	// UserHeader names the user of a file call, query-escaped. Without it the default user acts.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -75,7 +76,11 @@ func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
 // runLiar is the guest agent of TestLyingGuestHarmsNobody. A request that holds "lie:NAME:" gets
 // that lie, and any other the least that will do.
 func runLiar() {
-	log.Fatal(http.ListenAndServe(fmt.Sprint(":", sandbox.AgentPort), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	listener, err := net.Listen("unix", wire.AgentSocket)
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var body []byte
 		if r.URL.Path != wire.FilesRoute {
 			body, _ = io.ReadAll(r.Body)
