@@ -19,6 +19,9 @@ type firewall struct {
 	opened addressSet
 	// passedLegacy says that iptables-legacy has been given this server's rules.
 	passedLegacy bool
+	// confined is what the chain "confine" holds, if confinedKnown.
+	confined      []hostDevice
+	confinedKnown bool
 }
 
 func (f *firewall) install() error {
@@ -59,17 +62,19 @@ func (f *firewall) install() error {
 	if err := conn.Flush(); err != nil {
 		return err
 	}
-	return setSysctl("ipv4/ip_forward", "1")
+	f.confinedKnown = false
+	return f.followForwarding()
 }
 
-// repair puts the table back after another program has flushed the host's rules.
+// repair puts the table back after another program has flushed the host's rules, and keeps up
+// with its devices.
 func (f *firewall) repair() error {
 	conn, err := nftables.New()
 	if err != nil {
 		return err
 	}
 	if _, err := conn.ListTableOfFamily(f.name, nftables.TableFamilyIPv4); err == nil {
-		return nil
+		return f.followForwarding()
 	}
 	return f.install()
 }
@@ -78,6 +83,10 @@ func (f *firewall) remove(ctx context.Context) error {
 	conn, err := nftables.New()
 	if err != nil {
 		return err
+	}
+	// The rules stay if this fails, since they are what keeps the host from routing.
+	if err := f.stopForwarding(conn); err != nil {
+		return fmt.Errorf("stop forwarding: %w", err)
 	}
 	t := newTable(conn, f.name)
 	conn.DelTable(conn.AddTable(t.Table)) // adding first makes it no error if the table is gone
