@@ -59,7 +59,7 @@ func decodeBody(body io.Reader, value any) error {
 	if decoder.InputOffset() < int64(len(text)) {
 		return sandbox.Errorf(sandbox.Invalid, "the request's body goes on after its JSON value")
 	}
-	return nil
+	return sandbox.ValidateJSONText(text)
 }
 
 // pageLimit checks the limit parameter and applies its default.

@@ -31,7 +31,7 @@ once it is deleted only its id finds them. With -f, --json prints one object a l
 			if len(args) > 0 {
 				params.Sandbox = args[0]
 			}
-			if age, _ := units.ParseDuration(since); age > 0 {
+			if age, err := units.ParseDuration(since); err == nil && age != units.Never {
 				params.Since = time.Now().Add(-age)
 			}
 			if params.Limit == 0 && params.Since.IsZero() {

@@ -68,7 +68,7 @@ events. What a slow pipe has yet to take is held in a temporary file, up to 1GiB
 	flags.BoolVarP(&request.Background, "detach", "d", false, "print the command's pid and leave it running; see attach")
 	flags.StringVarP(&request.User, "user", "u", "", "run as this `USER` (default the template's)")
 	flags.StringVarP(&request.Cwd, "cwd", "w", "", "run in this `DIR` (default the template's, or the user's home)")
-	flags.VarP(pairsFlag{&request.Env}, "env", "e", "set a variable; repeatable")
+	flags.VarP(variablesFlag{&request.Env}, "env", "e", "set a variable, to your own value of it if none is given; repeatable")
 	flags.Var(durationFlag{&request.Timeout}, "timeout", withDefault("kill the command and its children after this long", "never"))
 	flags.StringVar(&request.Thread, "thread", "", "run in the thread of this `NAME`, which keeps its directory, variables and history")
 	s.addFlags(cmd)

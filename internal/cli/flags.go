@@ -3,12 +3,15 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"torpor/internal/sandbox"
 	"torpor/internal/units"
 )
 
@@ -69,11 +72,55 @@ func (f pairsFlag) Set(text string) error {
 	if !found || key == "" {
 		return fmt.Errorf("write %.40q as %s", text, f.Type())
 	}
+	if key != strings.TrimSpace(key) {
+		return fmt.Errorf("write %.40q with no spaces around the key", text)
+	}
 	if *f.values == nil {
 		*f.values = map[string]string{}
 	}
 	(*f.values)[key] = value
+	return checkText(text)
+}
+
+// variablesFlag gathers variables. A bare NAME takes its value from the caller's environment, as
+// with Docker, which keeps a secret off the command line.
+type variablesFlag struct{ values *map[string]string }
+
+func (f variablesFlag) Type() string   { return "NAME[=VALUE]" }
+func (f variablesFlag) String() string { return pairs(*f.values) }
+
+func (f variablesFlag) Set(text string) error {
+	name, value, found := strings.Cut(text, "=")
+	if !found {
+		value, found = os.LookupEnv(name)
+	}
+	if err := sandbox.ValidateVariable(name, value); err != nil {
+		return err
+	}
+	if !found {
+		return fmt.Errorf("%.40q is not set here: export it, or write NAME=VALUE", name)
+	}
+	return pairsFlag(f).Set(name + "=" + value)
+}
+
+// checkText refuses what JSON could not carry unchanged.
+func checkText(text string) error {
+	if !utf8.ValidString(text) {
+		return fmt.Errorf("%.40q is not UTF-8 text: send other bytes in a file, or on standard input", text)
+	}
 	return nil
+}
+
+// checkFlagText applies checkText to the flags that were given. Those that name a local path take any bytes.
+func checkFlagText(cmd *cobra.Command, _ []string) (err error) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		placeholder, _ := pflag.UnquoteUsage(flag)
+		isPath := placeholder == "FILE" || flag.Name == "file" || flag.Name == "data"
+		if problem := checkText(flag.Value.String()); problem != nil && !isPath {
+			err = usagef("--%s: %w", flag.Name, problem)
+		}
+	})
+	return err
 }
 
 // refuseEmpty makes it a mistake to give these flags no text. An unset shell variable would

@@ -88,7 +88,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root := group("torpor", "Sandboxes for AI agents that sleep when idle and wake with everything intact")
 	root.Long = root.Short + `.
 
-SANDBOX is an id or a name. Durations are like 30s, 10m, 2h, 7d or never, and sizes like 512MiB or 2G.
+SANDBOX is an id or a name. Durations are like 30s, 5min, 1h30m, 7d, 1w or never, and sizes like 512MiB or 2G.
 Commands find the server through --data if it is given, then TORPOR_URL and TORPOR_API_KEY, and then
 the data directory that TORPOR_DATA names, or the default one.`
 	root.Example = `  ID=$(torpor create --name demo)
@@ -97,6 +97,7 @@ the data directory that TORPOR_DATA names, or the default one.`
   torpor exec demo -- cat notes.txt`
 	root.Version = version.String()
 	root.SilenceErrors, root.SilenceUsage = true, true
+	root.PersistentPreRunE = checkFlagText
 	root.SetIn(a.in)
 	root.SetOut(a.out)
 	root.SetErr(a.err)
@@ -180,6 +181,10 @@ func wantArgs(names ...string) cobra.PositionalArgs {
 				return usagef("%s is empty", name)
 			case isRef && (arg == "." || arg == ".."): // In a URL these would lead to another route.
 				return usagef("%s cannot be %q", name, arg)
+			}
+			// The other free arguments are paths, which may hold any bytes.
+			if err := checkText(arg); err != nil && (name == "CMD" || !slices.Contains(freeArgs, name)) {
+				return usagef("%s: %w", name, err)
 			}
 		}
 		return nil

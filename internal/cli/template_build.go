@@ -58,7 +58,7 @@ With --start, the template is saved with its processes running, once --ready suc
 	flags := cmd.Flags()
 	flags.StringVar(&from, "from", "", "start from this `IMAGE`")
 	flags.StringVarP(&file, "file", "f", "", "the Dockerfile's `PATH`, or - for standard input (default DIR/Dockerfile)")
-	flags.Var(pairsFlag{&request.BuildArgs}, "build-arg", "give a value to an ARG (repeatable)")
+	flags.Var(variablesFlag{&request.BuildArgs}, "build-arg", "give a value to an ARG (repeatable)")
 	flags.StringVar(&request.Target, "target", "", "build this `STAGE` (default the last)")
 	flags.BoolVar(&request.NoCache, "no-cache", false, "run every step again")
 	flags.StringVar(&request.Start, "start", "", "a shell `LINE` that starts the template's processes")

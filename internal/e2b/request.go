@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -21,14 +22,15 @@ const (
 // readJSON fills body, and leaves it as it is when the request has none. A field that body lacks
 // is refused, since an option that was ignored would look to the client as if it were in force.
 func readJSON(r *http.Request, body any) error {
-	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxBodyBytes))
+	var text bytes.Buffer
+	decoder := json.NewDecoder(io.TeeReader(http.MaxBytesReader(nil, r.Body, maxBodyBytes), &text))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(body)
 	if err == nil && decoder.More() {
 		err = errors.New("there is more after the first value")
 	}
 	if err == nil || errors.Is(err, io.EOF) {
-		return nil
+		return sandbox.ValidateJSONText(text.Bytes())
 	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return sandbox.Errorf(sandbox.TooLarge, "the request body is larger than %s", units.FormatSize(maxBodyBytes))

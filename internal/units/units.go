@@ -23,35 +23,60 @@ const (
 
 const (
 	day         = 24 * time.Hour
+	week        = 7 * day
 	maxDuration = 36500 * day
 	maxSize     = 1024 * TiB
 )
 
 var (
-	durationPart  = regexp.MustCompile(`^(\d+(?:\.\d+)?)(ms|s|m|h|d)`)
-	durationUnits = map[string]time.Duration{"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": day}
-	sizePattern   = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([kmgt])(?:i?b|i)?|b)$`)
-	sizeUnits     = map[string]int64{"": 1, "k": KiB, "m": MiB, "g": GiB, "t": TiB}
+	durationPart  = regexp.MustCompile(`^(\d*\.?\d+) *([A-Za-z]+) *`)
+	durationUnits = map[string]time.Duration{
+		"ms": time.Millisecond, "msec": time.Millisecond, "millisecond": time.Millisecond, "milliseconds": time.Millisecond,
+		"s": time.Second, "sec": time.Second, "secs": time.Second, "second": time.Second, "seconds": time.Second,
+		"m": time.Minute, "min": time.Minute, "mins": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+		"h": time.Hour, "hr": time.Hour, "hrs": time.Hour, "hour": time.Hour, "hours": time.Hour,
+		"d": day, "day": day, "days": day,
+		"w": week, "wk": week, "wks": week, "week": week, "weeks": week,
+	}
+	calendarUnit = regexp.MustCompile(`^(?:mo|mon|month|y|yr|year)s?$`)
+	sizePattern  = regexp.MustCompile(`^(\d*\.?\d+) *(?:([kmgt])(?:i?b|i)?|b)$`)
+	sizeUnits    = map[string]int64{"": 1, "k": KiB, "m": MiB, "g": GiB, "t": TiB}
 )
 
-// ParseDuration reads text such as "90s", "1h30m", "7d" or "never".
+// ParseDuration reads text such as "90s", "5min", "1h 30m", "2 days", "1w" or "never". It refuses
+// what might mean months, since a month taken for a minute would delete a sandbox.
 func ParseDuration(text string) (time.Duration, error) {
-	rest := strings.ToLower(strings.TrimSpace(text))
-	if rest == "never" {
+	rest := strings.TrimSpace(text)
+	if strings.EqualFold(rest, "never") {
 		return Never, nil
 	}
+	notDuration := fmt.Errorf("%.40q is not a duration: write it like 30s, 10m, 2h, 7d or never", text)
 	var total float64
+	var previous time.Duration
 	for {
 		part := durationPart.FindStringSubmatch(rest)
 		if part == nil {
-			return 0, fmt.Errorf("%.40q is not a duration: write it like 30s, 10m, 2h, 7d or never", text)
+			return 0, notDuration
+		}
+		name := strings.ToLower(part[2])
+		unit, known := durationUnits[name]
+		switch {
+		case part[2] == "M" && previous != time.Hour:
+			return 0, fmt.Errorf("%.40q could mean minutes or months: write minutes like 5m, and months in days, like 30d", text)
+		case calendarUnit.MatchString(name):
+			return 0, fmt.Errorf("%.40q has no fixed length: write months and years in days, like 30d or 365d", text)
+		case !known:
+			return 0, notDuration
+		case previous != 0 && unit >= previous: // as in 1m15d, where m is surely no minute
+			return 0, fmt.Errorf("%.40q is not a duration: write each unit once and the largest first, like 1d 2h 30m, where m is minutes", text)
 		}
 		number, err := strconv.ParseFloat(part[1], 64)
-		total += number * float64(durationUnits[part[2]])
+		total += number * float64(unit)
 		if err != nil || total > float64(maxDuration) {
 			return 0, fmt.Errorf("%.40q is longer than 100 years: write never", text)
 		}
-		if rest = rest[len(part[0]):]; rest == "" {
+		previous, rest = unit, rest[len(part[0]):]
+		if rest == "" {
 			return time.Duration(math.Round(total)), nil
 		}
 	}
@@ -79,7 +104,7 @@ func FormatDuration(d time.Duration) string {
 // refused, since it could mean bytes or megabytes.
 func ParseSize(text string) (int64, error) {
 	parts := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
-	if parts == nil {
+	if parts == nil || parts[2] == "" && strings.Contains(parts[1], ".") {
 		return 0, fmt.Errorf("%.40q is not a size: write it like 512MiB or 2GiB", text)
 	}
 	number, err := strconv.ParseFloat(parts[1], 64)

@@ -29,6 +29,12 @@ func TestBadCommandsNameTheCauseAndChangeNothing(t *testing.T) {
 		"create --auto-pause 5":                `--auto-pause: "5" is not a duration: write it like 30s`,
 		"create --auto-pause -1s":              "is not a duration",
 		"create --auto-delete 0s":              "cannot be zero",
+		"create --auto-delete 1M":              "minutes or months",
+		"create -e NEVER_SET":                  `"NEVER_SET" is not set here`,
+		"create -e A=caf\xe9":                  `variable "A" is not valid`,
+		"create --label a=caf\xe9":             "--label: \"a=caf\\xe9\" is not UTF-8",
+		"create --on-start caf\xe9":            "--on-start: \"caf\\xe9\" is not UTF-8",
+		"exec demo -- rm caf\xe9":              "CMD: \"caf\\xe9\" is not UTF-8",
 		"create --memory 512":                  `--memory: "512" is not a size: write it like 512MiB`,
 		"create --memory 1M":                   "at least 128MiB",
 		"create --memory 900T":                 "more than this host has",
@@ -65,6 +71,21 @@ func TestBadCommandsNameTheCauseAndChangeNothing(t *testing.T) {
 	want(t, "events", s.CLI(t, "events", "--json"), before)
 }
 
+func TestTypedValuesMeanWhatWasMeant(t *testing.T) {
+	s := asTeam(t, "typed-values")
+	s.Fails(t, `variable "A "`, "create", "-e", "A = b")
+	s.Fails(t, "no spaces around the key", "create", "--label", "a = b")
+	if response := s.HTTP(t, "POST", "/sandboxes", `{"envVars": {"A": "caf\udce9"}}`); response.Status != 400 || !strings.Contains(response.Body, "/envVars/A") {
+		t.Errorf("E2B's create with a value that is not text: %d %s", response.Status, response.Body)
+	}
+	id := s.Create(t, "-e", "PATH", "--auto-delete", "1w", "--auto-pause", "5min", "--hibernate-after", "2days", "--max-runtime", "1h 30m")
+	sb := s.Inspect(t, id)
+	for clock, length := range map[string]string{"autoDelete": "7d", "autoPause": "5m", "hibernateAfter": "2d", "maxRuntime": "1h30m"} {
+		want(t, clock, sb.String("policy."+clock), length)
+	}
+	want(t, "the caller's variable", s.CLI(t, "exec", id, "--", "/usr/bin/printenv", "PATH"), os.Getenv("PATH"))
+}
+
 func TestBadRequestsNameTheCauseAndChangeNothing(t *testing.T) {
 	s := asTeam(t, "bad-requests")
 	s.Create(t, "--name", "demo", "--auto-pause", "never")
@@ -84,6 +105,10 @@ func TestBadRequestsNameTheCauseAndChangeNothing(t *testing.T) {
 		{"POST /sandboxes", `{"resources": {"memoryBytes": -1}}`, 400, "at least 128MiB"},
 		{"POST /sandboxes", `{"policy": {"autoPause": "soon"}}`, 400, "not a duration"},
 		{"POST /sandboxes", `{"env": {"A": "\u0000"}}`, 400, "NUL"},
+		{"POST /sandboxes", `{"env": {"A ": "b"}}`, 400, `variable "A "`},
+		{"POST /sandboxes", `{"policy": {"autoDelete": "1M"}}`, 400, "minutes or months"},
+		{"POST /sandboxes", `{"env": {"A": "caf\udce9"}}`, 400, `not UTF-8 text at "/env/A"`},
+		{"POST /sandboxes/demo/exec", "{\"args\": [\"rm\", \"caf\xe9\"]}", 400, `not UTF-8 text at "/args/1"`},
 		{"GET /sandboxes?limit=many", "", 400, "limit"},
 		{"GET /sandboxes?limit=1001", "", 400, "1 to 1000"},
 		{"GET /sandboxes?cursor=wrong", "", 400, "page"},
