@@ -20,7 +20,7 @@ func sdkCommand(r *run) {
 	id, guest := r.create(alwaysAwake), r.newStockGuest()
 	guest.start()
 	headers := map[string]string{"E2b-Sandbox-Id": id, "E2b-Sandbox-Port": "49983", "X-Access-Token": r.record(id).AccessToken}
-	straight := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return guest.link.DialAgent(ctx) }}
+	straight := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return guest.agent.Dial(ctx) }}
 	defer straight.CloseIdleConnections()
 	step := func(client connect.HTTPClient, url string, into *samples) func() {
 		process := processpb.NewProcessClient(client, url, connect.WithProtoJSON())

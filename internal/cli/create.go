@@ -56,7 +56,7 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	flags.StringVar(&request.Snapshot, "snapshot", "", "start from this `SNAPSHOT`, with its processes")
 	flags.StringVar(&request.Name, "name", "", "a `NAME` to use in place of the id")
 	flags.Var(pairsFlag{&request.Labels}, "label", "a label to find it by; repeatable")
-	flags.VarP(pairsFlag{&request.Env}, "env", "e", "a variable for every command; repeatable")
+	flags.VarP(variablesFlag{&request.Env}, "env", "e", "a variable for every command, with your own value of it if none is given; repeatable")
 	flags.Var(countFlag{&request.Resources.CPUs}, "cpus", withDefault("how many CPUs", size.CPUs))
 	flags.Var(sizeFlag{&request.Resources.MemoryBytes}, "memory", withDefault("how much memory", units.FormatSize(size.MemoryBytes)))
 	flags.Var(sizeFlag{&request.Resources.DiskBytes}, "disk", withDefault("how much it may write", units.FormatSize(size.DiskBytes)))

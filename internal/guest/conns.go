@@ -43,13 +43,15 @@ func (s *connSet) forgetClosed(conn net.Conn, state http.ConnState) {
 	}
 }
 
-// dropOthers resets every TCP connection but the one that carries the request of ctx. Those of the
-// agent's socket are hung up by the restore itself.
+// dropOthers closes every connection but the one that carries the request of ctx.
 func (s *connSet) dropOthers(ctx context.Context) {
 	for key := range s.open.Range {
-		if conn, ok := key.(*net.TCPConn); ok && key != ctx.Value(connKey{}) {
-			_ = conn.SetLinger(0) // its peer is gone, so a graceful close would only retransmit
-			_ = conn.Close()
+		if key == ctx.Value(connKey{}) {
+			continue
 		}
+		if tcp, ok := key.(*net.TCPConn); ok {
+			_ = tcp.SetLinger(0) // its peer is gone, so a graceful close would only retransmit
+		}
+		_ = key.(net.Conn).Close()
 	}
 }

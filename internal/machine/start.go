@@ -142,7 +142,6 @@ func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
 		}
 	}
 	if image == nil {
-		clearMountPoints(disk.RootPath(m.path("disk")))
 		return m.container.Boot(ctx)
 	}
 	if m.deletedBytes = image.DeletedBytes; m.deletedBytes > 0 {
@@ -155,16 +154,6 @@ func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
 	}
 	return err
-}
-
-// clearMountPoints moves aside any file that root has left where gVisor mounts its own file systems.
-// The guest could otherwise never boot again, and so never be repaired.
-func clearMountPoints(root string) {
-	for _, name := range []string{"/dev", "/proc", "/sys"} {
-		if info, err := os.Lstat(root + name); err == nil && !info.IsDir() {
-			_ = os.Rename(root+name, root+name+".moved") // if this fails, the boot says what is wrong
-		}
-	}
 }
 
 // Configure tells a running guest who it is. The tenant's clock starts when it first returns.

@@ -101,9 +101,6 @@ func TestCommandsAndFilesNeedNoSystemFiles(t *testing.T) {
 	check(open(t, b.server, b.torpor("fork")), "a fork")
 	b.torpor("hibernate")
 	check(b, "a hibernation")
-	b.asRoot("rm -rf /dev /proc /sys; touch /dev /proc /sys /tmp")
-	b.torpor("reboot")
-	check(b, "a reboot")
 }
 
 func TestVariablesThatNoProcessCanTakeAreRefusedByName(t *testing.T) {
