@@ -2,6 +2,7 @@ package dataplane_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"syscall"
@@ -60,7 +61,16 @@ func TestCommandsAndFilesNeedNoGuestNetwork(t *testing.T) {
 	connect := `import socket; print(socket.socket(socket.AF_UNIX).connect_ex("\0` + wire.AgentSocket[1:] + `"))`
 	equal(t, "the error of a client inside", b.asRoot("python3 -c '"+connect+"'"), fmt.Sprint(int(syscall.ECONNREFUSED)))
 
+	// A fork saves the source, whose connections must stay open through that.
+	b.exec("truncate -s 32M /var/tmp/large")
+	download, err := b.Do(b.request(http.MethodGet, filesPath("/var/tmp/large"), nil))
+	must(t, err)
+	defer download.Body.Close()
 	open(t, b.server, b.torpor("fork")).wantWorking("a fork")
+	size, err := io.Copy(io.Discard, download.Body)
+	must(t, err)
+	equal(t, "the size of a download that spans the fork", size, 32*mib)
+
 	attached.input("one\n")
 	b.torpor("hibernate")
 	b.wantWorking("a hibernation")
