@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -70,7 +71,7 @@ func TestAnAgentWorksThroughMCP(t *testing.T) {
 		tools = append(tools, tool.Name)
 	}
 	slices.Sort(tools)
-	want(t, "tools", strings.Join(tools, " "), "get_sandbox get_url list_sandboxes list_snapshots read_file rollback run snapshot write_file")
+	want(t, "tools", strings.Join(tools, " "), "get_sandbox get_url list_sandboxes list_snapshots read_file rollback run snapshot wait write_file")
 
 	made := a.call("get_sandbox", harness.Object{"name": "work", "memory": "512MiB"})
 	defer s.CLI(t, "rm", "work")
@@ -127,6 +128,7 @@ func TestMCPBoundsWhatItReturnsAndExplainsFailures(t *testing.T) {
 	a.fails("command", "run", harness.Object{"sandbox": "work"})
 	a.fails("does not exist", "read_file", harness.Object{"sandbox": "work", "path": "missing"})
 	a.fails("nothing at offset", "read_file", harness.Object{"sandbox": "work", "path": "binary", "offset": 9})
+	a.fails("no job", "wait", harness.Object{})
 	a.fails("is not a size", "get_sandbox", harness.Object{"name": "big", "memory": "lots"})
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -137,6 +139,30 @@ func TestMCPBoundsWhatItReturnsAndExplainsFailures(t *testing.T) {
 	harness.Until(t, "the command runs", func() bool { return len(s.List(t, "ps", "work")) == 1 })
 	cancel()
 	harness.Until(t, "the cancelled command has ended", func() bool { return len(s.List(t, "ps", "work")) == 0 })
+}
+
+func TestMCPReportsProgressOfALongCommand(t *testing.T) {
+	t.Parallel()
+	s := join(t, harness.Shared(t), "mcp-progress", "member")
+	s.Create(t, "--name", "work")
+	// The command ends only once the client has heard of it.
+	client := mcp.NewClient(&mcp.Implementation{Name: "test"}, &mcp.ClientOptions{
+		ProgressNotificationHandler: func(_ context.Context, report *mcp.ProgressNotificationClientRequest) {
+			s.Try("exec", "work", "--", fmt.Sprintf("echo %v > token; mv token heard", report.Params.ProgressToken))
+		},
+	})
+	session, err := client.Connect(t.Context(), &mcp.CommandTransport{Command: s.Command("mcp")}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	call := &mcp.CallToolParams{Name: "run", Arguments: harness.Object{"sandbox": "work", "command": "until cat heard; do sleep 0.5; done 2>&-", "timeout": "1m"}}
+	call.SetProgressToken("install")
+	result, err := session.CallTool(t.Context(), call)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want(t, "result", result.Content[0].(*mcp.TextContent).Text, `{"exitCode":0,"stderr":"","stdout":"install\n"}`)
 }
 
 func TestMCPAnswersRequestsThatArePipedIn(t *testing.T) {

@@ -2,7 +2,6 @@ package mcp
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -10,48 +9,10 @@ import (
 	"unicode/utf8"
 
 	"torpor/internal/apiv1"
-	"torpor/internal/tail"
 )
 
-// Whatever a tool returns takes room in the agent's context, and a call must not hang its turn.
-const (
-	maxOutputBytes = 32 << 10
-	maxReadBytes   = 64 << 10
-	defaultTimeout = "10m"
-)
-
-type runInput struct {
-	InSandbox
-	Command string            `json:"command" jsonschema:"a bash line"`
-	Thread  string            `json:"thread,omitempty" jsonschema:"any name; commands of one thread keep their directory and variables, and run in order"`
-	Cwd     string            `json:"cwd,omitempty"`
-	Env     map[string]string `json:"env,omitempty"`
-	User    string            `json:"user,omitempty"`
-	Timeout string            `json:"timeout,omitempty" jsonschema:"such as 30s, 2h or never; the default is 10m"`
-}
-
-type runOutput struct {
-	ExitCode    int    `json:"exitCode"`
-	Stdout      string `json:"stdout"`
-	Stderr      string `json:"stderr"`
-	Truncated   bool   `json:"truncated,omitempty" jsonschema:"the beginning of the output is missing"`
-	TimedOut    bool   `json:"timedOut,omitempty"`
-	OutOfMemory bool   `json:"outOfMemory,omitempty"`
-}
-
-func (t tools) run(ctx context.Context, input runInput) (runOutput, error) {
-	result, err := apiv1.Decode[apiv1.ExecResult](t.api.Exec(ctx, input.Sandbox, apiv1.CommandRequest{
-		Line: input.Command, Thread: input.Thread, Cwd: input.Cwd, Env: input.Env, User: input.User,
-		Timeout: cmp.Or(input.Timeout, defaultTimeout), HangUp: true,
-	}))
-	stdout, stderr := tail.New(maxOutputBytes), tail.New(maxOutputBytes)
-	stdout.Add([]byte(result.Stdout))
-	stderr.Add([]byte(result.Stderr))
-	return runOutput{
-		ExitCode: result.Exit.Code, Stdout: stdout.String(), Stderr: stderr.String(),
-		Truncated: result.Truncated || stdout.Cut() || stderr.Cut(), TimedOut: result.Exit.TimedOut, OutOfMemory: result.Exit.OutOfMemory,
-	}, err
-}
+// maxReadBytes is small because whatever a tool returns takes room in the agent's context.
+const maxReadBytes = 64 << 10
 
 type readInput struct {
 	InSandbox
