@@ -27,6 +27,7 @@ func TestPools(t *testing.T) {
 	f.run(t, "snapshots", snapshotsEverywhere)
 	f.run(t, "volumes", volumesEverywhere)
 	f.run(t, "threads", threadsEverywhere)
+	f.run(t, "hang-ups", hangUpsEverywhere)
 	f.run(t, "keys", keysEverywhere)
 	f.run(t, "usage and events", usageAndEventsEverywhere)
 	f.run(t, "webhooks", webhooksArriveOnce)
