@@ -51,6 +51,8 @@ func TestATenantGetsACauseAndAReferenceButNoHostPath(t *testing.T) {
 	archive := t.TempDir()
 	s := harness.Start(t, "--archive", "file://"+archive)
 	member := join(t, s, "tenant", "member")
+	makeReadOnly(t, archive)
+	defer s.PowerOff(t) // A stop would fail, since it cannot bring the archive up to date.
 	id := member.CLI(t, "create")
 	member.StartCounter(t, id)
 	snapshot := member.CLI(t, "snapshot", "create", id)
@@ -68,7 +70,7 @@ func TestATenantGetsACauseAndAReferenceButNoHostPath(t *testing.T) {
 	undo()
 	member.WantCount(t, id, 1)
 
-	undo = makeReadOnly(t, filepath.Join(s.Data, "layers"))
+	undo = makeReadOnly(t, filepath.Join(s.Data, "templates", "work"))
 	dockerfile := filepath.Join(t.TempDir(), "Dockerfile")
 	if err := os.WriteFile(dockerfile, []byte("FROM base\nRUN touch /tmp/made\n"), 0o600); err != nil {
 		t.Fatal(err)
@@ -77,14 +79,11 @@ func TestATenantGetsACauseAndAReferenceButNoHostPath(t *testing.T) {
 	wantConcealed(t, s, "a build", built.Stderr, readOnly)
 	undo()
 
-	undo = makeReadOnly(t, archive)
-	member.Exec(t, id, "head -c 1M /dev/urandom > new")
 	member.CLI(t, "hibernate", id)
 	harness.Until(t, "a copy has failed", func() bool { return member.WaitEvent(t, id, "archive").String("error") != "" })
 	wantConcealed(t, s, "a copy to the archive", member.WaitEvent(t, id, "archive").String("error"), readOnly)
-	undo()
 
-	disks, _ := filepath.Glob(filepath.Join(s.Data, "*", "d???????????????????*"))
+	disks, _ := filepath.Glob(filepath.Join(s.Data, "disks", "*.ext4"))
 	for _, disk := range disks {
 		if err := os.Remove(disk); err != nil {
 			t.Fatal(err)
