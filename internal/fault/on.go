@@ -13,7 +13,8 @@ import (
 
 // Point appends its name to the file "trace" in the directory $TORPOR_FAULTS, and acts once on a
 // file of its own name there: "fail" returns an error, "kill" ends the server as kill -9 would,
-// and "stall" waits until the file is removed. Each "pass " before the word lets one call through.
+// and "stall" waits until the file is removed. "refuse" fails every call for as long as the file is
+// there. Each "pass " before the word lets one call through.
 func Point(name string) error {
 	dir := os.Getenv("TORPOR_FAULTS")
 	if dir == "" {
@@ -33,6 +34,8 @@ func Point(name string) error {
 		if os.Remove(path) == nil {
 			return fmt.Errorf("injected fault at %s", name)
 		}
+	case "refuse":
+		return fmt.Errorf("injected fault at %s", name)
 	case "kill":
 		_ = os.Remove(path)
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)

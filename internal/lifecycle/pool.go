@@ -120,3 +120,17 @@ func (p *pool) add(key shape, s *spare) {
 	defer p.mu.Unlock()
 	p.demands[key].spares = append(p.demands[key].spares, s)
 }
+
+// ReadyGuests counts the machines that were made ahead and wait for a sandbox.
+func (m *Manager) ReadyGuests() (booted, blank int) {
+	m.pool.mu.Lock()
+	defer m.pool.mu.Unlock()
+	for key, d := range m.pool.demands {
+		if key.layers == "" {
+			blank += len(d.spares)
+		} else {
+			booted += len(d.spares)
+		}
+	}
+	return booted, blank
+}

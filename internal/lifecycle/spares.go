@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"torpor/internal/fault"
 	"torpor/internal/machine"
 	"torpor/internal/memimage"
 	"torpor/internal/sandbox"
@@ -33,7 +34,7 @@ func (m *Manager) keepPool() {
 			case <-m.pool.asked:
 			case <-m.life.Done():
 			}
-		case wanted == nil || len(m.starts) > 0 || available < 2*spare || m.Cluster.Held() != nil:
+		case wanted == nil || len(m.starts) > 0 || available < 2*spare || m.Cluster.Held() != nil || fault.Point("pool.fill") != nil:
 			wait.For(m.life, refillGap)
 		default:
 			if s, err := m.makeSpare(ctx, key, wanted); err == nil {

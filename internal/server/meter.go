@@ -17,7 +17,10 @@ import (
 
 // openMeter comes before sandboxes start, so that it is still there for their last samples.
 func (s *server) openMeter(ctx context.Context) error {
-	var collectors []prometheus.Collector
+	collectors := []prometheus.Collector{
+		readyGuests("booted", func() int { booted, _ := s.manager.ReadyGuests(); return booted }),
+		readyGuests("blank", func() int { _, blank := s.manager.ReadyGuests(); return blank }),
+	}
 	if s.member != nil {
 		collectors = append(collectors, s.member)
 	}
@@ -46,6 +49,12 @@ func (s *server) openMeter(ctx context.Context) error {
 		return m.Flush(outlasting)
 	})
 	return s.openWebhooks(ctx)
+}
+
+func readyGuests(kind string, count func() int) prometheus.Collector {
+	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "torpor_ready_guests", Help: "Guests that were started ahead and wait for a sandbox.", ConstLabels: prometheus.Labels{"kind": kind},
+	}, func() float64 { return float64(count()) })
 }
 
 func (s *server) openWebhooks(ctx context.Context) error {

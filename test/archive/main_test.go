@@ -227,11 +227,11 @@ func waitProblem(t *testing.T, s *harness.Server, text string) {
 	})
 }
 
-// waitLocalFiles waits until the data directory has just so many disks and memory images.
+// waitLocalFiles waits until the data directory has just so many disks and memory images, beside the pool's.
 func waitLocalFiles(t *testing.T, s *harness.Server, disks, images int) {
 	t.Helper()
 	harness.Eventually(t, func() error {
-		for pattern, want := range map[string]int{"disks/*.ext4": disks, "memory/*": images, "downloads/*": 0} {
+		for pattern, want := range map[string]int{"disks/*.ext4": disks + s.Pool(t).Disks(), "memory/*": images, "downloads/*": 0} {
 			if found, _ := filepath.Glob(filepath.Join(s.Data, pattern)); len(found) != want {
 				return fmt.Errorf("want %d of %s, found %v", want, pattern, found)
 			}

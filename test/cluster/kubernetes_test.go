@@ -64,7 +64,7 @@ func (k *kubernetes) Deploy(t *testing.T, spec deploySpec) deployment {
 	r.values = kube.Map{
 		"image": kube.Map{"name": "torpor:test", "pullPolicy": "Never"}, "domain": "sandboxes.test",
 		"archive": kube.Map{"url": spec.Archive}, "leaseSeconds": int(spec.Lease.Seconds()),
-		"flags": joinFlags(append([]string{"--no-spin", "--pool", "0"}, spec.Flags...)), "pools": r.pools,
+		"flags": joinFlags(append([]string{"--no-spin"}, spec.Flags...)), "pools": r.pools,
 		"poolDefaults": kube.Map{"resources": kube.Map{
 			"requests": kube.Map{"cpu": "100m", "memory": "256Mi"}, "limits": kube.Map{"memory": "6Gi"},
 		}},

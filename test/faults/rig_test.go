@@ -52,6 +52,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	orders := t.TempDir()
+	writeFile(t, filepath.Join(orders, poolPoint), "refuse")
 	server := harness.StartWith(t, harness.Options{Faults: true, Env: []string{"TORPOR_FAULTS=" + orders}})
 	return &rig{Server: server, orders: orders, subject: newSubject(t, server, "--auto-pause", "never")}
 }
@@ -66,8 +67,10 @@ func (r *rig) passed() []step {
 	var steps []step
 	count := map[string]int{}
 	for point := range strings.FieldsSeq(string(trace)) {
-		steps = append(steps, step{point, count[point]})
-		count[point]++
+		if point != poolPoint {
+			steps = append(steps, step{point, count[point]})
+			count[point]++
+		}
 	}
 	return steps
 }
@@ -172,6 +175,8 @@ type scenario struct {
 	name string
 	// must are steps without which the operation is not the one that was meant.
 	must []string
+	// skips is a step that the operation must do without, for the same reason.
+	skips string
 	// slow marks a variant that has few steps of its own.
 	slow bool
 	// try runs one trial. It finds the subject asleep, and leaves no other sandbox or snapshot.
@@ -205,6 +210,9 @@ func (s scenario) run(t *testing.T) {
 		if !slices.Contains(steps, step{point: point}) {
 			t.Fatalf("the steps lack %s: %v", point, steps)
 		}
+	}
+	if slices.Contains(steps, step{point: s.skips}) {
+		t.Fatalf("the steps include %s: %v", s.skips, steps)
 	}
 	for _, at := range steps {
 		for _, mode := range s.modesAt(at) {

@@ -71,6 +71,9 @@ func TestHibernationsInARow(t *testing.T) {
 	var first, last footprint
 	for cycle := 1; cycle <= *cycles; cycle++ {
 		s.CLI(t, "hibernate", id)
+		if cycle > 1 && (cycle == 10 || cycle == *cycles) {
+			s.WaitPool(t, harness.Pool{Blank: harness.PoolSize}) // The server holds files open for each of these.
+		}
 		if last = measure(t, s); cycle == min(10, *cycles) {
 			first = last
 		} else if cycle%100 == 0 {

@@ -122,7 +122,7 @@ func (s *subject) survive(t *testing.T, word string) (memoryLost bool) {
 }
 
 // wantNoLeaks compares the host with a server none of whose sandboxes is awake, and whose records
-// name so many disks and memory images.
+// name so many disks and memory images. Its pool may hold guests.
 func wantNoLeaks(t *testing.T, server *harness.Server, disks, memories int) {
 	t.Helper()
 	server.WaitNoGuests(t)
@@ -131,23 +131,25 @@ func wantNoLeaks(t *testing.T, server *harness.Server, disks, memories int) {
 		return paths
 	}
 	harness.Eventually(t, func() error {
-		held := server.Held()
-		groups := slices.DeleteFunc(held.Cgroups, func(dir string) bool { return !strings.HasPrefix(filepath.Base(filepath.Dir(dir)), "torpor-") })
+		pool, guests := server.Pool(t), server.Guests()
+		groups := slices.DeleteFunc(server.Held().Cgroups, func(dir string) bool {
+			return !strings.HasPrefix(filepath.Base(filepath.Dir(dir)), "torpor-") || slices.Contains(guests, filepath.Base(dir))
+		})
 		// A server makes network namespaces ahead, and keeps the counters of those in use open.
 		// Whether any outlives it is checked when it stops.
 		links := slices.DeleteFunc(list(fmt.Sprintf("/proc/%d/fd/*", server.PID())), func(fd string) bool {
 			target, _ := os.Readlink(fd)
-			return !strings.HasSuffix(target, "/net/dev")
+			return !strings.Contains(target, "/net/dev") // " (deleted)" may follow.
 		})
 		for _, kind := range []struct {
 			name  string
 			found []string
 			want  int
 		}{
-			{"cgroups", groups, 0},
-			{"guest directories", list(server.Data + "/run/guests/*"), 0},
-			{"network namespaces in use", links, 0},
-			{"disks", list(server.Data + "/disks/[^.]*"), disks},
+			{"cgroups of no guest", groups, 0},
+			{"guest directories", guests, pool.Guests()},
+			{"network namespaces in use", links, pool.Guests()},
+			{"disks", list(server.Data + "/disks/[^.]*"), disks + pool.Disks()},
 			{"memory images", list(server.Data + "/memory/*"), memories},
 		} {
 			if len(kind.found) != kind.want {

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -60,7 +61,7 @@ func (s *Server) As(key string) *Server {
 
 // Command returns a torpor command aimed at this server, for tests that need its pipes or signals.
 func (s *Server) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command(Binary(), args...)
+	cmd := exec.Command(cmp.Or(s.Binary, Binary()), args...)
 	cmd.Env = append(cleanEnv(), "TORPOR_URL="+s.URL, "TORPOR_API_KEY="+s.Key, "TORPOR_DATA="+s.Data)
 	return cmd
 }

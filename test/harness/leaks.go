@@ -1,7 +1,9 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -67,17 +69,39 @@ func (h Held) asError(what string) error {
 	return fmt.Errorf("%s:%s", what, &report)
 }
 
+// Guests names every guest that has a directory, whether it is a sandbox's or the pool's.
+// A guest's cgroup has the same name.
+func (s *Server) Guests() []string {
+	names, _ := fs.Glob(os.DirFS(s.guestsDir()), "*")
+	return names
+}
+
+func (s *Server) guestsDir() string { return filepath.Join(s.Data, "run", "guests") }
+
 // WaitNoGuests waits until the running server holds no process, mount or loop device of any
-// sandbox. It keeps spare namespaces and a cgroup of its own, so those are checked by Stop.
+// sandbox. It may hold those of just as many guests as it says that its pool has. It also keeps
+// spare namespaces and a cgroup of its own, so those are checked by Stop.
 func (s *Server) WaitNoGuests(t testing.TB) {
 	t.Helper()
-	pool := filepath.Join(s.Data, "disks")
 	Eventually(t, func() error {
-		held := s.Held()
-		return Held{
-			Processes: held.Processes,
-			Mounts:    slices.DeleteFunc(held.Mounts, func(path string) bool { return path == pool }),
-			Loops:     slices.DeleteFunc(held.Loops, func(file string) bool { return filepath.Dir(file) == s.Data }),
-		}.asError("the server still holds")
+		pool, guests, held := s.Pool(t), s.Guests(), s.Held()
+		if len(guests) != pool.Guests() {
+			return errors.Join(fmt.Errorf("the server has the guests %v, and its pool only %+v", guests, pool), held.asError("it holds"))
+		}
+		ofThePool := func(path string) bool {
+			return slices.ContainsFunc(guests, func(guest string) bool { return strings.Contains(path, "/"+guest) })
+		}
+		left := Held{
+			Processes: slices.DeleteFunc(held.Processes, func(process string) bool {
+				groups, _ := os.ReadFile("/proc/" + strings.Fields(process)[0] + "/cgroup")
+				return ofThePool(string(groups))
+			}),
+			Mounts: slices.DeleteFunc(held.Mounts, func(path string) bool { return path == filepath.Join(s.Data, "disks") || ofThePool(path) }),
+			Loops:  slices.DeleteFunc(held.Loops, func(file string) bool { return filepath.Dir(file) == s.Data }),
+		}
+		if len(left.Loops) == pool.Disks() {
+			left.Loops = nil
+		}
+		return left.asError(fmt.Sprintf("beside a pool of %+v, the server still holds", pool))
 	})
 }

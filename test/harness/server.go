@@ -33,7 +33,7 @@ type Options struct {
 	Env []string
 	// Faults picks the binary that has the fault points.
 	Faults bool
-	// Binary replaces the path of torpor altogether.
+	// Binary replaces the path of torpor altogether, for the server and for commands.
 	Binary string
 	// Data replaces the fresh data directory. It must lie within the temporary directory.
 	Data string
@@ -172,8 +172,6 @@ func (s *Server) TryStart() error {
 
 	line := slices.Concat([]string{
 		binary, "serve", "--data", s.Data, "--listen", strings.TrimPrefix(s.URL, "http://"), "--template-cache", Cache("templates"),
-		// Guests booted ahead would count as leaks, and reach fault points. A later flag overrides this.
-		"--pool", "0",
 		// Tests crowd the host, where spinning doubles what guests cost.
 		"--no-spin",
 	}, s.Flags)

@@ -106,6 +106,8 @@ func release(dir, keep string) error {
 			detachLoops(path)
 			if err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); err != nil {
 				failure = errors.Join(failure, fmt.Errorf("unmount %s: %w", path, err))
+			} else {
+				detachCopies(path)
 			}
 		}
 		if left := detachLoops(dir); left > 0 {
@@ -113,6 +115,15 @@ func release(dir, keep string) error {
 		}
 		return failure
 	})
+}
+
+// detachCopies ends the copies that other mount namespaces have of a mount that was at point. Another
+// server's waiting guests have such copies, which would hold the loop device. Only removing the mount
+// point ends them, so it is removed and made again.
+func detachCopies(point string) {
+	if info, err := os.Lstat(point); err == nil && info.IsDir() && os.Remove(point) == nil {
+		_ = os.Mkdir(point, info.Mode().Perm())
+	}
 }
 
 // detachLoops returns how many devices it found. Each goes once its last user has.

@@ -101,9 +101,11 @@ func TestHibernatedSandboxesCostTheServerNothing(t *testing.T) {
 			s.Exec(t, id, "sleep 1000 > /dev/null 2>&1 &")
 			s.CLI(t, "hibernate", id)
 		}
+		// The pool has goroutines and files too, so it is full at each count.
+		s.WaitPool(t, harness.Pool{Booted: harness.PoolSize, Blank: harness.PoolSize})
 		s.WaitNoGuests(t)
 	}
-	addSleepers(1)
+	addSleepers(2)
 	goroutines, files := footprint()
 	// The margin is for the database's pool of readers, and is less than one a sandbox.
 	const added, margin = 10, 7

@@ -71,6 +71,8 @@ func (h smallHost) wantSoundDisks(t *testing.T) {
 	t.Helper()
 	h.WaitNoGuests(t)
 	images, _ := filepath.Glob(filepath.Join(h.Data, "disks", "*.ext4"))
+	mounted := h.Held().Loops // These are the pool's.
+	images = slices.DeleteFunc(images, func(image string) bool { return slices.Contains(mounted, image) })
 	if len(images) == 0 {
 		t.Fatal("found no disk image")
 	}
