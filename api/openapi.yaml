@@ -416,7 +416,7 @@ paths:
     get:
       operationId: getSandboxSecrets
       tags: [sandboxes]
-      summary: Return a sandbox's tokens and variables, which no other route shows.
+      summary: Return a sandbox's variables, and the calling key's tokens for it.
         Refused to read-only keys.
       parameters: [{$ref: "#/components/parameters/SandboxRef"}]
       responses:
@@ -426,11 +426,22 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/SandboxSecrets"}
         default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/rotate-tokens:
+    post:
+      operationId: rotateSandboxTokens
+      tags: [sandboxes]
+      summary: Renew every key's tokens and secret URLs for a sandbox, without waking
+        it.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
   /sandboxes/{sandbox}/ports/{port}:
     get:
       operationId: getPort
       tags: [sandboxes]
-      summary: Return the URL of a port without waking the sandbox.
+      summary: Return the URL of a port without waking the sandbox. A secret URL is
+        refused to read-only keys.
       parameters:
         - $ref: "#/components/parameters/SandboxRef"
         - {name: port, in: path, required: true, schema: {type: integer}}
@@ -1215,8 +1226,8 @@ components:
       enum: [running, paused, hibernated, expired, deleted]
     Sandbox:
       type: object
-      required: [id, team, state, cause, labels, resources, policy, egress, privatePorts,
-        volumes, hooks, hasMemory, boots, createdAt, stateSince, lastUsedAt]
+      required: [id, team, state, cause, labels, resources, policy, egress, publicPorts,
+        privatePorts, volumes, hooks, hasMemory, boots, createdAt, stateSince, lastUsedAt]
       properties:
         id: {type: string}
         name: {type: string}
@@ -1235,7 +1246,9 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         policy: {$ref: "#/components/schemas/Policy"}
         egress: {$ref: "#/components/schemas/Egress"}
-        privatePorts: {type: boolean}
+        publicPorts: {type: boolean, description: Its ports open to its id alone.}
+        privatePorts: {type: boolean, description: "Its ports open only to the traffic
+            token. With neither, they have secret URLs."}
         volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
         hooks: {$ref: "#/components/schemas/Hooks"}
         hasMemory: {type: boolean, description: False if its next wake will boot it
@@ -1288,6 +1301,8 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         policy: {$ref: "#/components/schemas/Policy"}
         egress: {$ref: "#/components/schemas/Egress"}
+        publicPorts: {type: boolean, description: "Its ports open to its id alone.
+            By default they open to a secret URL, or the traffic token."}
         privatePorts: {type: boolean, description: Requests to its ports must carry
             the traffic token.}
         volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
@@ -1309,6 +1324,11 @@ components:
           description: Replaces all of the outbound rules.
           allOf: [{$ref: "#/components/schemas/Egress"}]
           x-go-type: "*Egress"
+        publicPorts:
+          type: boolean
+          description: True opens the ports to the id alone. False gives secret URLs
+            to those that are open.
+          x-go-type-skip-optional-pointer: false
     Resources:
       type: object
       description: Fixed for a sandbox's life. What a request leaves out comes from
@@ -1376,14 +1396,17 @@ components:
       required: [accessToken, trafficToken, env]
       properties:
         accessToken: {type: string, description: For E2B's data plane.}
-        trafficToken: {type: string, description: For private ports.}
+        trafficToken: {type: string, description: For all ports that are not public.}
         env: {$ref: "#/components/schemas/Strings"}
     Port:
       type: object
       required: [url, private]
       properties:
         url: {type: string}
-        private: {type: boolean}
+        secret: {type: boolean, description: "The URL holds a secret of the calling
+            key, and opens the port to whoever has it."}
+        private: {type: boolean, description: "The URL alone is not enough: requests
+            must carry the headers."}
         headers:
           description: What a request to a private port must carry. Left out for read-only
             keys.

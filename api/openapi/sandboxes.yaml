@@ -135,7 +135,7 @@ paths:
     get:
       operationId: getSandboxSecrets
       tags: [sandboxes]
-      summary: Return a sandbox's tokens and variables, which no other route shows. Refused to read-only keys.
+      summary: Return a sandbox's variables, and the calling key's tokens for it. Refused to read-only keys.
       parameters: [{$ref: "#/components/parameters/SandboxRef"}]
       responses:
         "200":
@@ -144,11 +144,20 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/SandboxSecrets"}
         default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/rotate-tokens:
+    post:
+      operationId: rotateSandboxTokens
+      tags: [sandboxes]
+      summary: Renew every key's tokens and secret URLs for a sandbox, without waking it.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "200": {$ref: "#/components/responses/OneSandbox"}
+        default: {$ref: "#/components/responses/Failure"}
   /sandboxes/{sandbox}/ports/{port}:
     get:
       operationId: getPort
       tags: [sandboxes]
-      summary: Return the URL of a port without waking the sandbox.
+      summary: Return the URL of a port without waking the sandbox. A secret URL is refused to read-only keys.
       parameters:
         - $ref: "#/components/parameters/SandboxRef"
         - {name: port, in: path, required: true, schema: {type: integer}}
@@ -216,7 +225,7 @@ components:
       enum: [running, paused, hibernated, expired, deleted]
     Sandbox:
       type: object
-      required: [id, team, state, cause, labels, resources, policy, egress, privatePorts, volumes, hooks, hasMemory, boots, createdAt, stateSince, lastUsedAt]
+      required: [id, team, state, cause, labels, resources, policy, egress, publicPorts, privatePorts, volumes, hooks, hasMemory, boots, createdAt, stateSince, lastUsedAt]
       properties:
         id: {type: string}
         name: {type: string}
@@ -232,7 +241,8 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         policy: {$ref: "#/components/schemas/Policy"}
         egress: {$ref: "#/components/schemas/Egress"}
-        privatePorts: {type: boolean}
+        publicPorts: {type: boolean, description: Its ports open to its id alone.}
+        privatePorts: {type: boolean, description: "Its ports open only to the traffic token. With neither, they have secret URLs."}
         volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
         hooks: {$ref: "#/components/schemas/Hooks"}
         hasMemory: {type: boolean, description: False if its next wake will boot it from its disk.}
@@ -271,6 +281,7 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         policy: {$ref: "#/components/schemas/Policy"}
         egress: {$ref: "#/components/schemas/Egress"}
+        publicPorts: {type: boolean, description: "Its ports open to its id alone. By default they open to a secret URL, or the traffic token."}
         privatePorts: {type: boolean, description: Requests to its ports must carry the traffic token.}
         volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
         hooks: {$ref: "#/components/schemas/Hooks"}
@@ -289,6 +300,10 @@ components:
           description: Replaces all of the outbound rules.
           allOf: [{$ref: "#/components/schemas/Egress"}]
           x-go-type: "*Egress"
+        publicPorts:
+          type: boolean
+          description: True opens the ports to the id alone. False gives secret URLs to those that are open.
+          x-go-type-skip-optional-pointer: false
     Resources:
       type: object
       description: Fixed for a sandbox's life. What a request leaves out comes from the template.
@@ -349,14 +364,15 @@ components:
       required: [accessToken, trafficToken, env]
       properties:
         accessToken: {type: string, description: For E2B's data plane.}
-        trafficToken: {type: string, description: For private ports.}
+        trafficToken: {type: string, description: For all ports that are not public.}
         env: {$ref: "#/components/schemas/Strings"}
     Port:
       type: object
       required: [url, private]
       properties:
         url: {type: string}
-        private: {type: boolean}
+        secret: {type: boolean, description: "The URL holds a secret of the calling key, and opens the port to whoever has it."}
+        private: {type: boolean, description: "The URL alone is not enough: requests must carry the headers."}
         headers:
           description: What a request to a private port must carry. Left out for read-only keys.
           allOf: [{$ref: "#/components/schemas/Strings"}]

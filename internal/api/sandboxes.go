@@ -2,23 +2,18 @@ package api
 
 import (
 	"cmp"
-	"math"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"torpor/internal/apiv1"
-	"torpor/internal/auth"
-	"torpor/internal/gateway"
 	"torpor/internal/lifecycle"
 	"torpor/internal/quota"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
 	"torpor/internal/thread"
 )
-
-const trafficTokenHeader = "E2B-Traffic-Access-Token"
 
 // SandboxDeps are the services behind the routes of sandboxes, snapshots, commands and files.
 type SandboxDeps struct {
@@ -84,33 +79,14 @@ func (s *Server) DeleteSandbox(w http.ResponseWriter, r *http.Request, ref strin
 	s.respond(w, r, http.StatusNoContent, nil, s.Sandboxes.Delete(r.Context(), ref))
 }
 
-// GetSandboxSecrets returns what sandboxView leaves out.
-func (s *Server) GetSandboxSecrets(w http.ResponseWriter, r *http.Request, ref string) {
-	if !s.allowMember(w, r) {
-		return
-	}
-	sb, err := s.Sandboxes.Get(r.Context(), ref)
-	s.respond(w, r, http.StatusOK, apiv1.SandboxSecrets{AccessToken: sb.AccessToken, TrafficToken: sb.TrafficToken, Env: notNil(sb.Env)}, err)
-}
-
-// GetPort says how to reach a server inside a sandbox.
-func (s *Server) GetPort(w http.ResponseWriter, r *http.Request, ref string, number int) {
-	sb, err := s.Sandboxes.Get(r.Context(), ref)
-	if err == nil && (number < 1 || number > math.MaxUint16) {
-		err = sandbox.Errorf(sandbox.Invalid, "%d is not a port: give a number from 1 to 65535", number)
-	}
-	port := apiv1.Port{URL: gateway.PortURL(s.URL, s.Domain, sb.ID, number), Private: sb.Ports.Private}
-	if port.Private && auth.RequireMember(r.Context()) == nil {
-		port.Headers = map[string]string{trafficTokenHeader: sb.TrafficToken}
-	}
-	s.respond(w, r, http.StatusOK, port, err)
-}
-
 func (s *Server) respondSandbox(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox, err error) {
 	s.respond(w, r, http.StatusOK, sandboxView(sb), err)
 }
 
 func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
+	if body.PublicPorts && body.PrivatePorts {
+		return sandbox.Request{}, sandbox.Errorf(sandbox.Invalid, "ports cannot be both public and private: ask for one, or for neither to get secret URLs")
+	}
 	policy, err := policyOf(body.Policy)
 	if err != nil {
 		return sandbox.Request{}, err
@@ -124,7 +100,7 @@ func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
 		},
 		Policy: policy,
 		Egress: egressOf(body.Egress),
-		Ports:  sandbox.Ports{Private: body.PrivatePorts},
+		Ports:  sandbox.Ports{Private: body.PrivatePorts, Public: body.PublicPorts}.OrSecretURLs(),
 		Mounts: mapAll(body.Volumes, func(mount apiv1.VolumeMount) sandbox.Mount {
 			return sandbox.Mount{Name: mount.Volume, Path: mount.Path, ReadOnly: mount.ReadOnly}
 		}),
@@ -135,6 +111,7 @@ func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
 
 func changeOf(body apiv1.SandboxChange) (change sandbox.Change, err error) {
 	change.Labels = body.Labels
+	change.PublicPorts = body.PublicPorts
 	if body.Egress != nil {
 		change.Egress = new(egressOf(*body.Egress))
 	}

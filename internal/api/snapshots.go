@@ -48,7 +48,7 @@ func (s *Server) ForkSandbox(w http.ResponseWriter, r *http.Request, ref string)
 	if !s.readJSON(w, r, &body) {
 		return
 	}
-	children, err := s.Sandboxes.Fork(r.Context(), ref, lifecycle.ForkOptions{Count: cmp.Or(body.Count, 1)})
+	children, err := s.Sandboxes.Fork(r.Context(), ref, lifecycle.ForkOptions{Count: cmp.Or(body.Count, 1), SecretURLs: true})
 	result := apiv1.ForkResult{Errors: []apiv1.Error{}}
 	for _, child := range children {
 		if child.Err != nil {

@@ -361,7 +361,7 @@ type ClientInterface interface {
 	// Corresponds with POST /sandboxes/{sandbox}/pause (the `PauseSandbox` operationId).
 	PauseSandbox(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// GetPort Return the URL of a port without waking the sandbox.
+	// GetPort Return the URL of a port without waking the sandbox. A secret URL is refused to read-only keys.
 	//
 	// Corresponds with GET /sandboxes/{sandbox}/ports/{port} (the `GetPort` operationId).
 	GetPort(ctx context.Context, sandbox SandboxRef, port int, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -395,7 +395,12 @@ type ClientInterface interface {
 	// Corresponds with POST /sandboxes/{sandbox}/rollback (the `RollbackSandbox` operationId).
 	RollbackSandbox(ctx context.Context, sandbox SandboxRef, body RollbackSandboxJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// GetSandboxSecrets Return a sandbox's tokens and variables, which no other route shows. Refused to read-only keys.
+	// RotateSandboxTokens Renew every key's tokens and secret URLs for a sandbox, without waking it.
+	//
+	// Corresponds with POST /sandboxes/{sandbox}/rotate-tokens (the `RotateSandboxTokens` operationId).
+	RotateSandboxTokens(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// GetSandboxSecrets Return a sandbox's variables, and the calling key's tokens for it. Refused to read-only keys.
 	//
 	// Corresponds with GET /sandboxes/{sandbox}/secrets (the `GetSandboxSecrets` operationId).
 	GetSandboxSecrets(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error)
@@ -1310,7 +1315,7 @@ func (c *Client) PauseSandbox(ctx context.Context, sandbox SandboxRef, reqEditor
 	return c.Client.Do(req)
 }
 
-// GetPort Return the URL of a port without waking the sandbox.
+// GetPort Return the URL of a port without waking the sandbox. A secret URL is refused to read-only keys.
 //
 // Corresponds with GET /sandboxes/{sandbox}/ports/{port} (the `GetPort` operationId).
 func (c *Client) GetPort(ctx context.Context, sandbox SandboxRef, port int, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -1404,7 +1409,22 @@ func (c *Client) RollbackSandbox(ctx context.Context, sandbox SandboxRef, body R
 	return c.Client.Do(req)
 }
 
-// GetSandboxSecrets Return a sandbox's tokens and variables, which no other route shows. Refused to read-only keys.
+// RotateSandboxTokens Renew every key's tokens and secret URLs for a sandbox, without waking it.
+//
+// Corresponds with POST /sandboxes/{sandbox}/rotate-tokens (the `RotateSandboxTokens` operationId).
+func (c *Client) RotateSandboxTokens(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewRotateSandboxTokensRequest(c.Server, sandbox)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// GetSandboxSecrets Return a sandbox's variables, and the calling key's tokens for it. Refused to read-only keys.
 //
 // Corresponds with GET /sandboxes/{sandbox}/secrets (the `GetSandboxSecrets` operationId).
 func (c *Client) GetSandboxSecrets(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error) {
@@ -3865,6 +3885,40 @@ func NewRollbackSandboxRequestWithBody(server string, sandbox SandboxRef, conten
 	return req, nil
 }
 
+// NewRotateSandboxTokensRequest constructs an http.Request for the RotateSandboxTokens method
+func NewRotateSandboxTokensRequest(server string, sandbox SandboxRef) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "sandbox", sandbox, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/sandboxes/" + pathParam0 + "/rotate-tokens"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewGetSandboxSecretsRequest constructs an http.Request for the GetSandboxSecrets method
 func NewGetSandboxSecretsRequest(server string, sandbox SandboxRef) (*http.Request, error) {
 	var err error
@@ -5517,7 +5571,7 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /sandboxes/{sandbox}/pause (the `PauseSandbox` operationId).
 	PauseSandboxWithResponse(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*PauseSandboxResponse, error)
 
-	// GetPortWithResponse Return the URL of a port without waking the sandbox.
+	// GetPortWithResponse Return the URL of a port without waking the sandbox. A secret URL is refused to read-only keys.
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -5559,7 +5613,14 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /sandboxes/{sandbox}/rollback (the `RollbackSandbox` operationId).
 	RollbackSandboxWithResponse(ctx context.Context, sandbox SandboxRef, body RollbackSandboxJSONRequestBody, reqEditors ...RequestEditorFn) (*RollbackSandboxResponse, error)
 
-	// GetSandboxSecretsWithResponse Return a sandbox's tokens and variables, which no other route shows. Refused to read-only keys.
+	// RotateSandboxTokensWithResponse Renew every key's tokens and secret URLs for a sandbox, without waking it.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with POST /sandboxes/{sandbox}/rotate-tokens (the `RotateSandboxTokens` operationId).
+	RotateSandboxTokensWithResponse(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*RotateSandboxTokensResponse, error)
+
+	// GetSandboxSecretsWithResponse Return a sandbox's variables, and the calling key's tokens for it. Refused to read-only keys.
 	//
 	// Returns a wrapper object for the known response body format(s).
 	//
@@ -7505,6 +7566,54 @@ func (r RollbackSandboxResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r RollbackSandboxResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type RotateSandboxTokensResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *OneSandbox
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r RotateSandboxTokensResponse) GetJSON200() *OneSandbox {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r RotateSandboxTokensResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r RotateSandboxTokensResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r RotateSandboxTokensResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r RotateSandboxTokensResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r RotateSandboxTokensResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -9510,7 +9619,7 @@ func (c *ClientWithResponses) PauseSandboxWithResponse(ctx context.Context, sand
 	return ParsePauseSandboxResponse(rsp)
 }
 
-// GetPortWithResponse Return the URL of a port without waking the sandbox.
+// GetPortWithResponse Return the URL of a port without waking the sandbox. A secret URL is refused to read-only keys.
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -9588,7 +9697,20 @@ func (c *ClientWithResponses) RollbackSandboxWithResponse(ctx context.Context, s
 	return ParseRollbackSandboxResponse(rsp)
 }
 
-// GetSandboxSecretsWithResponse Return a sandbox's tokens and variables, which no other route shows. Refused to read-only keys.
+// RotateSandboxTokensWithResponse Renew every key's tokens and secret URLs for a sandbox, without waking it.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with POST /sandboxes/{sandbox}/rotate-tokens (the `RotateSandboxTokens` operationId).
+func (c *ClientWithResponses) RotateSandboxTokensWithResponse(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*RotateSandboxTokensResponse, error) {
+	rsp, err := c.RotateSandboxTokens(ctx, sandbox, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseRotateSandboxTokensResponse(rsp)
+}
+
+// GetSandboxSecretsWithResponse Return a sandbox's variables, and the calling key's tokens for it. Refused to read-only keys.
 //
 // Returns a wrapper object for the known response body format(s).
 //
@@ -11213,6 +11335,39 @@ func ParseRollbackSandboxResponse(rsp *http.Response) (*RollbackSandboxResponse,
 	switch {
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
 		var dest RollbackResult
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseRotateSandboxTokensResponse parses an HTTP response from a RotateSandboxTokensWithResponse call
+func ParseRotateSandboxTokensResponse(rsp *http.Response) (*RotateSandboxTokensResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &RotateSandboxTokensResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest OneSandbox
 		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
 			return nil, err
 		}

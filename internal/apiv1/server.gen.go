@@ -111,7 +111,7 @@ type ServerInterface interface {
 	// PauseSandbox Freeze a sandbox in memory.
 	// (POST /sandboxes/{sandbox}/pause)
 	PauseSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
-	// GetPort Return the URL of a port without waking the sandbox.
+	// GetPort Return the URL of a port without waking the sandbox. A secret URL is refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/ports/{port})
 	GetPort(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, port int)
 	// RebootSandbox End every process and boot from the disk, under the newest engine.
@@ -126,7 +126,10 @@ type ServerInterface interface {
 	// RollbackSandbox Return a sandbox to a snapshot, after keeping its present state as another.
 	// (POST /sandboxes/{sandbox}/rollback)
 	RollbackSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
-	// GetSandboxSecrets Return a sandbox's tokens and variables, which no other route shows. Refused to read-only keys.
+	// RotateSandboxTokens Renew every key's tokens and secret URLs for a sandbox, without waking it.
+	// (POST /sandboxes/{sandbox}/rotate-tokens)
+	RotateSandboxTokens(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	// GetSandboxSecrets Return a sandbox's variables, and the calling key's tokens for it. Refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/secrets)
 	GetSandboxSecrets(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
 	// CreateSnapshot Save a sandbox's files and memory while it runs on.
@@ -1607,6 +1610,32 @@ func (siw *ServerInterfaceWrapper) RollbackSandbox(w http.ResponseWriter, r *htt
 	handler.ServeHTTP(w, r)
 }
 
+// RotateSandboxTokens operation middleware
+func (siw *ServerInterfaceWrapper) RotateSandboxTokens(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "sandbox" -------------
+	var sandbox SandboxRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "sandbox", r.PathValue("sandbox"), &sandbox, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "sandbox", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.RotateSandboxTokens(w, r, sandbox)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
 // GetSandboxSecrets operation middleware
 func (siw *ServerInterfaceWrapper) GetSandboxSecrets(w http.ResponseWriter, r *http.Request) {
 
@@ -2690,6 +2719,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/recover", wrapper.RecoverSandbox)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/resume", wrapper.ResumeSandbox)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/rollback", wrapper.RollbackSandbox)
+	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/rotate-tokens", wrapper.RotateSandboxTokens)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/secrets", wrapper.GetSandboxSecrets)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/snapshots", wrapper.CreateSnapshot)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/threads", wrapper.ListThreads)

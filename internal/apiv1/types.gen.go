@@ -431,8 +431,13 @@ type Policy struct {
 type Port struct {
 	// Headers What a request to a private port must carry. Left out for read-only keys.
 	Headers Strings `json:"headers,omitempty,omitzero"`
-	Private bool    `json:"private"`
-	URL     string  `json:"url"`
+
+	// Private The URL alone is not enough: requests must carry the headers.
+	Private bool `json:"private"`
+
+	// Secret The URL holds a secret of the calling key, and opens the port to whoever has it.
+	Secret bool   `json:"secret,omitempty,omitzero"`
+	URL    string `json:"url"`
 }
 
 // Quota Limits on what TeamUse counts. Zero means no limit.
@@ -539,11 +544,16 @@ type Sandbox struct {
 	Policy Policy `json:"policy"`
 
 	// Pool The pool that it asked for, or else that of its worker.
-	Pool         string `json:"pool,omitempty,omitzero"`
-	PrivatePorts bool   `json:"privatePorts"`
+	Pool string `json:"pool,omitempty,omitzero"`
+
+	// PrivatePorts Its ports open only to the traffic token. With neither, they have secret URLs.
+	PrivatePorts bool `json:"privatePorts"`
 
 	// Problem Why the last transition failed, until one succeeds.
 	Problem string `json:"problem,omitempty,omitzero"`
+
+	// PublicPorts Its ports open to its id alone.
+	PublicPorts bool `json:"publicPorts"`
 
 	// Region The region that it asked for, or else that of its worker.
 	Region string `json:"region,omitempty,omitzero"`
@@ -587,6 +597,9 @@ type SandboxChange struct {
 
 	// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
 	Policy Policy `json:"policy,omitempty,omitzero"`
+
+	// PublicPorts True opens the ports to the id alone. False gives secret URLs to those that are open.
+	PublicPorts *bool `json:"publicPorts,omitempty"`
 }
 
 // SandboxList defines model for SandboxList.
@@ -618,6 +631,9 @@ type SandboxRequest struct {
 	// PrivatePorts Requests to its ports must carry the traffic token.
 	PrivatePorts bool `json:"privatePorts,omitempty,omitzero"`
 
+	// PublicPorts Its ports open to its id alone. By default they open to a secret URL, or the traffic token.
+	PublicPorts bool `json:"publicPorts,omitempty,omitzero"`
+
 	// Region In a cluster, the region that it must run in.
 	Region string `json:"region,omitempty,omitzero"`
 
@@ -638,7 +654,7 @@ type SandboxSecrets struct {
 	AccessToken string  `json:"accessToken"`
 	Env         Strings `json:"env"`
 
-	// TrafficToken For private ports.
+	// TrafficToken For all ports that are not public.
 	TrafficToken string `json:"trafficToken"`
 }
 

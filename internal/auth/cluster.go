@@ -20,12 +20,12 @@ const (
 // Follow takes in what other workers change, until ctx ends. On one machine it returns at once.
 func (k *Keys) Follow(ctx context.Context) {
 	for k.store.Shared() && wait.For(ctx, followGap) {
-		_ = k.catchUp(ctx) // What is known goes on working while the database is away.
+		_ = k.CatchUp(ctx) // What is known goes on working while the database is away.
 	}
 }
 
-// catchUp returns once all that other workers had stored before the call is in memory.
-func (k *Keys) catchUp(ctx context.Context) error {
+// CatchUp returns once all that other workers had stored before the call is in memory.
+func (k *Keys) CatchUp(ctx context.Context) error {
 	if !k.store.Shared() {
 		return nil
 	}
@@ -48,7 +48,7 @@ func (k *Keys) beginChange(ctx context.Context) (end func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := k.catchUp(ctx); err != nil {
+	if err := k.CatchUp(ctx); err != nil {
 		unlock()
 		return nil, err
 	}

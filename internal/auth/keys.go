@@ -1,4 +1,4 @@
-// Package auth knows who is calling and what they may do: API keys, roles, and each team's quota.
+// Package auth knows who is calling and what they may do: API keys, their tokens, roles, and each team's quota.
 package auth
 
 import (
@@ -52,6 +52,9 @@ type Keys struct {
 	keys   []*heldKey // oldest first
 	byHash map[string]*heldKey
 	teams  map[string]*teamLimits
+	// holders is by team. revocation is closed and replaced whenever a key is revoked.
+	holders    map[string]tokenHolders
+	revocation chan struct{}
 }
 
 type heldKey struct {
@@ -70,7 +73,10 @@ type KeyRequest struct {
 
 // Open loads the keys and quotas in records.
 func Open(ctx context.Context, records *store.Store) (*Keys, error) {
-	k := &Keys{store: records, byHash: map[string]*heldKey{}, teams: map[string]*teamLimits{}}
+	k := &Keys{
+		store: records, byHash: map[string]*heldKey{}, teams: map[string]*teamLimits{},
+		holders: map[string]tokenHolders{}, revocation: make(chan struct{}),
+	}
 	if err := k.load(ctx); err != nil {
 		return nil, fmt.Errorf("read keys: %w", err)
 	}
@@ -150,7 +156,7 @@ func (k *Keys) List(ctx context.Context, team string) ([]store.Key, error) {
 	if err := RequireAdmin(ctx); err != nil {
 		return nil, err
 	}
-	if err := k.catchUp(ctx); err != nil {
+	if err := k.CatchUp(ctx); err != nil {
 		return nil, err
 	}
 	k.mu.RLock()
@@ -164,7 +170,7 @@ func (k *Keys) List(ctx context.Context, team string) ([]store.Key, error) {
 	return keys, nil
 }
 
-// Revoke ends a key at once. It will not end the last key of an operator.
+// Revoke ends a key and its tokens at once. It will not end the last key of an operator.
 func (k *Keys) Revoke(ctx context.Context, id string) error {
 	if err := RequireAdmin(ctx); err != nil {
 		return err
@@ -208,10 +214,14 @@ func (k *Keys) hold(key store.Key) {
 		held = &heldKey{Key: key, revoked: make(chan struct{})}
 		held.RevokedAt = time.Time{}
 		k.keys, k.byHash[key.Hash] = append(k.keys, held), held
+		k.holders[key.Team] = k.holders[key.Team].with(held.Key)
 	}
 	if held.RevokedAt.IsZero() && !key.RevokedAt.IsZero() {
 		held.RevokedAt = key.RevokedAt
+		k.holders[key.Team] = k.holders[key.Team].with(held.Key)
 		close(held.revoked)
+		close(k.revocation)
+		k.revocation = make(chan struct{})
 	}
 	if k.teams[key.Team] == nil {
 		k.teams[key.Team] = newTeamLimits(store.Quota{})

@@ -55,7 +55,7 @@ func (k *Keys) actorOf(ctx context.Context, secret string) (sandbox.Actor, error
 	}
 	key := k.keyOf(secret)
 	if key == nil && secretPattern.MatchString(secret) { // Another worker may just have made it.
-		err := k.catchUp(ctx)
+		err := k.CatchUp(ctx)
 		if key = k.keyOf(secret); key == nil && err != nil {
 			return sandbox.Actor{}, err
 		}

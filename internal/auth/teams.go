@@ -27,7 +27,7 @@ func newTeamLimits(quota store.Quota) *teamLimits {
 
 // Teams returns, sorted, the caller's team, or every team for an operator.
 func (k *Keys) Teams(ctx context.Context) ([]string, error) {
-	if err := k.catchUp(ctx); err != nil {
+	if err := k.CatchUp(ctx); err != nil {
 		return nil, err
 	}
 	k.mu.RLock()

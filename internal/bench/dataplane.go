@@ -19,7 +19,9 @@ import (
 func sdkCommand(r *run) {
 	id, guest := r.create(alwaysAwake), r.newStockGuest()
 	guest.start()
-	headers := map[string]string{"E2b-Sandbox-Id": id, "E2b-Sandbox-Port": "49983", "X-Access-Token": r.record(id).AccessToken}
+	secrets, err := apiv1.Decode[apiv1.SandboxSecrets](r.server.api.GetSandboxSecrets(r.ctx, id))
+	r.ok(err)
+	headers := map[string]string{"E2b-Sandbox-Id": id, "E2b-Sandbox-Port": "49983", "X-Access-Token": secrets.AccessToken}
 	straight := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return guest.agent.Dial(ctx) }}
 	defer straight.CloseIdleConnections()
 	step := func(client connect.HTTPClient, url string, into *samples) func() {

@@ -22,7 +22,7 @@ func (a *app) createCommand() *cobra.Command {
 is changed, so the command is safe to repeat. Sizes that you leave out come from the template.`,
 		Example: `  torpor create
   torpor create --name agent-7 --label run=42 --memory 4GiB --auto-delete 7d
-  torpor create --on-start 'python3 -m http.server 8000 &' --private-ports
+  torpor create --on-start 'python3 -m http.server 8000 &' --public-ports
   torpor create --no-internet --allow pypi.org --allow '*.pythonhosted.org'
   torpor create --snapshot baseline --volume datasets:/data:ro`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -64,7 +64,8 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	addPolicyFlags(flags, &request.Policy)
 	flags.StringArrayVar(&volumes, "volume", nil, "mount a volume, as `NAME:PATH`, with :ro to make it read-only; repeatable")
 	addEgressFlags(flags, &request.Egress)
-	flags.BoolVar(&request.PrivatePorts, "private-ports", false, "refuse requests to its ports that lack its traffic token")
+	flags.BoolVar(&request.PublicPorts, "public-ports", false, "open its ports to whoever knows its id, with no secret in their URLs")
+	flags.BoolVar(&request.PrivatePorts, "private-ports", false, "open its ports only to its traffic token, and to no URL alone")
 	flags.StringVar(&request.Pool, "pool", "", "in a cluster, run it only on the workers of this `POOL`")
 	flags.StringVar(&request.Region, "region", "", "in a cluster, run it only in this `REGION`")
 	flags.StringVar(&request.Hooks.OnStart, "on-start", "", "run `CMD` at every boot from disk")
@@ -82,8 +83,9 @@ func (a *app) updateCommand() *cobra.Command {
 		unlabel   []string
 		egress    apiv1.Egress
 		openAgain bool
+		public    bool
 	)
-	cmd := a.sandboxCommand("update", "Change a sandbox's labels, clocks or outbound rules",
+	cmd := a.sandboxCommand("update", "Change a sandbox's labels, clocks, ports or outbound rules",
 		func(cmd *cobra.Command, ref string) error {
 			change.Labels = map[string]*string{}
 			for _, key := range unlabel {
@@ -92,18 +94,21 @@ func (a *app) updateCommand() *cobra.Command {
 			for key, value := range labels {
 				change.Labels[key] = &value
 			}
+			if cmd.Flags().Changed("public-ports") {
+				change.PublicPorts = &public
+			}
 			restricted := egress.NoInternet || len(egress.Allow)+len(egress.Deny) > 0
 			switch {
 			case openAgain && restricted:
 				return usagef("--clear-rules cannot go with other outbound rules")
 			case openAgain || restricted:
 				change.Egress = &egress
-			case len(change.Labels) == 0 && change.Policy == (apiv1.Policy{}):
+			case len(change.Labels) == 0 && change.Policy == (apiv1.Policy{}) && change.PublicPorts == nil:
 				return usagef("give a flag that says what to change")
 			}
 			return a.printState(a.api.UpdateSandbox(cmd.Context(), ref, change))
 		})
-	cmd.Long = `Change a sandbox's labels, clocks or outbound rules without waking it. What you leave out stays as it
+	cmd.Long = `Change a sandbox's labels, clocks, ports or outbound rules without waking it. What you leave out stays as it
 is, except that --no-internet, --allow and --deny together replace all of the outbound rules.`
 	cmd.Example = `  torpor update demo --auto-pause 1m --auto-delete 30d
   torpor update demo --label stage=review --remove-label draft
@@ -114,6 +119,7 @@ is, except that --no-internet, --allow and --deny together replace all of the ou
 	flags.StringArrayVar(&unlabel, "remove-label", nil, "remove the label with this `KEY`; repeatable")
 	addPolicyFlags(flags, &change.Policy)
 	addEgressFlags(flags, &egress)
+	flags.BoolVar(&public, "public-ports", false, "open its ports to whoever knows its id; with =false, give open ports secret URLs")
 	flags.BoolVar(&openAgain, "clear-rules", false, "remove all of its outbound rules")
 	refuseEmpty(cmd, "remove-label", "allow", "deny")
 	return cmd

@@ -84,8 +84,11 @@ func (a *app) urlCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "url SANDBOX PORT",
 		Short: "Print the URL of a server inside a sandbox",
-		Long: `Print the URL of a server inside a sandbox. It lasts as long as the sandbox, and a request to it wakes
-the sandbox. For private ports, --json also gives the header that requests must carry.`,
+		Long: `Print the URL of a server inside a sandbox. A request to it wakes the sandbox.
+
+Unless the sandbox's ports are public, the URL holds a secret, and whoever has it can use that port. It
+lasts until your API key is revoked or the sandbox's tokens are rotated. Under --private-ports it has
+no secret, and --json gives the header that requests must carry.`,
 		Example:           "  curl $(torpor url demo 8000)",
 		Args:              wantArgs("SANDBOX", "PORT"),
 		ValidArgsFunction: completeArgs(a.completeSandboxes),

@@ -9,7 +9,7 @@ import (
 )
 
 func (a *app) keyCommands() []*cobra.Command {
-	return []*cobra.Command{group("key", "Manage API keys", a.keyCreate(), a.keyList(), a.keyRevoke()), a.quotaCommand()}
+	return []*cobra.Command{group("key", "Manage API keys", a.keyCreate(), a.keyList(), a.keyRevoke()), a.tokenCommand(), a.quotaCommand()}
 }
 
 func (a *app) keyCreate() *cobra.Command {
@@ -71,7 +71,7 @@ func (a *app) keyList() *cobra.Command {
 func (a *app) keyRevoke() *cobra.Command {
 	return &cobra.Command{
 		Use:     "revoke KEY-ID",
-		Short:   "End a key at once",
+		Short:   "End a key at once, with the tokens and secret URLs that it was shown",
 		Example: "  torpor key revoke key3fz7kq2m4xw6bd5nhtc",
 		Args:    wantArgs("KEY-ID"),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -117,6 +117,7 @@ func describe(t *table, sb apiv1.Sandbox) {
 		{"resources", fmt.Sprintf("%d CPUs, %s memory, %s disk, %d processes", sb.Resources.CPUs,
 			units.FormatSize(sb.Resources.MemoryBytes), units.FormatSize(sb.Resources.DiskBytes), sb.Resources.Processes)},
 		{"volumes", strings.Join(volumes, ", ")},
+		{"publicPorts", when(sb.PublicPorts, "true")},
 		{"privatePorts", when(sb.PrivatePorts, "true")},
 		{"noInternet", when(sb.Egress.NoInternet, "true")},
 		{"allow", strings.Join(sb.Egress.Allow, ", ")},

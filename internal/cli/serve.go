@@ -63,6 +63,7 @@ to the others when it stops.`,
 	flags.StringVar(&config.TLSCert, "tls-cert", "", "serve HTTPS with this certificate `FILE`, which should cover *.DOMAIN")
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the key `FILE` of --tls-cert")
 	flags.StringVar(&stallTimeout, "stall-timeout", stallTimeout, "end an upload or a download that has moved no byte for this `DURATION`")
+	flags.BoolVar(&config.PrivateE2BPorts, "private-e2b-ports", false, "make the ports of new sandboxes from E2B's clients want a secret URL or the traffic token too")
 	flags.StringSliceVar(&config.AllowPrivate, "allow-private", nil, "let guests, image pulls and webhooks reach this guarded address or `RANGE` (repeatable)")
 	flags.StringSliceVar(&config.Resolvers, "dns", nil, "answer guests' DNS from this `ADDRESS` (repeatable; default the host's resolvers)")
 	flags.StringVar(&onTimeout, "on-timeout", "kill", "the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")

@@ -45,6 +45,10 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	// This overrules allowPublicTraffic: true, which some clients send unbidden.
+	if h.PrivatePorts {
+		request.Ports = request.Ports.OrSecretURLs()
+	}
 	if key := r.Header.Get("Idempotency-Key"); key != "" {
 		// A create under a name in use returns that sandbox. The digest fits any key into a name.
 		request.Name = fmt.Sprintf("e2b-%.16x", sha256.Sum256([]byte(key)))
@@ -59,7 +63,7 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request) error {
 	if sb.State == sandbox.Expired {
 		return sandbox.Errorf(sandbox.Conflict, "that idempotency key was used before, and %v", sb.Refusal())
 	}
-	return writeJSON(w, http.StatusCreated, h.connectionOf(sb))
+	return writeJSON(w, http.StatusCreated, h.connectionOf(r.Context(), sb))
 }
 
 func (body createRequest) request(pauseOnTimeout bool) (request sandbox.Request, err error) {

@@ -7,18 +7,14 @@ import (
 	"net/http"
 	"slices"
 
+	"torpor/internal/auth"
 	"torpor/internal/sandbox"
 )
-
-// Authenticator finds who makes a request.
-type Authenticator interface {
-	Authenticate(*http.Request) (sandbox.Actor, error)
-}
 
 // Options are what the control plane works with.
 type Options struct {
 	Log  *slog.Logger
-	Keys Authenticator
+	Keys *auth.Keys
 	SandboxOptions
 	TemplateOptions
 	VolumeOptions
@@ -94,5 +90,5 @@ func (h *Handler) serve(route Route, w http.ResponseWriter, r *http.Request) err
 	return route.handle(w, r)
 }
 
-// readOnly reports whether the caller may neither change anything nor be given a token that could.
+// readOnly reports whether the caller may change nothing.
 func readOnly(r *http.Request) bool { return sandbox.ActorOf(r.Context()).Role == sandbox.RoleReadOnly }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"torpor/internal/auth"
 	"torpor/internal/lifecycle"
 	"torpor/internal/meter"
 	"torpor/internal/sandbox"
@@ -26,6 +27,8 @@ type SandboxOptions struct {
 	Domain string
 	// PauseOnTimeout overrides clients that ask for a kill, as older ones do unbidden.
 	PauseOnTimeout bool
+	// PrivatePorts gives secret URLs to new sandboxes whose ports would be public.
+	PrivatePorts bool
 }
 
 func (h *Handler) sandboxRoutes() []Route {
@@ -72,9 +75,7 @@ func (h *Handler) withSandbox(handle func(http.ResponseWriter, *http.Request, sa
 
 func (h *Handler) info(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
 	detail := h.detailOf(sb)
-	if !readOnly(r) {
-		detail.AccessToken = sb.AccessToken
-	}
+	detail.AccessToken = h.Keys.Token(r.Context(), auth.AccessScope(sb))
 	return writeJSON(w, http.StatusOK, detail)
 }
 
@@ -135,9 +136,9 @@ func (h *Handler) wake(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbo
 		return err
 	}
 	if wasHeld {
-		return writeJSON(w, http.StatusCreated, h.connectionOf(sb))
+		return writeJSON(w, http.StatusCreated, h.connectionOf(r.Context(), sb))
 	}
-	return writeJSON(w, http.StatusOK, h.connectionOf(sb))
+	return writeJSON(w, http.StatusOK, h.connectionOf(r.Context(), sb))
 }
 
 func (h *Handler) pause(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {

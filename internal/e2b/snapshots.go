@@ -90,7 +90,7 @@ func (h *Handler) fork(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbo
 	if body.Count < 1 || body.Count > sandbox.MaxForks {
 		return sandbox.Errorf(sandbox.Invalid, "count must be from 1 to %d", sandbox.MaxForks)
 	}
-	forks, err := h.Sandboxes.Fork(r.Context(), sb.ID, lifecycle.ForkOptions{Count: body.Count, Timeout: timeout})
+	forks, err := h.Sandboxes.Fork(r.Context(), sb.ID, lifecycle.ForkOptions{Count: body.Count, Timeout: timeout, SecretURLs: h.PrivatePorts})
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (h *Handler) fork(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbo
 		if fork.Err != nil {
 			results[i].Error = new(h.describeError(r, fork.Err))
 		} else {
-			results[i].Sandbox = new(h.connectionOf(fork.Sandbox))
+			results[i].Sandbox = new(h.connectionOf(r.Context(), fork.Sandbox))
 		}
 	}
 	return writeJSON(w, http.StatusCreated, results)

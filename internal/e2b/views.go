@@ -1,8 +1,10 @@
 package e2b
 
 import (
+	"context"
 	"time"
 
+	"torpor/internal/auth"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
 )
@@ -83,8 +85,12 @@ func identityOf(sb sandbox.Sandbox) identity {
 	}
 }
 
-func (h *Handler) connectionOf(sb sandbox.Sandbox) connection {
-	return connection{identity: identityOf(sb), Domain: h.Domain, AccessToken: sb.AccessToken, TrafficToken: sb.TrafficToken}
+// connectionOf holds the caller's own tokens.
+func (h *Handler) connectionOf(ctx context.Context, sb sandbox.Sandbox) connection {
+	return connection{
+		identity: identityOf(sb), Domain: h.Domain,
+		AccessToken: h.Keys.Token(ctx, auth.AccessScope(sb)), TrafficToken: h.Keys.Token(ctx, auth.TrafficScope(sb)),
+	}
 }
 
 func summaryOf(sb sandbox.Sandbox) summary {

@@ -1,6 +1,8 @@
 package e2b
 
 import (
+	"context"
+	"io"
 	"io/fs"
 	"math"
 	"net/http"
@@ -9,7 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"torpor/internal/auth"
 	"torpor/internal/sandbox"
+	"torpor/internal/store"
 	"torpor/internal/volume"
 )
 
@@ -54,12 +58,20 @@ type contentCall struct {
 func (h *Handler) inVolume(handle func(contentCall) error) func(http.ResponseWriter, *http.Request) error {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-		content, err := h.Volumes.OpenContent(r.Context(), r.PathValue("id"), token)
+		ctx, done := r.Context(), func() {}
+		content, err := h.Volumes.OpenContent(ctx, r.PathValue("id"), func(v store.Volume) error {
+			admitted, cancel, err := h.Keys.Admit(ctx, volume.ErrBadToken, auth.Claim{Scope: auth.VolumeScope(v), Proof: auth.Shown(token)})
+			if err == nil {
+				ctx, done = admitted, cancel
+			}
+			return err
+		})
+		defer done()
 		if err != nil {
 			return err
 		}
 		defer content.Close()
-		return handle(contentCall{content, w, r, r.URL.Query().Get("path")})
+		return handle(contentCall{content, w, r.WithContext(ctx), r.URL.Query().Get("path")})
 	}
 }
 
@@ -126,7 +138,10 @@ func readVolumeFile(c contentCall) error {
 	c.w.Header().Set("Content-Type", "application/octet-stream")
 	c.w.Header().Set("X-Content-Type-Options", "nosniff")
 	c.w.Header().Set("Cache-Control", "no-store")
-	http.ServeContent(c.w, c.r, "", time.Time{}, file)
+	http.ServeContent(c.w, c.r, "", time.Time{}, struct {
+		io.Reader
+		io.Seeker
+	}{whileAdmitted{c.r.Context(), file}, file})
 	return nil
 }
 
@@ -135,8 +150,22 @@ func writeVolumeFile(c contentCall) error {
 	if err != nil {
 		return err
 	}
-	entry, err := c.Write(c.path, c.r.Body, attributes, replace)
+	entry, err := c.Write(c.path, whileAdmitted{c.r.Context(), c.r.Body}, attributes, replace)
 	return c.respond(http.StatusCreated, entry, err)
+}
+
+// whileAdmitted is a transfer's source. It fails once the request's token has ended.
+type whileAdmitted struct {
+	ctx    context.Context
+	source io.Reader
+}
+
+func (w whileAdmitted) Read(data []byte) (int, error) {
+	n, err := w.source.Read(data)
+	if ended := auth.TokenEnded(w.ctx); ended != nil {
+		return 0, ended
+	}
+	return n, err
 }
 
 func statVolumePath(c contentCall) error {

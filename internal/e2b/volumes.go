@@ -3,6 +3,7 @@ package e2b
 import (
 	"net/http"
 
+	"torpor/internal/auth"
 	"torpor/internal/volume"
 )
 
@@ -47,7 +48,7 @@ func (h *Handler) createVolume(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusCreated, volumeAndToken{listedVolume{v.ID, v.Name}, v.Token})
+	return writeJSON(w, http.StatusCreated, volumeAndToken{listedVolume{v.ID, v.Name}, h.Keys.Token(r.Context(), auth.VolumeScope(v.Volume))})
 }
 
 func (h *Handler) listVolumes(w http.ResponseWriter, r *http.Request) error {
@@ -67,10 +68,7 @@ func (h *Handler) getVolume(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if readOnly(r) {
-		v.Token = ""
-	}
-	return writeJSON(w, http.StatusOK, volumeAndToken{listedVolume{v.ID, v.Name}, v.Token})
+	return writeJSON(w, http.StatusOK, volumeAndToken{listedVolume{v.ID, v.Name}, h.Keys.Token(r.Context(), auth.VolumeScope(v.Volume))})
 }
 
 func (h *Handler) deleteVolume(w http.ResponseWriter, r *http.Request) error {

@@ -59,13 +59,10 @@ func fromBrowser(r *http.Request) bool {
 }
 
 // withholdCredentials removes from a request what a sandbox must not learn.
-func withholdCredentials(out http.Header, in *http.Request, sb sandbox.Sandbox, to address) {
+func withholdCredentials(out http.Header, in *http.Request, to address) {
 	out.Del(trafficTokenHeader)
 	out.Del(idHeader)
 	out.Del(portHeader)
-	if shows(out, accessTokenHeader, sb.AccessToken) {
-		out.Del(accessTokenHeader)
-	}
 	// An app may have keys of its own in these headers, so only Torpor's are taken out.
 	for _, name := range []string{"Authorization", "X-Api-Key"} {
 		if slices.ContainsFunc(out.Values(name), holdsAPIKey) {
@@ -86,6 +83,10 @@ func holdsAPIKey(value string) bool {
 func confine(header http.Header, in *http.Request, to address) {
 	for i, cookie := range header["Set-Cookie"] {
 		header["Set-Cookie"][i] = withoutDomain(cookie)
+	}
+	// By default a browser tells every site that a page links to, or loads from, the page's host name.
+	if to.secret != "" && header.Get("Referrer-Policy") != "no-referrer" {
+		header.Set("Referrer-Policy", "same-origin")
 	}
 	if to.ownOrigin {
 		header.Del("Clear-Site-Data")            // for cookies, it covers the whole domain

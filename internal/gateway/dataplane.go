@@ -22,8 +22,6 @@ const (
 	defaultPingTime = 90 * time.Second
 )
 
-var errBadToken = sandbox.Errorf(sandbox.Unauthenticated, "invalid access token: send this sandbox's own in %s, or use a signed URL", accessTokenHeader)
-
 func (g *Gateway) dataPlaneRoutes() http.Handler {
 	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRPCBytes), connect.WithCompression("gzip", nil, nil))
 	mux := http.NewServeMux()
@@ -48,7 +46,8 @@ func (g *Gateway) serveDataPlane(w http.ResponseWriter, r *http.Request, sb sand
 		w.WriteHeader(http.StatusNoContent)
 		return
 	}
-	if err := authorize(r, sb); err != nil {
+	admitted, done, err := g.admitToDataPlane(r, sb)
+	if err != nil {
 		if rpc := connect.NewErrorWriter(connect.WithRequireConnectProtocolHeader()); r.URL.Path != filesPath && rpc.IsSupported(r) {
 			_ = rpc.Write(w, r, g.rpcError(r.Context(), err))
 		} else {
@@ -56,21 +55,12 @@ func (g *Gateway) serveDataPlane(w http.ResponseWriter, r *http.Request, sb sand
 		}
 		return
 	}
+	defer done()
 	if err := sb.Refusal(); err != nil {
 		g.fail(w, r, err)
 		return
 	}
-	g.dataPlane.ServeHTTP(w, r)
-}
-
-func authorize(r *http.Request, sb sandbox.Sandbox) error {
-	switch {
-	case shows(r.Header, accessTokenHeader, sb.AccessToken):
-		return nil
-	case isSigned(r):
-		return signatureOf(r).check(sb.AccessToken, time.Now())
-	}
-	return errBadToken
+	g.dataPlane.ServeHTTP(w, admitted)
 }
 
 func (g *Gateway) environment(w http.ResponseWriter, r *http.Request) {

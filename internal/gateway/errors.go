@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"torpor/internal/auth"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
 	"torpor/internal/wire"
@@ -45,6 +46,9 @@ var statuses = map[connect.Code]int{
 
 // translate gives an error the code that E2B's clients expect, and a message fit for them.
 func (g *Gateway) translate(ctx context.Context, err error) *connect.Error {
+	if ended := auth.TokenEnded(ctx); ended != nil {
+		return connect.NewError(connect.CodeUnauthenticated, ended)
+	}
 	if coded, ok := errors.AsType[*connect.Error](err); ok { // from the guest, or translated already
 		return coded
 	}

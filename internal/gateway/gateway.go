@@ -4,10 +4,10 @@ package gateway
 
 import (
 	"context"
-	"crypto/subtle"
 	"log/slog"
 	"net/http"
 
+	"torpor/internal/auth"
 	"torpor/internal/lifecycle"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
@@ -25,6 +25,7 @@ const (
 type Options struct {
 	Manager *lifecycle.Manager
 	Records Records
+	Keys    *auth.Keys
 	// Domain is what follows PORT-ID in a port's host name. A port number at its end is ignored.
 	Domain string
 	Log    *slog.Logger
@@ -33,19 +34,20 @@ type Options struct {
 // Gateway is the part of the server's port that belongs to sandboxes.
 type Gateway struct {
 	manager   *lifecycle.Manager
+	keys      *auth.Keys
 	relay     *relay.Relay
 	domain    string
 	log       *slog.Logger
 	tokens    *tokenIndex
 	dataPlane http.Handler
-	ports     *http.Transport
+	ports     http.RoundTripper
 }
 
 // New returns a Gateway.
 func New(options Options) *Gateway {
 	g := &Gateway{
-		manager: options.Manager, relay: relay.New(options.Manager), domain: hostName(options.Domain), log: options.Log,
-		tokens: newTokenIndex(options.Records), ports: newPortTransport(),
+		manager: options.Manager, keys: options.Keys, relay: relay.New(options.Manager), domain: hostName(options.Domain), log: options.Log,
+		tokens: newTokenIndex(options.Records, options.Keys), ports: newExactTransport(newPortTransport()),
 	}
 	g.dataPlane = g.dataPlaneRoutes()
 	return g
@@ -102,9 +104,4 @@ type sandboxKey struct{}
 func sandboxID(ctx context.Context) string {
 	id, _ := ctx.Value(sandboxKey{}).(string)
 	return id
-}
-
-// shows reports whether a header holds the token.
-func shows(header http.Header, name, token string) bool {
-	return token != "" && subtle.ConstantTimeCompare([]byte(header.Get(name)), []byte(token)) == 1
 }

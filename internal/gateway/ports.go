@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"torpor/internal/agent"
+	"torpor/internal/auth"
 	"torpor/internal/sandbox"
 )
 
@@ -48,20 +49,15 @@ func newPortTransport() *http.Transport {
 	}
 }
 
-func mayUsePort(r *http.Request, sb sandbox.Sandbox, port int) bool {
-	hasTrafficToken := shows(r.Header, trafficTokenHeader, sb.TrafficToken)
-	if port == sandbox.InterpreterPort { // it runs code, so it is never public
-		return hasTrafficToken || shows(r.Header, accessTokenHeader, sb.AccessToken)
-	}
-	return hasTrafficToken || !sb.Ports.Private
-}
-
 // servePort holds a request while its sandbox wakes, and passes it to the port.
 func (g *Gateway) servePort(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox, to address) {
-	if !mayUsePort(r, sb, to.port) {
-		g.fail(w, r, sandbox.Errorf(sandbox.Forbidden, "this port is private: send the sandbox's traffic token in the %s header", strings.ToLower(trafficTokenHeader)))
+	admitted, done, err := g.admitToPort(r, sb, to)
+	if err != nil {
+		g.fail(w, r, err)
 		return
 	}
+	defer done()
+	r = admitted
 	lease, err := g.manager.Acquire(r.Context(), sb.ID)
 	if err != nil {
 		g.fail(w, r, err)
@@ -74,7 +70,7 @@ func (g *Gateway) servePort(w http.ResponseWriter, r *http.Request, sb sandbox.S
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy := &httputil.ReverseProxy{
 		Transport: g.ports, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
-		Rewrite: func(request *httputil.ProxyRequest) { rewrite(request, sb, to) },
+		Rewrite: func(request *httputil.ProxyRequest) { g.rewrite(request, sb, to) },
 		ModifyResponse: func(response *http.Response) error {
 			confine(response.Header, r, to)
 			if to.port == sandbox.InterpreterPort {
@@ -92,10 +88,10 @@ func (g *Gateway) servePort(w http.ResponseWriter, r *http.Request, sb sandbox.S
 	proxy.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), dialKey{}, dial)))
 }
 
-func rewrite(request *httputil.ProxyRequest, sb sandbox.Sandbox, to address) {
+func (g *Gateway) rewrite(request *httputil.ProxyRequest, sb sandbox.Sandbox, to address) {
 	// The transport pools its connections by this host, so it must name the sandbox and the port.
 	request.Out.URL.Scheme, request.Out.URL.Host = "http", net.JoinHostPort(sb.ID, strconv.Itoa(to.port))
-	request.Out.URL.RawQuery = request.In.URL.RawQuery // as sent, even if Go cannot parse it
+	setTarget(request.Out.URL, targetOf(request.In))
 	request.SetXForwarded()
 	if request.In.Header.Get("X-Forwarded-Proto") == "https" { // from a proxy that ends TLS
 		request.Out.Header.Set("X-Forwarded-Proto", "https")
@@ -103,12 +99,17 @@ func rewrite(request *httputil.ProxyRequest, sb sandbox.Sandbox, to address) {
 	if sb.Ports.MaskHost != "" {
 		request.Out.Host = strings.ReplaceAll(sb.Ports.MaskHost, "${PORT}", strconv.Itoa(to.port))
 	}
-	withholdCredentials(request.Out.Header, request.In, sb, to)
+	if g.keys.Opens(accessClaim(request.In, sb)) { // An app may have a token of its own in this header.
+		request.Out.Header.Del(accessTokenHeader)
+	}
+	withholdCredentials(request.Out.Header, request.In, to)
 }
 
 func (g *Gateway) portFailed(w http.ResponseWriter, r *http.Request, to address, err error) {
 	sb, getErr := g.manager.Get(r.Context(), to.id)
 	switch {
+	case auth.TokenEnded(r.Context()) != nil:
+		g.fail(w, r, err)
 	case getErr != nil:
 		g.fail(w, r, getErr)
 	case sb.State == sandbox.Expired:

@@ -18,16 +18,23 @@ type address struct {
 	// ownOrigin says that the host name gave the address, so that a browser keeps the answer apart
 	// from the dashboard and from other sandboxes. Otherwise headers gave it.
 	ownOrigin bool
+	// secret is the last part of a host name PORT-ID-SECRET.
+	secret string
 }
 
 // PortURL returns the address of a sandbox's port. It takes its scheme from the server's own URL,
-// and a port number from the domain, if that has one.
-func PortURL(serverURL, domain, sandboxID string, port int) string {
+// and a port number from the domain, if that has one. The secret may be empty. It goes in the host
+// name, which a browser keeps for every link, script and WebSocket of a page.
+func PortURL(serverURL, domain, sandboxID string, port int, secret string) string {
 	scheme := "http"
 	if server, err := url.Parse(serverURL); err == nil && server.Scheme == "https" {
 		scheme = server.Scheme
 	}
-	return fmt.Sprintf("%s://%d-%s.%s", scheme, port, sandboxID, domain)
+	label := fmt.Sprintf("%d-%s", port, sandboxID)
+	if secret != "" {
+		label += "-" + secret
+	}
+	return fmt.Sprintf("%s://%s.%s", scheme, label, domain)
 }
 
 // hostName strips the port and what else may differ between spellings of one name.
@@ -65,12 +72,16 @@ func route(r *http.Request, domain string) (address, error) {
 
 func routeByHost(host, domain string) (address, error) {
 	label, beneath := strings.CutSuffix(hostName(host), "."+domain)
-	digits, id, dashed := strings.Cut(label, "-")
-	if !beneath || !dashed || digits == "" || strings.Trim(digits, "0123456789") != "" || id == "" {
+	digits, rest, dashed := strings.Cut(label, "-")
+	id, secret, _ := strings.Cut(rest, "-")
+	if !beneath || !dashed || digits == "" || strings.Trim(digits, "0123456789") != "" || rest == "" {
 		return address{}, nil
 	}
+	if id == "" {
+		return address{}, errNotRunning
+	}
 	port, err := parsePort(digits)
-	return address{id: id, port: port, ownOrigin: true}, err
+	return address{id: id, port: port, ownOrigin: true, secret: secret}, err
 }
 
 func parsePort(text string) (int, error) {

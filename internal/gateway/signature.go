@@ -57,15 +57,7 @@ func (s signature) matcher() func(token string) bool {
 	}
 }
 
-func (s signature) check(token string, now time.Time) error {
-	if !s.matcher()(token) {
-		return errBadSignature
-	}
-	if s.expiry == "" {
-		return nil
-	}
-	if expiry, err := strconv.ParseInt(s.expiry, 10, 64); err != nil || expiry < now.Unix() {
-		return errExpired
-	}
-	return nil
+func (s signature) expired(now time.Time) bool {
+	expiry, err := strconv.ParseInt(s.expiry, 10, 64)
+	return s.expiry != "" && (err != nil || expiry < now.Unix())
 }

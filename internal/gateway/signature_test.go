@@ -3,7 +3,6 @@ package gateway
 import (
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
 	"net/http"
 	"net/url"
 	"testing"
@@ -21,13 +20,13 @@ func claim(method, signed, path, user, expiry string) signature {
 
 func TestSignatureExpires(t *testing.T) {
 	s := claim(http.MethodGet, "a:read::token:100", "a", "", "100")
-	for now, want := range map[int64]error{100: nil, 101: errExpired} {
-		if got := s.check("token", time.Unix(now, 0)); !errors.Is(got, want) {
+	for now, want := range map[int64]bool{100: false, 101: true} {
+		if got := s.expired(time.Unix(now, 0)); got != want {
 			t.Errorf("at %d: got %v, want %v", now, got, want)
 		}
 	}
-	if got := claim(http.MethodGet, "a:read::", "a", "", "").check("", time.Unix(0, 0)); !errors.Is(got, errBadSignature) {
-		t.Errorf("with no token: got %v", got)
+	if claim(http.MethodGet, "a:read::", "a", "", "").matcher()("") {
+		t.Error("a signature with no token matches")
 	}
 }
 
@@ -43,9 +42,9 @@ func FuzzSignatureCoversOneRequest(f *testing.F) {
 		if write {
 			method = http.MethodPost
 		}
-		err := claim(method, path+":read:"+user+":token:"+expiry, gotPath, gotUser, gotExpiry).check("token", time.Unix(0, 0))
-		if same := gotPath == path && gotUser == user && gotExpiry == expiry && !write; same != (err == nil) {
-			t.Errorf("the request that was signed: %t, but the error is %v", same, err)
+		matches := claim(method, path+":read:"+user+":token:"+expiry, gotPath, gotUser, gotExpiry).matcher()("token")
+		if same := gotPath == path && gotUser == user && gotExpiry == expiry && !write; same != matches {
+			t.Errorf("the request that was signed: %t, but it matches: %t", same, matches)
 		}
 	})
 }

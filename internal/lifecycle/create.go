@@ -185,7 +185,7 @@ func fitHost(size *sandbox.Resources, asked sandbox.Resources) error {
 // crash leaves only leftovers.
 func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (sandbox.Sandbox, error) {
 	start := time.Now()
-	sb.ID, sb.AccessToken, sb.TrafficToken = sandbox.NewID(sandbox.SandboxPrefix), sandbox.NewToken(), sandbox.NewToken()
+	sb.ID, sb.Seeds, sb.CreatorKey = sandbox.NewID(sandbox.SandboxPrefix), sandbox.NewSeeds(), sandbox.ActorOf(ctx).KeyID
 	if err := m.checkRoomToCreate(); err != nil {
 		return sandbox.Sandbox{}, err
 	}

@@ -17,6 +17,8 @@ type ForkOptions struct {
 	Count int
 	// Timeout gives each child a deadline this far off. Zero gives none.
 	Timeout time.Duration
+	// SecretURLs guards the children's ports, if the parent's are open only by E2B's default.
+	SecretURLs bool
 }
 
 // ForkResult is one child, or the reason why it was not made.
@@ -76,6 +78,9 @@ func (m *Manager) Fork(ctx context.Context, ref string, opts ForkOptions) ([]For
 			Hooks: parent.Hooks, Parent: parent.ID, Where: parent.Where,
 		}
 		child.Timeout.Length = opts.Timeout
+		if opts.SecretURLs {
+			child.Ports = child.Ports.OrSecretURLs()
+		}
 		work.Go(func() { results[i].Sandbox, results[i].Err = m.spawn(ctx, child, from) })
 	}
 	work.Wait()

@@ -45,6 +45,9 @@ func validateChange(change sandbox.Change) (changed []string, err error) {
 	if change.Egress != nil {
 		changed, err = append(changed, "outbound rules"), network.Validate(*change.Egress)
 	}
+	if change.PublicPorts != nil {
+		changed = append(changed, "ports")
+	}
 	if change.Policy != nil {
 		changed, err = append(changed, "policy"), errors.Join(err, change.Policy.Validate())
 	}
@@ -74,6 +77,9 @@ func applyChange(sb *sandbox.Sandbox, change sandbox.Change) {
 	}
 	if change.Egress != nil {
 		sb.Egress = *change.Egress
+	}
+	if change.PublicPorts != nil {
+		sb.Ports = sb.Ports.WithPublic(*change.PublicPorts)
 	}
 	if change.Timeout != nil {
 		sb.Timeout.EndAt, sb.Timeout.Length = now.Add(*change.Timeout), *change.Timeout

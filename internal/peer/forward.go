@@ -143,6 +143,9 @@ func (p *Peers) rewrite(request *httputil.ProxyRequest, address string, hops int
 	out.Header.Set(fromHeader, p.member.ID())
 	out.Header.Set(hopsHeader, strconv.Itoa(hops+1))
 	out.Header.Set(clientHeader, in.RemoteAddr)
+	if in.RequestURI != out.URL.RequestURI() { // Go encodes some paths anew, and a port must get them as they were sent.
+		out.Header.Set(targetHeader, in.RequestURI)
+	}
 	if in.TLS != nil {
 		out.Header.Set(secureHeader, "true")
 	}

@@ -5,6 +5,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -28,6 +29,7 @@ const (
 	clientHeader = "Torpor-Peer-Client"
 	secureHeader = "Torpor-Peer-Secure"
 	callHeader   = "Torpor-Peer-Call"
+	targetHeader = "Torpor-Peer-Target"
 )
 
 const (
@@ -108,13 +110,14 @@ func (p *Peers) ForWorkers(local http.Handler) http.Handler {
 		if r.RemoteAddr = r.Header.Get(clientHeader); r.Header.Get(secureHeader) == "" {
 			r.TLS = nil
 		}
+		r.RequestURI = cmp.Or(r.Header.Get(targetHeader), r.RequestURI)
 		dropPeerHeaders(r.Header)
 		p.serve(w, r, local, from, hops)
 	})
 }
 
 func dropPeerHeaders(header http.Header) {
-	for _, name := range []string{fromHeader, hopsHeader, clientHeader, secureHeader, callHeader} {
+	for _, name := range []string{fromHeader, hopsHeader, clientHeader, secureHeader, callHeader, targetHeader} {
 		header.Del(name)
 	}
 }

@@ -14,6 +14,15 @@ func NewID(prefix string) string { return prefix + strings.ToLower(rand.Text()[:
 // NewToken returns a secret of 128 bits.
 func NewToken() string { return strings.ToLower(rand.Text()) }
 
+// Seeds are the secrets from which package auth computes a sandbox's tokens. No client is shown them.
+type Seeds struct {
+	Access  string `json:"accessToken"`
+	Traffic string `json:"trafficToken"`
+}
+
+// NewSeeds returns seeds that no earlier token fits.
+func NewSeeds() Seeds { return Seeds{Access: NewToken(), Traffic: NewToken()} }
+
 // The prefixes of ids.
 const (
 	SandboxPrefix  = "s"

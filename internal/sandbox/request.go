@@ -35,6 +35,8 @@ type Change struct {
 	// Labels sets those that have a value, and removes those that are nil. The others stay.
 	Labels map[string]*string
 	Egress *Egress
+	// PublicPorts opens the ports to the id alone, or else closes those that are open.
+	PublicPorts *bool
 	// Policy's zero fields stay as they are.
 	Policy *Policy
 	// Timeout sets the deadline to now plus this, which may shorten it.

@@ -33,8 +33,9 @@ type Sandbox struct {
 	// Parent is the snapshot or sandbox that this one was copied from.
 	Parent string `json:"parent,omitempty"`
 
-	AccessToken  string `json:"accessToken"`
-	TrafficToken string `json:"trafficToken"`
+	Seeds
+	// CreatorKey is the id of the API key that made it.
+	CreatorKey string `json:"creatorKey,omitempty"`
 
 	State State `json:"state"`
 	Hold  Hold  `json:"hold,omitempty"`

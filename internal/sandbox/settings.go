@@ -74,8 +74,53 @@ type Egress struct {
 type Ports struct {
 	// Private ports want the traffic token.
 	Private bool `json:"private,omitempty"`
+	// SecretURLs lets each private port also open to a URL that holds a secret.
+	SecretURLs bool `json:"secretURLs,omitempty"`
+	// Public says that the owner asked for ports that open to the id alone. With neither this nor
+	// Private they open in the same way, but only because that is E2B's default.
+	Public bool `json:"public,omitempty"`
 	// MaskHost replaces the Host header, with ${PORT} substituted.
 	MaskHost string `json:"maskHost,omitempty"`
+}
+
+// OrSecretURLs gives secret URLs to ports whose owner has asked for neither public nor private ones.
+func (p Ports) OrSecretURLs() Ports {
+	if !p.Private && !p.Public {
+		p.Private, p.SecretURLs = true, true
+	}
+	return p
+}
+
+// WithPublic opens the ports to the id alone, or else gives secret URLs to those that are open.
+func (p Ports) WithPublic(public bool) Ports {
+	if public {
+		return Ports{Public: true, MaskHost: p.MaskHost}
+	}
+	p.Public = false
+	return p.OrSecretURLs()
+}
+
+// PortGuard is what a request to a port must show.
+type PortGuard int
+
+// The guards. A port that opens to its secret URL opens to the traffic token too.
+const (
+	Unguarded PortGuard = iota
+	BySecretURL
+	ByToken
+)
+
+// Guard returns what one port asks for. The agent and the interpreter run code, so they always want a token.
+func (p Ports) Guard(port int) PortGuard {
+	switch {
+	case port == AgentPort || port == InterpreterPort:
+		return ByToken
+	case !p.Private:
+		return Unguarded
+	case p.SecretURLs:
+		return BySecretURL
+	}
+	return ByToken
 }
 
 // Mount places a volume in a guest.

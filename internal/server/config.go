@@ -23,6 +23,9 @@ type Config struct {
 	// StallTimeout is how long a request may move no byte while one is awaited.
 	StallTimeout time.Duration
 
+	// PrivateE2BPorts guards the ports of the sandboxes that E2B's clients make.
+	PrivateE2BPorts bool
+
 	// AllowPrivate lists the guarded ranges that guests, image pulls and webhooks may reach.
 	AllowPrivate []string
 	Resolvers    []string

@@ -19,6 +19,8 @@ type Key struct {
 	Role       sandbox.Role
 	CreatedAt  time.Time
 	RevokedAt  time.Time
+	// SawSeeds marks a key from before keys had tokens of their own.
+	SawSeeds bool
 }
 
 // Quota holds a team's limits. Zero means no limit.
@@ -33,8 +35,8 @@ type Quota struct {
 
 // AddKey stores a new key.
 func (s *Store) AddKey(ctx context.Context, key Key) error {
-	err := s.exec(ctx, `INSERT INTO api_keys (id, hash, hint, name, team, role, created_at) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
-		key.ID, key.Hash, key.Hint, key.Name, key.Team, key.Role, key.CreatedAt.UnixMicro())
+	err := s.exec(ctx, `INSERT INTO api_keys (id, hash, hint, name, team, role, created_at, saw_seeds) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+		key.ID, key.Hash, key.Hint, key.Name, key.Team, key.Role, key.CreatedAt.UnixMicro(), key.SawSeeds)
 	if err != nil {
 		return fmt.Errorf("add key: %w", err)
 	}
@@ -46,12 +48,12 @@ func (s *Store) Keys(ctx context.Context) ([]Key, error) {
 	return queryAll(ctx, s, func(rows *sql.Rows) (key Key, err error) {
 		var created int64
 		var revoked sql.NullInt64
-		err = rows.Scan(&key.ID, &key.Hash, &key.Hint, &key.Name, &key.Team, &key.Role, &created, &revoked)
+		err = rows.Scan(&key.ID, &key.Hash, &key.Hint, &key.Name, &key.Team, &key.Role, &created, &revoked, &key.SawSeeds)
 		if key.CreatedAt = time.UnixMicro(created).UTC(); revoked.Valid {
 			key.RevokedAt = time.UnixMicro(revoked.Int64).UTC()
 		}
 		return key, err
-	}, `SELECT id, hash, hint, name, team, role, created_at, revoked_at FROM api_keys ORDER BY created_at, id`)
+	}, `SELECT id, hash, hint, name, team, role, created_at, revoked_at, saw_seeds FROM api_keys ORDER BY created_at, id`)
 }
 
 // KeyChanges returns a number that grows whenever a key is added or revoked, which is all that can

@@ -13,7 +13,7 @@ import (
 // Volume is the record of a shared folder.
 type Volume struct {
 	ID, Team, Name string
-	// Token opens the volume's contents, and nothing else.
+	// Token is the seed from which package auth computes the tokens that open the volume's contents.
 	Token     string
 	SizeBytes int64
 	// S3 is the address of the bucket behind the volume, or "" for a local one.

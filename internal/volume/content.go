@@ -2,7 +2,6 @@ package volume
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
 	"io"
 	"io/fs"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/store"
 )
 
 // Limits on calls to a volume's contents.
@@ -43,17 +43,21 @@ type Entry struct {
 	Target                      string
 }
 
-// OpenContent wants the volume's own token. The volume cannot be deleted until Close.
-func (s *Service) OpenContent(ctx context.Context, id, token string) (*Content, error) {
+// ErrBadToken does not say whether the volume exists.
+var ErrBadToken = sandbox.Errorf(sandbox.Unauthenticated, "the token does not open this volume, its key was revoked, or the volume was deleted: connect to it again")
+
+// OpenContent opens a volume of any team if admit, which checks the caller's token, returns nil.
+// The volume cannot be deleted until Close.
+func (s *Service) OpenContent(ctx context.Context, id string, admit func(store.Volume) error) (*Content, error) {
 	v, release, err := s.findAndHold(ctx, sandbox.Actor{System: true}, id)
-	if err != nil && sandbox.KindOf(err) != sandbox.NotFound {
+	if sandbox.KindOf(err) == sandbox.NotFound {
+		return nil, ErrBadToken
+	} else if err != nil {
 		return nil, err
 	}
-	if err != nil || v.ID != id || subtle.ConstantTimeCompare([]byte(token), []byte(v.Token)) != 1 {
-		if release != nil {
-			release()
-		}
-		return nil, sandbox.Errorf(sandbox.Unauthenticated, "the token does not open volume %.80q, or the volume was deleted: connect to it again", id)
+	if err := admit(v); err != nil {
+		release()
+		return nil, err
 	}
 	content := &Content{service: s, release: release}
 	dir, err := s.mount(ctx, v)

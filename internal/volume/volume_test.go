@@ -55,7 +55,7 @@ func newContent(t *testing.T) *Content {
 	s := openService(t, newOptions(t))
 	v, err := s.Create(member(), Request{Name: "data", SizeBytes: disk.MinSize})
 	check(t, err)
-	content, err := s.OpenContent(t.Context(), v.ID, v.Token)
+	content, err := s.OpenContent(t.Context(), v.ID, func(store.Volume) error { return nil })
 	check(t, err)
 	t.Cleanup(content.Close)
 	return content

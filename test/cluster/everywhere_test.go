@@ -189,6 +189,30 @@ func portsEverywhere(t *testing.T, f *fleet) {
 	if len(slices.Compact(states)) != 1 {
 		t.Errorf("different processes answered: %q", states)
 	}
+
+	// The sandbox is awake, so every worker but one forwards these.
+	visit := func(w worker, host string) harness.Response {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, w.URL, nil)
+		must(t, err)
+		request.Host, request.URL.Opaque = host, "/a|b%2Fc"
+		request.Header.Set("X-Show-Target", "1")
+		return harness.Do(t, request)
+	}
+	leaver := f.As(f.CLI(t, "key", "create"))
+	leavers, err := url.Parse(leaver.CLI(t, "url", id, "8000"))
+	must(t, err)
+	for _, w := range f.Workers(t) {
+		expect(t, "the request's target through "+w.Name, visit(w, leavers.Host).Header.Get("X-Target"), "/a|b%2Fc")
+	}
+	f.CLI(t, "key", "revoke", leaver.HTTP(t, http.MethodGet, "/torpor/v1/server", nil).Object(t).String("keyId"))
+	for _, w := range f.Workers(t) {
+		harness.Until(t, w.Name+" refuses the revoked key's URL", func() bool { return visit(w, leavers.Host).Status == http.StatusForbidden })
+		expect(t, "another key's URL at "+w.Name, visit(w, address.Host).Status, http.StatusOK)
+	}
+	f.CLI(t, "token", "rotate", id)
+	for _, w := range f.Workers(t) {
+		expect(t, "a rotated URL at "+w.Name, visit(w, address.Host).Status, http.StatusForbidden)
+	}
 }
 
 func echoThrough(t *testing.T, w worker, host, message string) (echo string) {

@@ -205,7 +205,7 @@ func ingressServesTheDomain(t *testing.T, f *fleet) {
 	id := f.Create(t, small()...)
 	f.Exec(t, id, "echo hello >page; python3 -um http.server 8000 >log 2>&1 & until grep -q Serving log; do sleep 0.1; done")
 	page := f.CLI(t, "url", id, "8000")
-	expect(t, "the port's URL", page, "https://8000-"+id+".sandboxes.test")
+	expect(t, "the form of "+page, strings.HasPrefix(page, "https://8000-"+id+"-") && strings.HasSuffix(page, ".sandboxes.test"), true)
 	f.CLI(t, "hibernate", id)
 
 	for address, want := range map[string]string{page + "/page": "hello\n", "https://api.sandboxes.test/torpor/v1/sandboxes": id} {

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -32,7 +33,9 @@ func TestDomainWithTLS(t *testing.T) {
 	b.serve("127.0.0.1", 8000)
 	other.serve("127.0.0.1", 8000)
 	address := b.torpor("url", "8000")
-	equal(t, "url", address, fmt.Sprintf("https://8000-%s.%s:%s", b.id, domain, securePort))
+	if !regexp.MustCompile(fmt.Sprintf(`^https://8000-%s-\w+\.%s:%s$`, b.id, domain, securePort)).MatchString(address) {
+		t.Errorf("the URL is %s", address)
+	}
 	b.torpor("hibernate")
 	seen := curl("--cacert", cert, "--connect-to", "::127.0.0.1:", address+"/headers")
 	contains(t, "curl", seen.Stdout+seen.Stderr, `"x-forwarded-proto": "https"`)
@@ -41,7 +44,7 @@ func TestDomainWithTLS(t *testing.T) {
 	b.copyIn("neighbour.html")
 	b.write("script.html", strings.NewReader("<script>parent.postMessage('ran', '*')</script>"))
 	browse(t, address+"/neighbour.html?"+url.Values{
-		"server": {api}, "other": {other.torpor("url", "8000")}, "id": {b.id},
+		"server": {api}, "other": {other.torpor("url", "8000")}, "id": {b.id}, "token": {b.trafficToken},
 		"signed": {b.signedURL("script.html", "read", time.Now().Add(time.Hour))},
 	}.Encode())
 	var report harness.Response

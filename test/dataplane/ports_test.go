@@ -27,11 +27,12 @@ func (b *box) serve(host string, port int) *command {
 	return c
 }
 
+// host names a port by the id alone.
 func (b *box) host(port int) string { return fmt.Sprintf("%d-%s.%s", port, b.id, b.server.Domain) }
 
 func (b *box) portRequest(port int, path string, headers ...string) *http.Request {
 	request := b.request(http.MethodGet, path, nil, headers...)
-	request.Host = b.host(port)
+	request.Host = b.urlHost(port)
 	return request
 }
 
@@ -52,7 +53,7 @@ require("http").createServer((_, answer) => answer.end(state)).listen(3000, "loc
 		before := b.visit(port, "/state")
 		wantStatus(t, before, http.StatusOK, " ")
 		address := b.torpor("url", fmt.Sprint(port))
-		equal(t, "url", address, "http://"+b.host(port))
+		equal(t, "url", address, "http://"+b.urlHost(port))
 
 		b.torpor("pause")
 		wantStatus(t, b.visit(port, "/state"), http.StatusOK, before.Body)
@@ -78,20 +79,20 @@ func TestPorts(t *testing.T) {
 
 	seen := b.visit(8000, "/headers?a=%zz;b", "Authorization", "Bearer the-app's-own", "X-Api-Key", b.server.Key, "X-Access-Token", b.token).Object(t)
 	equal(t, "path", seen.String("path"), "/headers?a=%zz;b")
-	equal(t, "host", seen.String("host"), b.host(8000))
+	equal(t, "host", seen.String("host"), b.urlHost(8000))
 	equal(t, "client", seen.String("x-forwarded-for"), "127.0.0.1")
 	equal(t, "the app's credentials", seen.String("authorization"), "Bearer the-app's-own")
 	equal(t, "Torpor's credentials", seen.String("x-api-key")+seen.String("x-access-token"), "")
 
 	body := numbers(1, 500_000)
-	posted := harness.Do(t, b.request(http.MethodPost, "/", strings.NewReader(body), "E2b-Sandbox-Id", b.id, "E2b-Sandbox-Port", "8000"))
+	posted := harness.Do(t, b.request(http.MethodPost, "/", strings.NewReader(body), "E2b-Sandbox-Id", b.id, "E2b-Sandbox-Port", "8000", "E2b-Traffic-Access-Token", b.trafficToken))
 	equal(t, "echo, by the routing headers", posted.Body, body)
 
 	// Under a sandbox's host name, the server's own paths are the sandbox's.
 	wantStatus(t, b.visit(8000, "/torpor/v1/sandboxes", "X-Api-Key", b.server.Key), http.StatusNotFound, "File not found")
 	wantStatus(t, b.visit(8000, "/", "E2b-Sandbox-Id", "another"), http.StatusBadRequest, "different sandboxes")
 	wantStatus(t, b.visit(9, "/"), http.StatusBadGateway, "port is not open")
-	wantStatus(t, b.visit(70000, "/"), http.StatusBadRequest, "1 to 65535")
+	wantStatus(t, b.visitHost(b.host(70000)), http.StatusBadRequest, "1 to 65535")
 	wantStatus(t, b.visit(8000, "/endless-headers"), http.StatusBadGateway, "no proper HTTP answer")
 	wantStatus(t, b.visit(8000, "/garbage"), http.StatusBadGateway, "no proper HTTP answer")
 }
@@ -124,7 +125,7 @@ func TestOpenConnectionsLetASandboxPause(t *testing.T) {
 		t.Cleanup(func() { conn.Close() })
 		deadline, _ := b.ctx.Deadline()
 		must(t, conn.SetDeadline(deadline))
-		config, err := websocket.NewConfig("ws://"+b.host(8000)+"/socket", "http://"+b.host(8000))
+		config, err := websocket.NewConfig("ws://"+b.urlHost(8000)+"/socket", "http://"+b.urlHost(8000))
 		must(t, err)
 		socket, err := websocket.NewClient(config, conn)
 		must(t, err)

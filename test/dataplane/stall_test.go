@@ -78,9 +78,9 @@ func stalledTransfersEnd(t *testing.T, server *harness.Server) {
 		{"folder download", "GET " + own + "/files/tar?path=folder", withKey, nil},
 		{"E2B's upload", "POST /files?path=kept", withToken + upload, noise(mib)},
 		{"E2B's download", "GET /files?path=folder/big", withToken, nil},
-		{"upload to a port", "POST /", "Host: " + b.host(8000) + upload, noise(100)},
-		{"download from a port", "GET /folder/big", "Host: " + b.host(8000), nil},
-		{"upload to a port that does not read", "POST /", "Host: " + b.host(8001) + upload, zeros{}},
+		{"upload to a port", "POST /", "Host: " + b.urlHost(8000) + upload, noise(100)},
+		{"download from a port", "GET /folder/big", "Host: " + b.urlHost(8000), nil},
+		{"upload to a port that does not read", "POST /", "Host: " + b.urlHost(8001) + upload, zeros{}},
 	} {
 		conn := dialServer(t, server)
 		conns[test.name] = conn
@@ -123,7 +123,7 @@ func halfABodyIsClosed(t *testing.T, server *harness.Server) {
 func quietStreamsGoOn(t *testing.T, server *harness.Server) {
 	b := createOn(t, server)
 	web := b.serve("127.0.0.1", 8000)
-	config, err := websocket.NewConfig("ws://"+b.host(8000)+"/socket", "http://"+b.host(8000))
+	config, err := websocket.NewConfig("ws://"+b.urlHost(8000)+"/socket", "http://"+b.urlHost(8000))
 	must(t, err)
 	socket, err := websocket.NewClient(config, dialServer(t, server))
 	must(t, err)

@@ -42,12 +42,13 @@ func valuesWith(changes Map) Map {
 
 func everyOption() Map {
 	return valuesWith(Map{
-		"image":         Map{"name": "torpor:test", "pullSecrets": []string{"registry"}},
-		"ingress":       Map{"enabled": true, "className": "traefik", "tlsSecret": "wildcard"},
-		"networkPolicy": Map{"enabled": true, "peerRanges": []string{"10.8.0.0/16"}},
-		"shutdown":      Map{"archiveSeconds": 100, "drainSeconds": 20},
-		"env":           []Map{{"name": "AWS_REGION", "value": "north"}},
-		"poolDefaults":  Map{"autoscaling": Map{"enabled": true}, "nodeSelector": Map{"disk": "fast"}},
+		"image":           Map{"name": "torpor:test", "pullSecrets": []string{"registry"}},
+		"privateE2BPorts": true,
+		"ingress":         Map{"enabled": true, "className": "traefik", "tlsSecret": "wildcard"},
+		"networkPolicy":   Map{"enabled": true, "peerRanges": []string{"10.8.0.0/16"}},
+		"shutdown":        Map{"archiveSeconds": 100, "drainSeconds": 20},
+		"env":             []Map{{"name": "AWS_REGION", "value": "north"}},
+		"poolDefaults":    Map{"autoscaling": Map{"enabled": true}, "nodeSelector": Map{"disk": "fast"}},
 		"pools": Map{
 			"default": Map{"region": "north", "maxSandboxes": 7, "flags": []string{"--pool=0", "--no-spin"}},
 			"idle":    Map{"replicas": 0, "autoscaling": Map{"enabled": false}, "data": Map{"kind": "emptyDir"}, "maxSurge": "25%"},
@@ -148,6 +149,9 @@ func workerStartsWithItsFlags(t *testing.T, r *Release) {
 	}
 	r.api.Get(t, r.Path("apis/apps/v1", "deployments/torpor-default"), &deployment)
 	container := deployment.Spec.Template.Spec.Containers[0]
+	if !slices.Contains(container.Args, "--private-e2b-ports") {
+		t.Errorf("privateE2BPorts is not among the flags %q", container.Args)
+	}
 
 	sources := map[string]string{
 		"metadata.name": "torpor-default-abc", "status.podIP": Host,

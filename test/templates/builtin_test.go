@@ -62,7 +62,7 @@ func TestRealWorkInTheAgentTemplate(t *testing.T) {
 	s.CLI(t, "hibernate", id)
 	request, err := http.NewRequest(http.MethodGet, s.URL, nil)
 	must(t, err)
-	request.Host = "3000-" + id + "." + s.Domain
+	request.Host = strings.TrimPrefix(s.CLI(t, "url", id, "3000"), "http://")
 	if got := harness.Do(t, request); got.Body != "VISIT 3" {
 		t.Errorf("the dev server answered %+v", got)
 	}

@@ -7,10 +7,12 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
-# Required. Sandboxes' ports are at PORT-ID.DOMAIN, and the APIs at api.DOMAIN.
+# Required. Sandboxes' ports are at PORT-ID-SECRET.DOMAIN, and the APIs at api.DOMAIN.
 domain: ""
 # The APIs' public address. The default is api.DOMAIN, with https if ingress.tlsSecret is set.
 url: ""
+# Make the ports of new sandboxes from E2B's clients want a secret URL or the traffic token, as all others do.
+privateE2BPorts: false
 
 # Keys of existing Secrets: a postgres:// URL, and `e2b_` with 40 hex digits.
 database:

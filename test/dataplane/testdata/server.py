@@ -34,7 +34,9 @@ class Handler(SimpleHTTPRequestHandler):
 
     def do_GET(self):
         route = self.path.split("?")[0]
-        if route == "/state":
+        if "X-Show-Target" in self.headers:  # self.path has its leading slashes merged.
+            self.answer(b"", ("X-Target", self.requestline.split(" ")[1]))
+        elif route == "/state":
             self.answer(STATE.encode())
         elif route == "/headers":
             seen = {name.lower(): value for name, value in self.headers.items()}
@@ -56,6 +58,9 @@ class Handler(SimpleHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
             for line in sys.stdin:
                 self.wfile.write(f"data: {line}\n".encode())
+        elif route == "/silence":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            self.rfile.read()
         elif route == "/endless-headers":
             self.wfile.write(b"HTTP/1.1 200 OK\r\n")
             while True:

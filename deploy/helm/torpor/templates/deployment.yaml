@@ -85,6 +85,9 @@ spec:
             {{- end }}
             {{- end }}
             - --domain={{ $domain }}
+            {{- if $.Values.privateE2BPorts }}
+            - --private-e2b-ports
+            {{- end }}
             - {{ printf "--url=%s" (include "torpor.url" $) | quote }}
             - {{ printf "--archive=%s" $archive | quote }}
             - --lease={{ int $.Values.leaseSeconds }}s
