@@ -45,7 +45,17 @@ func (s *Store) MountRoot(ctx context.Context, name string, layerDirs []string, 
 		return nil, sandbox.Errorf(sandbox.Invalid, "a template must have between 1 and %d layers, not %d", MaxLayers, len(layerDirs))
 	}
 	m := &Mount{store: s, name: name, dir: dir, overlay: true}
-	return m.mount(ctx, func() error { return m.mountOverlay(layerDirs) })
+	mountOverlay := func() error { return m.mountOverlay(layerDirs) }
+	mounted, err := m.mount(ctx, func() error { return m.withHeadroom(mountOverlay) })
+	full, isFull := errors.AsType[fullError](err)
+	if !isFull {
+		return mounted, err
+	}
+	if err := s.enlarge(ctx, name); err != nil {
+		return nil, fmt.Errorf("mount disk: %w", err)
+	}
+	m = &Mount{store: s, name: name, dir: dir, overlay: true}
+	return m.mount(ctx, func() error { return errors.Join(mountOverlay(), m.withholdGain(full.freeBytes)) })
 }
 
 // MountPlain mounts an image by itself. A new image's tree is empty and belongs to root.
@@ -124,7 +134,11 @@ func (m *Mount) mountOverlay(layerDirs []string) error {
 	if err := unix.Mount("torpor", m.Path(), "overlay", mountFlags, options); err != nil {
 		return fmt.Errorf("overlay: %w", err)
 	}
-	return nil
+	// overlayfs falls back to a read-only mount when it cannot make its work directory.
+	if err := unix.Access(m.Path(), unix.W_OK); err != nil {
+		return fmt.Errorf("overlay: %w", err)
+	}
+	return m.clearMountPoints()
 }
 
 // ensureDir makes a directory that a guest's users can enter, whatever the server's umask.
