@@ -67,8 +67,9 @@ func NewLaunch(size sandbox.Resources) Launch {
 			{Type: specs.MountNamespace}, {Type: specs.NetworkNamespace},
 		}},
 	}
+	spec.Annotations = map[string]string{skipsHolesAnnotation: "true"}
 	if runtime.GOARCH == "amd64" {
-		spec.Annotations = map[string]string{"dev.gvisor.internal.cpufeatures": levelledFeatures}
+		spec.Annotations["dev.gvisor.internal.cpufeatures"] = levelledFeatures
 	}
 	return Launch{
 		Flags: []string{
@@ -78,6 +79,11 @@ func NewLaunch(size sandbox.Resources) Launch {
 		Spec: spec, CPUs: size.CPUs, MemoryBytes: size.MemoryBytes,
 	}
 }
+
+const skipsHolesAnnotation = "dev.torpor.skips-holes"
+
+// SkipsHoles reports whether the guest's engine saves a deleted file without its holes.
+func (l Launch) SkipsHoles() bool { return l.Spec.Annotations[skipsHolesAnnotation] != "" }
 
 // WithoutSpinning makes the guest's kernel and processes sleep while they wait for each other.
 func (l Launch) WithoutSpinning() Launch {

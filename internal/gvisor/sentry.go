@@ -64,16 +64,22 @@ func (s *Sentry) Dying() bool {
 
 // DeletedBytes is the size of the files on disk that the guest holds open but has deleted. A
 // checkpoint and its restore pass them through the sentry's heap. pages, which may be nil, is the file
-// that the guest's memory is loaded from, and is left out.
-func (s *Sentry) DeletedBytes(pages os.FileInfo) int64 {
+// that the guest's memory is loaded from, and is left out. So are holes, if the engine skips them.
+func (s *Sentry) DeletedBytes(pages os.FileInfo, skipsHoles bool) int64 {
 	fds, _ := filepath.Glob(procPath(s.PID, "fd/*"))
 	sizes := map[[2]uint64]int64{}
 	for _, fd := range fds {
-		if target, _ := os.Readlink(fd); !strings.HasSuffix(target, " (deleted)") || strings.HasPrefix(target, "/memfd:") {
+		// A deleted file that found no room on the disk at a restore is in a memfd.
+		target, _ := os.Readlink(fd)
+		name, deleted := strings.CutSuffix(target, " (deleted)")
+		if !deleted || (strings.HasPrefix(name, "/memfd:") && name != "/memfd:deleted-file") {
 			continue
 		}
 		if info, err := os.Stat(fd); err == nil && !os.SameFile(info, pages) {
 			stat := info.Sys().(*syscall.Stat_t)
+			if skipsHoles {
+				stat.Size = min(stat.Size, stat.Blocks*512)
+			}
 			sizes[[2]uint64{stat.Dev, stat.Ino}] = stat.Size
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
 
 	"golang.org/x/sync/errgroup"
 
@@ -68,14 +69,26 @@ func (m *Machine) Checkpoint(ctx context.Context, dir string) (memimage.Manifest
 	if err := fault.Point("save.checkpoint"); err != nil {
 		return manifest, err
 	}
-	return manifest, errors.Join(m.container.Checkpoint(ctx, dir), fault.Point("save.checkpointed"))
+	return manifest, errors.Join(nameUnsavable(m.container.Checkpoint(ctx, dir)), fault.Point("save.checkpointed"))
+}
+
+// unsavable finds the engine's words for an object of the guest's that it cannot save.
+var unsavable = regexp.MustCompile(`cannot save the .*`)
+
+// nameUnsavable turns such a refusal into an error that the tenant sees, since only the tenant can cure it.
+func nameUnsavable(err error) error {
+	if err == nil || !unsavable.MatchString(err.Error()) {
+		return err
+	}
+	return sandbox.Errorf(sandbox.Conflict, "%s; close it, or use --files-only", unsavable.FindString(err.Error()))
 }
 
 func (m *Machine) heldDeleted() int64 {
-	if m.image == nil {
-		return m.sentry.DeletedBytes(nil)
+	var pages os.FileInfo
+	if m.image != nil {
+		pages = m.image.Pages
 	}
-	return m.sentry.DeletedBytes(m.image.Pages)
+	return m.sentry.DeletedBytes(pages, m.container.Launch.SkipsHoles())
 }
 
 // lendMemory makes room for an image, which is charged to the guest's cgroup until it has been written out.

@@ -104,6 +104,21 @@ func TestADeletedPipeOnTheSandboxsOwnDisk(t *testing.T) {
 	prints(t, s, id, askHolder, "2 kept")
 }
 
+func TestHeldFilesThatWereLinkedOrMovedStayTheSameFiles(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	name := newVolume(t, s)
+	holder, mover := s.Create(t, "--volume", name+":/data"), s.Create(t, "--volume", name+":/data")
+	pid := s.Exec(t, holder, `mkdir /data/old; cd /data/old; exec 3>/scratch/part 4>/data/part 5>log
+		for dir in /scratch /data; do ln $dir/part $dir/final; rm $dir/part; done; nohup sleep infinity >/dev/null 2>&1 & echo $!`)
+	s.Exec(t, mover, "mv /data/old /data/new")
+	for _, word := range []string{"once", "twice"} {
+		s.CLI(t, "hibernate", holder)
+		s.Exec(t, holder, fmt.Sprintf("cd /proc/%s; echo %s | tee fd/3 fd/4 fd/5 cwd/made", pid, word))
+		prints(t, s, holder, "cat /scratch/final /data/final /data/new/log /data/new/made | grep -c "+word, "4")
+	}
+}
+
 func TestScratch(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t)
