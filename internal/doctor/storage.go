@@ -61,7 +61,7 @@ func checkDisks(data string) (Status, string) {
 	}
 	_ = control.Close()
 
-	modules, tools := []string{"ext4", "overlay"}, []string{"mke2fs", "e2fsck"}
+	modules, tools := []string{"ext4", "overlay"}, []string{"mke2fs", "e2fsck", "resize2fs"}
 	detail := "images are copied by reflink"
 	if !disk.CanReflink(nearestExisting(data)) {
 		modules, tools = append(modules, "xfs"), append(tools, "mkfs.xfs")
