@@ -1,9 +1,10 @@
-// Package archive keeps a copy of every sandbox and snapshot in object storage, with all that a
-// new machine needs to bring them back. docs/storage.md describes what it stores.
+// Package archive keeps a copy of every sandbox, snapshot and local volume in object storage, with
+// all that a new machine needs to bring them back. docs/storage.md describes what it stores.
 //
 // Three locks exist for each id, and are taken in this order: the id itself, held for a whole copy
 // or eviction; its manifest's key; and its run marker's key. Lifecycle calls in from a sandbox's
-// owner, so only the first may be held while calling the Host.
+// owner, so only the first may be held while calling the Host. A sandbox's id is taken before the
+// ids of its volumes.
 package archive
 
 import (
@@ -47,7 +48,7 @@ const (
 
 var manifestFolders = []string{string(store.ArchivedSnapshot), string(store.ArchivedSandbox), copiesFolder}
 
-var folders = slices.Concat(manifestFolders, treeFolders, []string{runFolder, recordsFolder, chunk.Folder})
+var folders = slices.Concat(manifestFolders, treeFolders, []string{volumeFolder, runFolder, recordsFolder, chunk.Folder})
 
 // Config is what an operator chooses.
 type Config struct {
@@ -79,15 +80,18 @@ func (c Config) Validate() error {
 // Options are what an Archive works with.
 type Options struct {
 	Config
-	Data  datadir.Dir
-	Store *store.Store
-	Disks *disk.Store
-	Host  Host
-	Log   *slog.Logger
+	Data    datadir.Dir
+	Store   *store.Store
+	Disks   *disk.Store
+	Reserve *disk.Reserve
+	Host    Host
+	Log     *slog.Logger
 	// Cluster is nil on one machine.
 	Cluster *cluster.Member
 	// AwaitVolumes waits a while for what this worker has yet to upload to some volumes.
 	AwaitVolumes func(context.Context, []sandbox.Mount) error
+	// FlushVolume writes to a volume's disk image all that has been written to the volume.
+	FlushVolume func(id string) error
 }
 
 // Host is the lifecycle, which alone changes records and touches the files of sandboxes.
@@ -101,8 +105,8 @@ type Host interface {
 	SetArchived(ctx context.Context, id string, fence int64, copied sandbox.Archive) error
 	// Evict removes the saved files of a sandbox or snapshot, if they are still those given.
 	Evict(ctx context.Context, id string, saved sandbox.Saved, revision int64) (evicted bool, err error)
-	// DiskReserve is the free space that a download must leave.
-	DiskReserve() int64
+	// Busy reports whether a sandbox is in a transition other than those above.
+	Busy(id string) bool
 }
 
 // Archive is safe for concurrent use.
@@ -118,6 +122,9 @@ type Archive struct {
 
 	// answered is the last roll call that was answered. Only that job uses it.
 	answered []byte
+
+	// volumesCopiedAt is when the periodic copy of volumes last began. Only that job uses it.
+	volumesCopiedAt time.Time
 
 	// copied tells eviction that it has a new candidate.
 	copied chan struct{}
@@ -137,7 +144,7 @@ type Archive struct {
 // before anything else reads the records.
 func Open(ctx context.Context, options Options) (*Archive, error) {
 	a := &Archive{
-		Options: options, copied: make(chan struct{}, 1),
+		Options: options, copied: make(chan struct{}, 1), volumesCopiedAt: time.Now(),
 		failures: map[string]failure{}, wokeAt: map[string]time.Time{}, written: map[string]string{},
 	}
 	var err error
@@ -156,8 +163,9 @@ func Open(ctx context.Context, options Options) (*Archive, error) {
 	if a.binding, err = a.Store.ArchiveBinding(ctx); err != nil {
 		return nil, fmt.Errorf("read archive binding: %w", err)
 	}
+	volumes, volumesErr := a.Store.LocalVolumes(ctx, "")
 	local, err := a.Store.ArchiveStates(ctx)
-	if err != nil {
+	if err := errors.Join(volumesErr, err); err != nil {
 		return nil, fmt.Errorf("read records: %w", err)
 	}
 	if err := errors.Join(os.RemoveAll(a.workDir()), a.finishEvictions(local)); err != nil {
@@ -165,7 +173,7 @@ func Open(ctx context.Context, options Options) (*Archive, error) {
 	}
 
 	// An outage of the archive must not keep a server from the sandboxes that it has.
-	mayGoOn := a.binding.Recovered && (len(local) > 0 || a.Cluster != nil)
+	mayGoOn := a.binding.Recovered && (len(local)+len(volumes) > 0 || a.Cluster != nil)
 	err = a.connect(ctx)
 	if err != nil && mayGoOn && sandbox.KindOf(err) == sandbox.Internal && ctx.Err() == nil {
 		a.Log.Warn("the archive cannot be reached; starting all the same", "error", err)

@@ -107,11 +107,14 @@ func (a *Archive) deleteCopies(ctx context.Context, id, keptKey string) error {
 	})
 }
 
-// awaitVolumes comes before a sleeper may move, so that the next worker finds what it wrote. A
-// neighbour may keep a file open for ever, so only a drain, which stops them all, insists.
+// awaitVolumes comes before a sleeper may move, so that the next host finds what it wrote. In a
+// cluster a neighbour may keep a file open for ever, so only a drain, which stops them all, insists.
 func (a *Archive) awaitVolumes(ctx context.Context, r record) error {
-	if a.Cluster == nil || r.Sandbox == nil || r.Sandbox.State.Live() {
+	if r.Sandbox == nil || r.Sandbox.State.Live() {
 		return nil
+	}
+	if a.Cluster == nil {
+		return a.copyMountedVolumes(ctx, r.Sandbox.Mounts)
 	}
 	if err := a.AwaitVolumes(ctx, r.Sandbox.Mounts); a.Cluster.Draining() {
 		return err

@@ -41,7 +41,9 @@ func (a *Archive) collect(ctx context.Context) error {
 	defer c.sweep.End()
 	// Trees go first, and chunks are then marked from the trees that stayed, since an upload that
 	// holds a tree does not hold its chunks.
-	for _, step := range []func(context.Context) error{c.markManifests, c.markTemplates, c.sweepTrees, c.markTrees, c.sweepChunks, c.sweepRuns} {
+	for _, step := range []func(context.Context) error{
+		c.markManifests, c.markVolumes, c.markTemplates, c.sweepTrees, c.markTrees, c.sweepChunks, c.sweepRuns,
+	} {
 		if err := step(ctx); err != nil {
 			return fmt.Errorf("collect: %w", err)
 		}
@@ -122,6 +124,16 @@ func (c *collector) markNeededCopies(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+func (c *collector) markVolumes(ctx context.Context) error {
+	return c.eachObject(ctx, volumeFolder, func(ctx context.Context, object bucket.Object) error {
+		m, err := c.getVolume(ctx, object.Key)
+		if err == nil {
+			c.mark(nil, m.Disk)
+		}
+		return unlessMissing(err)
+	})
 }
 
 func (c *collector) markTemplates(ctx context.Context) error {

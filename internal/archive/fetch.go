@@ -7,15 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"torpor/internal/archive/chunk"
+	"torpor/internal/disk"
 	"torpor/internal/durable"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
-
-const makeRoomTimeout = 5 * time.Minute
 
 // Fetch puts the evicted files of a sandbox or snapshot back on this host. If only the memory
 // image is damaged, it fetches the rest and returns the damage as lostMemory.
@@ -45,12 +42,24 @@ func (a *Archive) fetch(ctx context.Context, id string, saved sandbox.Saved) (lo
 	if err := a.fetchTrees(ctx, layerKeys(f.image.Layers)); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(a.removeFiles(saved), a.makeRoom(ctx, m.files()...)); err != nil {
+	if saved.Memory != "" {
+		// The engine and agent come first, since each claims room of its own.
+		lostMemory = a.fetchTrees(ctx, f.trees())
+	}
+	if lostMemory != nil && sandbox.KindOf(lostMemory) != sandbox.Damaged {
+		return nil, lostMemory
+	}
+	if err := a.removeFiles(saved); err != nil {
 		return nil, err
 	}
-	err = a.Disks.Import(ctx, saved.Disk, func(image *os.File) error { return a.chunks.GetFile(ctx, m.Disk, image) })
-	if err != nil || saved.Memory == "" {
+	release, err := a.claimRoomToFetch(ctx, m.files()...)
+	if err != nil {
 		return nil, err
+	}
+	defer release()
+	err = a.Disks.Import(ctx, saved.Disk, func(image *os.File) error { return a.chunks.GetFile(ctx, m.Disk, image) })
+	if err != nil || saved.Memory == "" || lostMemory != nil {
+		return lostMemory, err
 	}
 	if err = a.fetchMemory(ctx, m, saved.Memory); sandbox.KindOf(err) == sandbox.Damaged {
 		return err, nil
@@ -83,9 +92,6 @@ func (a *Archive) fetchMemory(ctx context.Context, m *manifest, into string) err
 	if f.saved.Memory == "" {
 		return sandbox.Errorf(sandbox.Damaged, "the memory image was already missing when %s was archived", f.id)
 	}
-	if err := a.fetchTrees(ctx, f.trees()); err != nil {
-		return err
-	}
 	return a.placeDir(a.Data.Memory(into), func(partial string) error {
 		if err := os.Mkdir(partial, 0o700); err != nil {
 			return err
@@ -103,33 +109,12 @@ func (a *Archive) fetchMemory(ctx context.Context, m *manifest, into string) err
 	})
 }
 
-// makeRoom evicts others to fit a download in. It refuses one that could fill the host, which would
-// damage mounted disks.
-func (a *Archive) makeRoom(ctx context.Context, files ...chunk.File) error {
+func (a *Archive) claimRoomToFetch(ctx context.Context, files ...chunk.File) (release func(), err error) {
 	var size int64
 	for _, file := range files {
 		size += file.Allocated()
 	}
-	needed := size + a.Host.DiskReserve()
-	if short, err := a.isShort(needed); !short {
-		return err
-	}
-	if a.started.Load() {
-		// The caller holds a sandbox or snapshot, for which what is evicted may itself be waiting.
-		limited, cancel := context.WithTimeout(sandbox.AsSystem(ctx), makeRoomTimeout)
-		defer cancel()
-		go func() {
-			defer cancel()
-			a.note(limited, jobEvict, a.evictUntil(limited, needed))
-		}()
-		<-limited.Done()
-	}
-	space, err := a.Disks.Space()
-	if err == nil && space.Free < needed {
-		return sandbox.Errorf(sandbox.NoSpace, "fetching from the archive takes %s, which the host's disk lacks: free %s and try again",
-			units.FormatSize(size), units.FormatSize(needed-space.Free))
-	}
-	return err
+	return a.ClaimRoom(ctx, disk.ForWriters, size)
 }
 
 // removeFiles is only for files whose record says that they are evicted.

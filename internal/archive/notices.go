@@ -69,11 +69,13 @@ func (a *Archive) resendRun(ctx context.Context, run store.UnsentRun) error {
 	return a.Store.DeleteUnsentRun(ctx, run)
 }
 
-// Deleted removes the manifest of a sandbox or snapshot whose record is gone.
+// Deleted removes the manifest of a sandbox, snapshot or volume whose record is gone.
 func (a *Archive) Deleted(ctx context.Context, id string) {
 	a.mu.Lock()
 	delete(a.wokeAt, id)
 	delete(a.failures, copyJob(id))
+	delete(a.failures, volumeJob(id))
+	delete(a.failures, "recover "+volumeKey(id))
 	a.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, noticeTimeout)
 	defer cancel()

@@ -68,7 +68,12 @@ func (a *Archive) claim(ctx context.Context) error {
 	if !isNew && (err != nil || current.ServerID == a.binding.ServerID) {
 		return err
 	}
+	volumes, err := a.Store.LocalVolumes(ctx, "")
+	if err != nil {
+		return err
+	}
 	local, err := a.Store.AllArchiveStates(ctx)
+	hasData := len(local)+len(volumes) > 0
 	switch {
 	case err != nil:
 		return err
@@ -77,11 +82,11 @@ func (a *Archive) claim(ctx context.Context) error {
 			return err
 		}
 		current.ArchiveID = sandbox.NewID("archive")
-	case len(local) > 0 && current.ArchiveID == a.binding.ArchiveID:
+	case hasData && current.ArchiveID == a.binding.ArchiveID:
 		return takenOver(current)
-	case len(local) > 0:
+	case hasData:
 		return sandbox.Errorf(sandbox.Conflict,
-			"this archive belongs to the server on %.64q, and this data directory has sandboxes of its own: give --archive an unused prefix, or recover with an empty --data", current.Host)
+			"this archive belongs to the server on %.64q, and this data directory has sandboxes or volumes of its own: give --archive an unused prefix, or recover with an empty --data", current.Host)
 	default:
 		if err := a.callRoll(ctx, current); err != nil {
 			return err

@@ -97,6 +97,7 @@ func (r record) portable() record {
 	}
 	sb := r.Sandbox.Clone()
 	sb.Archive, sb.Host, sb.Scratch, sb.Owner = sandbox.Archive{}, sandbox.Placement{}, "", sandbox.Owner{}
+	sb.Saved.DiskBytes = 0 // It is noted after each copy, which must not call for another.
 	return record{Sandbox: &sb}
 }
 
@@ -148,11 +149,16 @@ func checkName(name string) error {
 	return nil
 }
 
+// saved points into the record.
+func (r record) saved() *sandbox.Saved {
+	if r.Snapshot != nil {
+		return &r.Snapshot.Saved
+	}
+	return &r.Sandbox.Saved
+}
+
 // dropMemory changes the record in place.
 func (r record) dropMemory() {
-	if r.Snapshot != nil {
-		r.Snapshot.Saved = sandbox.Saved{Disk: r.Snapshot.Saved.Disk}
-	} else {
-		r.Sandbox.Saved = sandbox.Saved{Disk: r.Sandbox.Saved.Disk}
-	}
+	saved := r.saved()
+	*saved = sandbox.Saved{Disk: saved.Disk, DiskBytes: saved.DiskBytes}
 }

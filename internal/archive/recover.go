@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,8 +45,11 @@ func (a *Archive) recover(ctx context.Context) error {
 			return err
 		}
 	}
-	if a.Cluster == nil { // Each worker fetches a template when it first needs it.
+	if a.Cluster == nil { // Each worker fetches a template when it first needs it, and has no local volumes.
 		if err := a.fetchTemplates(ctx); err != nil {
+			return err
+		}
+		if err := a.recoverVolumes(ctx); err != nil {
 			return err
 		}
 	}
@@ -81,7 +85,7 @@ func (a *Archive) fetchTemplates(ctx context.Context) error {
 	return err
 }
 
-// missingVolumes names the volumes of a sandbox that were on the disk of its last host.
+// missingVolumes names the volumes of a sandbox that were not recovered.
 func (a *Archive) missingVolumes(ctx context.Context, sb *sandbox.Sandbox) (names []string, err error) {
 	for _, mount := range sb.Mounts {
 		volumes, err := a.Store.Volumes(ctx, store.VolumeFilter{ID: mount.VolumeID})
@@ -176,6 +180,7 @@ func (a *Archive) readStranger(ctx context.Context, key string) (found, error) {
 	}
 	stranger := found{record: m.portable(), at: m.At, spentTo: -1}
 	_, stranger.name = splitManifestKey(key)
+	stranger.saved().DiskBytes = cmp.Or(stranger.saved().DiskBytes, m.Disk.Allocated())
 	if m.Sandbox == nil {
 		return stranger, nil
 	}
@@ -231,10 +236,11 @@ func revive(sb *sandbox.Sandbox, from found, missingVolumes []string, now time.T
 	case sb.State.Live() || from.spentTo >= sb.Revision:
 		loss = "it had run since " + copied + ", so it boots from the files of that time; later work is lost"
 	case len(missingVolumes) > 0 && sb.Saved.Memory != "":
-		loss = "its processes may hold files of local volumes, which are not archived"
+		loss = "its processes may hold files of local volumes that were not recovered"
 	}
 	if loss != "" {
-		sb.Saved, sb.MemoryLostAt, sb.Interrupted = sandbox.Saved{Disk: sb.Saved.Disk}, now, false
+		record{Sandbox: sb}.dropMemory()
+		sb.MemoryLostAt, sb.Interrupted = now, false
 	}
 	if sb.State.Live() {
 		sb.Enter(sandbox.Hibernated, sandbox.CauseCrash, from.at)

@@ -34,6 +34,7 @@ const (
 	jobAnswer    = "answer other servers"
 	jobNotices   = "send notices"
 	jobTemplates = "copy templates"
+	jobVolumes   = "find volumes"
 	jobEvict     = "evict"
 	jobCollect   = "collect"
 )
@@ -53,13 +54,14 @@ func (a *Archive) Start() {
 	a.repeat(ctx, jobAnswer, answerEvery, nil, a.answerRollCall)
 	a.repeat(ctx, jobNotices, pollEvery, nil, a.whenLeading(a.sendNotices))
 	a.repeat(ctx, jobTemplates, pollEvery, nil, a.whenLeading(a.copyTemplates))
-	a.repeat(ctx, jobEvict, pollEvery, a.copied, func(ctx context.Context) error { return a.evictUntil(ctx, 0) })
+	a.repeat(ctx, jobVolumes, pollEvery, nil, a.copyDueVolumes)
+	a.repeat(ctx, jobEvict, pollEvery, a.copied, a.keepFree)
 	if a.CollectEvery != units.Never {
 		a.repeat(ctx, jobCollect, a.CollectEvery, nil, a.whenLeading(a.collect))
 	}
 }
 
-// Stop ends the background work. Sync may still be called.
+// Stop ends the background work. Sync and ClaimRoom may still be called.
 func (a *Archive) Stop() {
 	if a.stop != nil {
 		a.stop()
@@ -202,8 +204,13 @@ func (a *Archive) copyAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	volumes, err := a.Store.LocalVolumes(ctx, "")
+	if err != nil {
+		return err
+	}
 	var copies errgroup.Group // one failure does not stop the others
 	copies.SetLimit(parallelCopies)
+	copies.Go(func() error { return a.copyVolumes(ctx, volumes) })
 	for _, state := range states {
 		copies.Go(func() error { return a.copyInTurn(ctx, state.ID) })
 	}

@@ -56,7 +56,7 @@ func templateNeeds(rows []store.Row) (trees, snapshots []string, err error) {
 }
 
 func (a *Archive) copySettings(ctx context.Context) error {
-	return a.copyTables(ctx, settingsKey, "api_keys", "quotas", "volumes")
+	return a.copyTables(ctx, settingsKey, "api_keys", "quotas", volumesTable)
 }
 
 func (a *Archive) copyTemplates(ctx context.Context) error {

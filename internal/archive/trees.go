@@ -135,9 +135,11 @@ func (a *Archive) fetchTree(ctx context.Context, key string) error {
 	if err := a.get(ctx, key, &stored); err != nil {
 		return damagedIfMissing(key, err)
 	}
-	if err := a.makeRoom(ctx, stored.Tar); err != nil {
+	release, err := a.claimRoomToFetch(ctx, stored.Tar)
+	if err != nil {
 		return err
 	}
+	defer release()
 	a.Log.Info("fetching from the archive", "what", key, "bytes", stored.Tar.Size)
 	return a.placeDir(dir, func(partial string) error {
 		tree, err := layer.Create(partial)

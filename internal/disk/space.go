@@ -14,16 +14,6 @@ type Space struct {
 	Total int64
 }
 
-// The bounds of the reserve.
-const (
-	minReserve = 256 << 20
-	maxReserve = 4 << 30
-)
-
-// Reserve is how much must stay free. It takes the writes that are under way when writers are
-// paused, and the memory images of a shutdown.
-func (s Space) Reserve() int64 { return min(maxReserve, max(minReserve, s.Total/10)) }
-
 // SpaceOf measures the file system that holds dir.
 func SpaceOf(dir string) (Space, error) {
 	var stat unix.Statfs_t

@@ -1,11 +1,13 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"torpor/internal/disk"
 	"torpor/internal/fault"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -17,6 +19,8 @@ type Archiver interface {
 	// Fetch brings evicted files back, under the names in saved. If only the memory image is
 	// damaged, it fetches the disk and returns the damage as lostMemory.
 	Fetch(ctx context.Context, id string, saved sandbox.Saved) (lostMemory, err error)
+	// ClaimRoom is disk.Reserve.Claim, but evicts others for as long as the bytes do not fit.
+	ClaimRoom(ctx context.Context, level disk.Level, bytes int64) (release func(), err error)
 	// WillRun comes before a hibernated sandbox runs on from a revision, and may forbid that.
 	WillRun(ctx context.Context, id string, revision int64) error
 	// Deleted comes after the record of a sandbox or snapshot is removed.
@@ -90,8 +94,20 @@ func (m *Manager) afterDelete(ctx context.Context, id string) {
 
 // doEvenAtShutdown lets the last hibernations be copied. It claims no sandbox of another worker.
 func (m *Manager) doEvenAtShutdown(ctx context.Context, id string, step func(context.Context, *owner) error) error {
-	_, err := m.do(context.WithValue(sandbox.AsSystem(ctx), shutdownKey{}, true), id, step)
+	_, err := m.do(context.WithValue(sandbox.AsSystem(ctx), shutdownKey{}, true), id, func(ctx context.Context, o *owner) error {
+		m.space.archiving.Store(o, true)
+		defer m.space.archiving.Delete(o)
+		return step(ctx, o)
+	})
 	return err
+}
+
+// Busy reports whether a sandbox's turn is taken, other than by the archive.
+func (m *Manager) Busy(id string) bool {
+	o := m.hold(id)
+	defer o.release()
+	_, archiving := m.space.archiving.Load(o)
+	return len(o.turn) > 0 && !archiving
 }
 
 // Capture calls open while a sandbox cannot change, with the path of a passing copy of its disk.
@@ -155,7 +171,7 @@ func (m *Manager) SetArchived(ctx context.Context, id string, fence int64, copie
 			return sandbox.ErrMoved
 		}
 		copied.Evicted = sb.Archive.Evicted
-		sb.Archive = copied
+		sb.Archive, sb.Saved.DiskBytes = copied, m.diskBytes(sb.Saved)
 		return o.commit(ctx, "archived", sb, store.Commit{})
 	})
 }
@@ -170,7 +186,9 @@ func (m *Manager) Evict(ctx context.Context, id string, saved sandbox.Saved, rev
 		return commitErr
 	}
 	err = m.withRecord(ctx, id, func() error {
-		return removeAfter(m.amendSnapshot(ctx, "evict", id, func(snap *sandbox.Snapshot) { snap.Archive.Evicted = true }))
+		return removeAfter(m.amendSnapshot(ctx, "evict", id, func(snap *sandbox.Snapshot) {
+			snap.Archive.Evicted, snap.Saved.DiskBytes = true, cmp.Or(snap.Saved.DiskBytes, m.diskBytes(snap.Saved))
+		}))
 	}, func(ctx context.Context, o *owner) error {
 		sb := o.current()
 		if sb.State.Live() || sb.Saved != saved || sb.Revision != revision {
@@ -196,9 +214,4 @@ func (m *Manager) withRecord(ctx context.Context, id string, onSnapshot func() e
 	}
 	unlock()
 	return m.doEvenAtShutdown(ctx, id, onSandbox)
-}
-
-// DiskReserve is the free space that the host must keep.
-func (m *Manager) DiskReserve() int64 {
-	return m.diskRoom().reserve
 }

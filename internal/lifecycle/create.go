@@ -189,6 +189,11 @@ func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (s
 	if err := m.checkRoomToCreate(); err != nil {
 		return sandbox.Sandbox{}, err
 	}
+	releaseStorage, err := m.holdStorage(ctx, sb.Team, func() int64 { return m.diskBytes(from.saved) })
+	if err != nil {
+		return sandbox.Sandbox{}, err
+	}
+	defer releaseStorage()
 	settled, err := m.admit(ctx, sb, true)
 	if err != nil {
 		return sandbox.Sandbox{}, err

@@ -44,7 +44,7 @@ func (m *Manager) Fork(ctx context.Context, ref string, opts ForkOptions) ([]For
 		// The copy is a hidden snapshot while the children start, so that its layers and engine stay
 		// in being even if the parent is deleted.
 		sb := o.withOverhead()
-		snap := newSnapshot(sb, from.saved, sandbox.ReasonFork)
+		snap := m.newSnapshot(sb, from.saved, sandbox.ReasonFork)
 		commit := events(withDetail(newEvent(ctx, sandbox.EventFork, sb, sb, sandbox.CauseUser, start), fmt.Sprintf("saved for %d", count)))
 		commit.Snapshot = &snap
 		if err := o.commit(ctx, "fork", sb, commit); err != nil {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"torpor/internal/cluster"
+	"torpor/internal/disk"
 	"torpor/internal/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -39,9 +40,10 @@ type Volumes interface {
 
 // Options are what a Manager is made of.
 type Options struct {
-	Store *store.Store
-	Host  *machine.Host
-	Log   *slog.Logger
+	Store   *store.Store
+	Host    *machine.Host
+	Reserve *disk.Reserve
+	Log     *slog.Logger
 	// Build is what guests boot under.
 	Build sandbox.Build
 	// RetiredEngines may no longer run: their guests boot from disk under Build.
@@ -66,8 +68,8 @@ type Manager struct {
 	// Admit may refuse to let a sandbox run. settled is called once its new state is stored, or
 	// the attempt has failed.
 	Admit func(ctx context.Context, sb sandbox.Sandbox, creating bool) (settled func(), err error)
-	// CheckStorage may refuse a snapshot that a user asks for.
-	CheckStorage func(ctx context.Context, team string) error
+	// HoldStorage may refuse growth of a team's storage, and otherwise counts it until release.
+	HoldStorage func(ctx context.Context, team string, growth func() int64) (release func(), err error)
 	// OnFinalSample receives the last reading of each guest. It must not block.
 	OnFinalSample func(Sample)
 

@@ -21,6 +21,11 @@ func (m *Manager) Rollback(ctx context.Context, ref, snapshotRef string) (sb san
 		if err := m.keepInPool(ctx, sb); err != nil {
 			return err
 		}
+		release, err := o.admitRollback(ctx, target)
+		if err != nil {
+			return err
+		}
+		defer release()
 		if err := o.awaitRequests(); err != nil {
 			return err
 		}
@@ -70,7 +75,7 @@ func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start
 	scratch := store.Files(sandbox.Saved{}, sb.Scratch)
 	commit, detail := store.Commit{Leftovers: scratch}, "to "+target.ID
 	if !sb.Archive.NeverCopied() {
-		kept = newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
+		kept = o.m.newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
 		commit.Snapshot, detail = &kept, detail+"; the earlier state is kept as "+kept.ID
 	}
 	commit.Events = []sandbox.Event{withDetail(newEvent(ctx, sandbox.EventRollback, sb, next, sandbox.CauseUser, start), detail)}

@@ -166,7 +166,7 @@ func (o *owner) saveMemory(ctx context.Context, guest *Guest, s sleep) (sandbox.
 		return saved, err
 	}
 	defer leave()
-	release, err := o.m.claimRoomToSave(work, mach)
+	release, err := o.claimRoomToHibernate(work, mach)
 	if err != nil {
 		return saved, err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"torpor/internal/disk"
 	"torpor/internal/fault"
 	"torpor/internal/memimage"
 	"torpor/internal/sandbox"
@@ -30,11 +31,11 @@ func (m *Manager) Snapshot(ctx context.Context, ref string, opts SnapshotOptions
 		}
 	}
 	_, err = m.do(ctx, ref, func(ctx context.Context, o *owner) (err error) {
-		if m.CheckStorage != nil {
-			if err := m.CheckStorage(ctx, o.current().Team); err != nil {
-				return err
-			}
+		release, err := m.holdStorage(ctx, o.current().Team, func() int64 { return o.snapshotBytes(opts.FilesOnly) })
+		if err != nil {
+			return err
 		}
+		defer release()
 		snap, err = o.snapshot(ctx, opts)
 		return err
 	})
@@ -48,7 +49,7 @@ func (o *owner) snapshot(ctx context.Context, opts SnapshotOptions) (sandbox.Sna
 		return sandbox.Snapshot{}, o.fail(ctx, sandbox.EventSnapshot, sandbox.CauseUser, start, err)
 	}
 	sb := o.withOverhead()
-	snap := newSnapshot(sb, saved, cmp.Or(opts.Reason, sandbox.ReasonUser))
+	snap := o.m.newSnapshot(sb, saved, cmp.Or(opts.Reason, sandbox.ReasonUser))
 	commit := events(withDetail(newEvent(ctx, sandbox.EventSnapshot, sb, sb, sandbox.CauseUser, start), fmt.Sprintf("%s (%s)", snap.ID, snap.Reason)))
 	commit.Snapshot = &snap
 	snap.Name = opts.Name
@@ -68,7 +69,8 @@ func (o *owner) withOverhead() sandbox.Sandbox {
 	return sb
 }
 
-func newSnapshot(sb sandbox.Sandbox, saved sandbox.Saved, reason sandbox.Reason) sandbox.Snapshot {
+func (m *Manager) newSnapshot(sb sandbox.Sandbox, saved sandbox.Saved, reason sandbox.Reason) sandbox.Snapshot {
+	saved.DiskBytes = m.diskBytes(saved)
 	return sandbox.Snapshot{
 		ID: sandbox.NewID(sandbox.SnapshotPrefix), Team: sb.Team, SandboxID: sb.ID, Reason: reason, CreatedAt: time.Now(),
 		Image: sb.Image, Env: sb.Env, Resources: sb.Resources, Mounts: sb.Mounts, Hooks: sb.Hooks, Saved: saved, Build: sb.Build,
@@ -120,7 +122,7 @@ func (o *owner) copyLiveState(ctx context.Context, guest *Guest, saved sandbox.S
 		return 0, err
 	}
 	defer leave()
-	release, err := o.m.claimRoomToSave(ctx, mach)
+	release, err := o.m.claimRoomToSave(ctx, disk.ForNewData, mach)
 	if err != nil {
 		return 0, err
 	}
@@ -176,18 +178,32 @@ func (o *owner) resumeSnapshotClock(ctx context.Context, guest *Guest, sb sandbo
 	return err
 }
 
-// snapshotPeriodically takes one, and removes the oldest past the number to keep.
+// snapshotPeriodically takes one, and removes the oldest past the number to keep. One that the
+// team's quota refuses is left out, with an event.
 func (o *owner) snapshotPeriodically(ctx context.Context) error {
+	start, sb := time.Now(), o.current()
+	old, _, err := o.m.store.Snapshots(ctx, sandbox.SnapshotFilter{SandboxID: o.id, Reason: sandbox.ReasonPeriodic, Limit: store.MaxPage})
+	if err != nil {
+		return err
+	}
+	old = old[min(len(old), sb.Policy.SnapshotKeep-1):]
+	release, err := o.m.holdStorage(ctx, sb.Team, func() int64 {
+		growth := o.snapshotBytes(false)
+		for _, snap := range old {
+			growth -= o.m.diskBytes(snap.Saved) + snap.Saved.MemoryBytes
+		}
+		return growth
+	})
+	if sandbox.KindOf(err) == sandbox.Exhausted {
+		_ = o.fail(ctx, sandbox.EventSnapshot, sandbox.CauseUser, start, err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer release()
 	if _, err := o.snapshot(ctx, SnapshotOptions{Reason: sandbox.ReasonPeriodic}); err != nil {
 		return err
 	}
-	filter := sandbox.SnapshotFilter{SandboxID: o.id, Reason: sandbox.ReasonPeriodic, Limit: o.current().Policy.SnapshotKeep}
-	_, next, err := o.m.store.Snapshots(ctx, filter)
-	if err != nil || next == "" {
-		return err
-	}
-	filter.Cursor, filter.Limit = next, store.MaxPage
-	old, _, err := o.m.store.Snapshots(ctx, filter)
 	for _, snap := range old {
 		err = errors.Join(err, o.m.DeleteSnapshot(sandbox.AsSystem(ctx), snap.ID))
 	}

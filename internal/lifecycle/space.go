@@ -8,20 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"torpor/internal/disk"
 	"torpor/internal/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
 	"torpor/internal/wait"
-)
-
-// Disks are sparse, and a write that fails beneath a mounted image damages it, so the host's disk
-// must never fill. Each step is taken when less than so many quarters of the reserve are free.
-const (
-	refuseCreatesBelow = 6
-	resumeWritersAt    = 5
-	pauseWritersBelow  = 4
-	refuseSavesBelow   = 2
-	pauseAllBelow      = 1
 )
 
 const (
@@ -34,32 +25,6 @@ const (
 	writeAllowance = 16 * units.MiB
 )
 
-// diskRoom is one reading of the host's disk.
-type diskRoom struct {
-	// free leaves out what guests have written and the kernel has not yet flushed.
-	free, reserve int64
-}
-
-// lacks returns how much must be freed to have so many quarters of the reserve.
-func (r diskRoom) lacks(quarters int64) int64 { return max(0, r.reserve/4*quarters-r.free) }
-
-// diskRoom takes a disk that cannot be measured to have room, so that its own errors reach the user.
-func (m *Manager) diskRoom() diskRoom {
-	space, err := m.host.Disks.Space()
-	if err != nil {
-		return diskRoom{free: 1 << 60}
-	}
-	return diskRoom{free: space.Free - m.host.Cgroups.Unflushed(), reserve: space.Reserve()}
-}
-
-func noSpace(missing int64) error {
-	if missing == 0 {
-		return nil
-	}
-	return sandbox.Errorf(sandbox.NoSpace, "the host's disk is nearly full: free %s there, or delete sandboxes or snapshots",
-		units.FormatSize(max(missing, units.MiB)))
-}
-
 // spaceGuard keeps the reserve.
 type spaceGuard struct {
 	// short lasts from when writers are paused until they are resumed.
@@ -69,40 +34,59 @@ type spaceGuard struct {
 	// flushed is what each guest had written when this shortage began. Only guardSpace uses it.
 	flushed map[*Guest]int64
 
-	mu sync.Mutex
-	// claimed is the size of the memory images that are being written.
-	claimed int64
+	// archiving holds the owners whose turn the archive has.
+	archiving sync.Map
+	// savesBegun counts the hibernations that have been given room, and savesEnded those that are over.
+	savesBegun, savesEnded atomic.Int64
 }
 
-func (m *Manager) checkRoomToCreate() error { return noSpace(m.diskRoom().lacks(refuseCreatesBelow)) }
+func (m *Manager) checkRoomToCreate() error { return m.opts.Reserve.Room().Check(disk.ForNewData) }
 
-// claimRoomToSave sets room aside for a guest's memory image. While other saves are under way it
-// waits rather than refuses, since what they have written so far is counted twice.
-func (m *Manager) claimRoomToSave(ctx context.Context, mach *machine.Machine) (release func(), err error) {
-	size, guard := mach.ImageBytes(), &m.space
+// claimRoomToSave sets room aside for a guest's memory image, and evicts others if there is an archive.
+func (m *Manager) claimRoomToSave(ctx context.Context, level disk.Level, mach *machine.Machine) (release func(), err error) {
+	if m.Archive == nil {
+		return m.opts.Reserve.Claim(ctx, level, mach.ImageBytes())
+	}
+	return m.Archive.ClaimRoom(ctx, level, mach.ImageBytes())
+}
+
+// claimRoomToHibernate is claimRoomToSave, but at a shutdown, where a refusal costs the guest its
+// memory, it also waits for the other hibernations. Each can be evicted once it is over.
+func (o *owner) claimRoomToHibernate(ctx context.Context, mach *machine.Machine) (release func(), err error) {
+	m, guard := o.m, &o.m.space
 	for {
-		guard.mu.Lock()
-		room, others := m.diskRoom(), guard.claimed
-		room.free -= others + size
-		missing := room.lacks(refuseSavesBelow)
-		if missing == 0 {
-			guard.claimed += size
-		}
-		guard.mu.Unlock()
-		switch {
-		case missing == 0:
+		ended := guard.savesEnded.Load()
+		releaseRoom, err := m.claimRoomToSave(ctx, disk.ForHibernating, mach)
+		if err == nil {
+			guard.savesBegun.Add(1)
 			return func() {
-				guard.mu.Lock()
-				defer guard.mu.Unlock()
-				guard.claimed -= size
+				releaseRoom()
+				m.background.Go(o.endSave)
 			}, nil
-		case others == 0:
-			return nil, noSpace(missing)
 		}
-		if !wait.For(ctx, minSpaceGap) {
-			return nil, context.Cause(ctx)
+		// The short wait lets a hibernation that has only just been given room be counted.
+		if sandbox.KindOf(err) != sandbox.NoSpace || !m.evictsAtShutdown() || !wait.For(ctx, minSpaceGap) {
+			return nil, err
+		}
+		if guard.savesBegun.Load() == ended {
+			return nil, err
+		}
+		for guard.savesEnded.Load() == ended {
+			if !wait.For(ctx, minSpaceGap) {
+				return nil, err
+			}
 		}
 	}
+}
+
+func (m *Manager) evictsAtShutdown() bool { return m.Archive != nil && m.life.Err() != nil }
+
+// endSave counts a hibernation as over, but at a shutdown only once its sandbox can be evicted.
+func (o *owner) endSave() {
+	for o.m.evictsAtShutdown() && o.m.Busy(o.id) {
+		time.Sleep(minSpaceGap)
+	}
+	o.m.space.savesEnded.Add(1)
 }
 
 func pausedForSpace(sb sandbox.Sandbox) bool {
@@ -114,10 +98,10 @@ func (o *owner) checkRoomToWake() error {
 	if !o.m.space.short.Load() {
 		return nil
 	}
-	room := o.m.diskRoom()
-	err := noSpace(room.lacks(resumeWritersAt))
+	room := o.m.opts.Reserve.Room()
+	err := room.Check(disk.ForResumingWriters)
 	switch {
-	case err == nil || room.lacks(pauseAllBelow) > 0:
+	case err == nil || room.Lacks(disk.ForRunning) > 0:
 		return err
 	case pausedForSpace(o.current()):
 		return sandbox.Errorf(sandbox.NoSpace, "sandbox %s is paused, and will go on by itself, because %v. "+
@@ -129,28 +113,28 @@ func (o *owner) checkRoomToWake() error {
 // guardSpace pauses writers at the reserve and resumes them when there is room, until Shutdown.
 func (m *Manager) guardSpace() {
 	for {
-		room := m.diskRoom()
-		short := room.lacks(pauseWritersBelow) > 0 || (m.space.short.Load() && room.lacks(resumeWritersAt) > 0)
+		room := m.opts.Reserve.Room()
+		short := room.Lacks(disk.ForWriters) > 0 || (m.space.short.Load() && room.Lacks(disk.ForResumingWriters) > 0)
 		if wasShort := m.space.short.Swap(short); short && !wasShort {
 			m.space.flushed = map[*Guest]int64{}
-			m.log.Warn("the disk is nearly full: sandboxes that write will be paused", "free", units.FormatSize(max(0, room.free)))
+			m.log.Warn("the disk is nearly full: sandboxes that write will be paused", "free", units.FormatSize(max(0, room.Free)))
 		} else if wasShort && !short {
 			m.space.flushed = nil
-			m.log.Info("the disk has room again", "free", units.FormatSize(room.free))
+			m.log.Info("the disk has room again", "free", units.FormatSize(room.Free))
 		}
 		owners := m.liveOwners()
 		for _, o := range owners {
 			o.guardSpace(room, short)
 			o.release()
 		}
-		seconds := float64(room.free-room.reserve) / float64(fastestWrites*int64(runtime.NumCPU()))
+		seconds := float64(room.Free-room.Reserve) / float64(fastestWrites*int64(runtime.NumCPU()))
 		if !wait.For(m.life, max(minSpaceGap, time.Duration(min(seconds, maxSpaceGap.Seconds())*float64(time.Second)))) {
 			return
 		}
 	}
 }
 
-func (o *owner) guardSpace(room diskRoom, short bool) {
+func (o *owner) guardSpace(room disk.Room, short bool) {
 	o.mu.Lock()
 	sb, guest := o.record, o.guest
 	if pausedForSpace(sb) {
@@ -161,17 +145,23 @@ func (o *owner) guardSpace(room diskRoom, short bool) {
 	case guest == nil:
 	case !short && pausedForSpace(sb):
 		o.actForSpace(o.resumeWithSpace)
-	case short && sb.State == sandbox.Running && (room.lacks(pauseAllBelow) > 0 || o.m.space.isWriter(guest)):
+	case short && sb.State == sandbox.Running && (room.Lacks(disk.ForRunning) > 0 || o.m.isWriter(guest, sb.Mounts)):
 		o.actForSpace(func() error { return o.pauseForSpace(guest) })
 	}
 }
 
-func (g *spaceGuard) isWriter(guest *Guest) bool {
+// isWriter counts a volume's growth against every guest that may write to it, since the host cannot tell which did.
+func (m *Manager) isWriter(guest *Guest, mounts []sandbox.Mount) bool {
 	flushed, unflushed := guest.machine.Written()
-	if _, seen := g.flushed[guest]; !seen {
-		g.flushed[guest] = flushed
+	for _, mount := range mounts {
+		if !mount.ReadOnly {
+			flushed += m.diskBytes(sandbox.Saved{Disk: mount.VolumeID})
+		}
 	}
-	return flushed+unflushed-g.flushed[guest] > writeAllowance
+	if _, seen := m.space.flushed[guest]; !seen {
+		m.space.flushed[guest] = flushed
+	}
+	return flushed+unflushed-m.space.flushed[guest] > writeAllowance
 }
 
 // guardStarting stands in for guardSpace, which sees a guest only once its start hooks have ended.

@@ -136,7 +136,7 @@ func (m *Manager) keepNewer(ctx context.Context, lost sandbox.Sandbox, commit *s
 		commit.Leftovers = append(commit.Leftovers, store.Files(lost.Saved)...)
 		return nil //nolint:nilerr // With no disk there is nothing to keep.
 	}
-	snap := newSnapshot(lost, lost.Saved, sandbox.ReasonRecovered)
+	snap := m.newSnapshot(lost, lost.Saved, sandbox.ReasonRecovered)
 	commit.Snapshot = &snap
 	commit.Events = []sandbox.Event{withDetail(newEvent(ctx, sandbox.EventSnapshot, sb, sb, sandbox.CauseCrash, start),
 		fmt.Sprintf("%s (%s): the newer files that worker %s had when it was lost", snap.ID, snap.Reason, lost.Owner.Name))}

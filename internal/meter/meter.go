@@ -182,7 +182,12 @@ func (m *Meter) StoredBytes(ctx context.Context, team string) (int64, error) {
 	for _, total := range totals {
 		sum += total.StoredBytes
 	}
-	filter := sandbox.SnapshotFilter{Team: team, Limit: store.MaxPage}
+	unbooked, err := m.unbookedBytes(ctx, team)
+	if err != nil {
+		return 0, err
+	}
+	sum += unbooked
+	filter := sandbox.SnapshotFilter{Team: team, WithTemplates: true, Limit: store.MaxPage}
 	for {
 		var snapshots []sandbox.Snapshot
 		if snapshots, filter.Cursor, err = m.opts.Store.Snapshots(ctx, filter); err != nil {
@@ -198,14 +203,31 @@ func (m *Meter) StoredBytes(ctx context.Context, team string) (int64, error) {
 	}
 }
 
-// size is not known for a disk that was evicted to the archive, or has just been deleted.
+// unbookedBytes returns how much a team's guests on this host have grown since their disks were last sized.
+func (m *Meter) unbookedBytes(ctx context.Context, team string) (sum int64, err error) {
+	guests, err := m.opts.Store.TeamGuests(ctx, team)
+	for _, sb := range guests {
+		account, found, err := m.opts.Store.Account(ctx, sb.ID)
+		if err != nil {
+			return 0, err
+		}
+		if bytes, err := m.opts.DiskBytes(sb.Saved.Disk); found && err == nil {
+			sum += max(0, bytes-account.StoredBytes)
+		}
+	}
+	return sum, err
+}
+
+// size falls back on the record for a disk that is evicted, or on another worker. It is not known
+// for one that has just been deleted.
 func (m *Meter) size(saved sandbox.Saved) (bytes int64, known bool) {
-	disk, err := m.opts.DiskBytes(saved.Disk)
+	bytes, err := m.opts.DiskBytes(saved.Disk)
 	if err != nil {
-		return 0, false
+		bytes = saved.DiskBytes
 	}
-	if saved.Memory == "" {
-		return disk, true
+	known = err == nil || bytes > 0
+	if saved.Memory != "" {
+		bytes += saved.MemoryBytes
 	}
-	return disk + saved.MemoryBytes, true
+	return bytes, known
 }

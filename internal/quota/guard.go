@@ -35,12 +35,7 @@ type Use struct {
 
 // Admit decides whether sb may start to run. If so, it holds room for it until settled is called,
 // which must be after its new state is stored.
-func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox, creating bool) (settled func(), err error) {
-	if creating {
-		if err := g.CheckStorage(ctx, sb.Team); err != nil {
-			return nil, err
-		}
-	}
+func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox, _ bool) (settled func(), err error) {
 	limits := g.Limits(sb.Team)
 	if limits.Awake == 0 && limits.CPUs == 0 && limits.MemoryBytes == 0 {
 		return func() {}, nil
@@ -73,7 +68,6 @@ func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox, creating bool) (s
 
 // admitInCluster holds the room in the store, where every worker sees it.
 func (g *Guard) admitInCluster(ctx context.Context, sb sandbox.Sandbox, limits store.Quota) (settled func(), err error) {
-	const retryGap = time.Second
 	id, lasting := sandbox.NewID("adm"), context.WithoutCancel(ctx)
 	err = g.Store.Admit(lasting, id, sb, func(guests []sandbox.Sandbox) error {
 		others := map[string]sandbox.Sandbox{}
@@ -87,30 +81,14 @@ func (g *Guard) admitInCluster(ctx context.Context, sb sandbox.Sandbox, limits s
 	if err != nil {
 		return nil, err
 	}
-	outage := func() bool { return sandbox.KindOf(g.Store.DropAdmission(lasting, id)) == sandbox.Unavailable }
-	return func() {
-		if outage() {
-			go func() {
-				for time.Sleep(retryGap); outage(); {
-					time.Sleep(retryGap)
-				}
-			}()
-		}
-	}, nil
+	return func() { outlastOutage(func() error { return g.Store.DropAdmission(lasting, id) }) }, nil
 }
 
-// CheckStorage refuses a team that has used up its storage.
-func (g *Guard) CheckStorage(ctx context.Context, team string) error {
-	limit := g.Limits(team).StorageBytes
-	if limit == 0 {
-		return nil
+// outlastOutage calls drop, and goes on doing so in the background while the database is away.
+func outlastOutage(drop func() error) {
+	if sandbox.KindOf(drop()) == sandbox.Unavailable {
+		time.AfterFunc(time.Second, func() { outlastOutage(drop) })
 	}
-	stored, err := g.StoredBytes(ctx, team)
-	if err != nil || stored < limit {
-		return err
-	}
-	return sandbox.Errorf(sandbox.Exhausted, "team %s stores %s, and its storage quota is %s: delete a sandbox, snapshot, volume or template%s",
-		team, units.FormatSize(stored), units.FormatSize(limit), orAsk)
 }
 
 // Use returns what a team holds now.

@@ -113,6 +113,8 @@ type Origin struct {
 // Saved names the stored state of a sandbox or snapshot.
 type Saved struct {
 	Disk string `json:"disk"`
+	// DiskBytes is the size of Disk when it was saved or archived, for hosts that do not have it.
+	DiskBytes int64 `json:"diskBytes,omitempty"`
 	// Memory names a memory image that is valid with Disk exactly as it is. It is cleared,
 	// durably, before the guest runs again.
 	Memory      string `json:"memory,omitempty"`

@@ -26,10 +26,12 @@ func (s *server) openArchive(ctx context.Context) error {
 		return err
 	}
 	opened, err := archive.Open(ctx, archive.Options{
-		Config: s.config.Archive, Data: s.data, Store: s.store, Disks: s.host.Disks, Host: s.manager, Log: s.log, Cluster: s.member,
+		Config: s.config.Archive, Data: s.data, Store: s.store, Disks: s.host.Disks, Reserve: s.reserve,
+		Host: s.manager, Log: s.log, Cluster: s.member,
 		AwaitVolumes: func(ctx context.Context, mounts []sandbox.Mount) error {
 			return s.api.Volumes.AwaitUploads(ctx, mounts)
 		},
+		FlushVolume: func(id string) error { return s.api.Volumes.Flush(id) },
 	})
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 
 	"torpor/internal/api"
@@ -39,11 +38,11 @@ func (s *server) shareKeys(ctx context.Context) error {
 	var following sync.WaitGroup
 	following.Go(func() { s.keys.Follow(life) })
 	s.onClose(func() error { stop(); following.Wait(); return nil })
-	return errors.Join(s.store.DropStaleAdmissions(ctx), s.data.WriteClient(s.client))
+	return s.data.WriteClient(s.client)
 }
 
 // openAPI comes before sandboxes start, so that quotas cover the first wake.
-func (s *server) openAPI(context.Context) error {
+func (s *server) openAPI(ctx context.Context) error {
 	commands := relay.New(s.manager)
 	s.api.SandboxDeps = api.SandboxDeps{
 		Sandboxes: s.manager,
@@ -52,8 +51,8 @@ func (s *server) openAPI(context.Context) error {
 		Quotas:    &quota.Guard{Store: s.store, Limits: s.keys.Quota, StoredBytes: s.storedBytes},
 	}
 	s.onClose(func() error { s.api.Threads.Close(); return nil })
-	s.manager.Admit, s.manager.CheckStorage = s.api.Quotas.Admit, s.api.Quotas.CheckStorage
-	return nil
+	s.manager.Admit, s.manager.HoldStorage = s.api.Quotas.Admit, s.api.Quotas.HoldStorage
+	return s.store.DropStaleAdmissions(ctx)
 }
 
 // storedBytes returns the size of a team's sandboxes, snapshots, volumes and templates.

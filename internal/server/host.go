@@ -74,12 +74,13 @@ func (s *server) openHost(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(s.host.Disks.Close)
+	s.reserve = disk.NewReserve(s.host.Disks, s.host.Cgroups.Unflushed)
 	return nil
 }
 
 func (s *server) newManager(context.Context) error {
 	s.manager = lifecycle.New(lifecycle.Options{
-		Store: s.store, Host: s.host, Log: s.log, Build: s.build,
+		Store: s.store, Host: s.host, Reserve: s.reserve, Log: s.log, Build: s.build,
 		RetiredEngines: s.config.RetiredEngines, ExpiredRetention: s.config.ExpiredRetention, PoolSize: s.config.PoolSize,
 		TimeoutGrace: s.config.TimeoutGrace,
 	})

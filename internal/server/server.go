@@ -12,6 +12,7 @@ import (
 	"torpor/internal/api"
 	"torpor/internal/auth"
 	"torpor/internal/datadir"
+	"torpor/internal/disk"
 	"torpor/internal/doctor"
 	"torpor/internal/e2b"
 	"torpor/internal/lifecycle"
@@ -33,6 +34,7 @@ type server struct {
 	build   sandbox.Build
 	store   *store.Store
 	host    *machine.Host
+	reserve *disk.Reserve
 	keys    *auth.Keys
 	manager *lifecycle.Manager
 

@@ -24,7 +24,7 @@ func (s *server) openTemplates(ctx context.Context) error {
 		return err
 	}
 	s.templates, err = template.Open(ctx, template.Options{
-		Dir: s.data, Store: s.store, Log: s.log, Cache: s.config.TemplateCache, MaxBytes: s.config.TemplateMaxBytes,
+		Dir: s.data, Store: s.store, Log: s.log, Reserve: s.reserve, Cache: s.config.TemplateCache, MaxBytes: s.config.TemplateMaxBytes,
 		Reachable: reach.Allows, CheckStorage: s.api.Quotas.CheckStorage, Cluster: s.member, Archive: s.archive,
 	})
 	s.manager.Templates, s.api.Templates, s.e2b.Templates = s.templates, s.templates, s.templates

@@ -7,9 +7,13 @@ import (
 )
 
 func (s *server) openVolumes(ctx context.Context) error {
+	deleted := func(context.Context, string) {}
+	if s.archive != nil {
+		deleted = s.archive.Deleted
+	}
 	volumes, err := volume.Open(ctx, volume.Options{
-		Store: s.store, Disks: s.host.Disks, Dir: s.data, Log: s.log, CheckStorage: s.api.Quotas.CheckStorage,
-		Archive: s.config.Archive.URL, Leads: s.member.Leads,
+		Store: s.store, Disks: s.host.Disks, Reserve: s.reserve, Dir: s.data, Log: s.log,
+		HoldStorage: s.api.Quotas.HoldStorage, Deleted: deleted, Archive: s.config.Archive.URL, Leads: s.member.Leads,
 	})
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 
 	"torpor/internal/sandbox"
 )
@@ -42,9 +43,34 @@ func (s *Store) DropAdmission(ctx context.Context, id string) error {
 	return s.exec(ctx, `DELETE FROM admissions WHERE id = $1`, id)
 }
 
-// DropStaleAdmissions is for a worker that starts. It drops its own, and those of workers that are gone.
+// HoldStorage counts bytes against a team under the given id. It returns what live workers held for
+// the team before that. One team's calls take turns.
+func (s *Store) HoldStorage(ctx context.Context, id, team string, bytes int64) (others int64, err error) {
+	err = s.tx(ctx, func(tx *sql.Tx) error {
+		if err := s.exclude(ctx, tx, "storage/"+team); err != nil {
+			return err
+		}
+		err := tx.QueryRowContext(ctx, `SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM storage_holds
+			WHERE team = $1 AND worker NOT IN (SELECT id FROM workers WHERE lease_until < `+s.now+`)`, team).Scan(&others)
+		if err != nil {
+			return err
+		}
+		_, err = tx.ExecContext(ctx, `INSERT INTO storage_holds (id, team, worker, bytes) VALUES ($1, $2, $3, $4)`, id, team, s.worker, bytes)
+		return err
+	})
+	return others, err
+}
+
+// DropStorageHold undoes HoldStorage.
+func (s *Store) DropStorageHold(ctx context.Context, id string) error {
+	return s.exec(ctx, `DELETE FROM storage_holds WHERE id = $1`, id)
+}
+
+// DropStaleAdmissions is for a server that starts. It drops its own admissions and storage holds,
+// and those of workers that are gone.
 func (s *Store) DropStaleAdmissions(ctx context.Context) error {
-	return s.exec(ctx, `DELETE FROM admissions WHERE worker = $1 OR worker NOT IN (SELECT id FROM workers WHERE lease_until > `+s.now+`)`, s.worker)
+	stale := ` WHERE worker = $1 OR worker NOT IN (SELECT id FROM workers WHERE lease_until > ` + s.now + `)`
+	return errors.Join(s.exec(ctx, `DELETE FROM admissions`+stale, s.worker), s.exec(ctx, `DELETE FROM storage_holds`+stale, s.worker))
 }
 
 // TeamGuests returns a team's sandboxes that may have a guest, on any worker that is not known to be gone.

@@ -13,16 +13,17 @@ type ArchiveBinding struct {
 	Recovered bool
 }
 
-// ArchiveKind is the table of an archived record, and the folder of its manifest.
+// ArchiveKind is the kind of an archived record, and the folder of its manifest.
 type ArchiveKind string
 
 // The kinds of archived record.
 const (
 	ArchivedSandbox  ArchiveKind = "sandboxes"
 	ArchivedSnapshot ArchiveKind = "snapshots"
+	ArchivedVolume   ArchiveKind = "local-volumes"
 )
 
-// ArchiveEntry says what the archive holds of a sandbox or snapshot.
+// ArchiveEntry says what the archive holds of a sandbox, snapshot or local volume.
 type ArchiveEntry struct {
 	ID   string
 	Kind ArchiveKind
@@ -115,6 +116,26 @@ func (s *Store) ArchiveState(ctx context.Context, id string) (ArchiveState, bool
 	return states[0], true, nil
 }
 
+// LocalVolume is the row of a volume that is on this host's disk, beside its entry, which may be blank.
+type LocalVolume struct {
+	ArchiveEntry
+	Row Row
+}
+
+// LocalVolumes returns the one with an id, or all if id is empty.
+func (s *Store) LocalVolumes(ctx context.Context, id string) ([]LocalVolume, error) {
+	return queryAll(ctx, s, func(rows *sql.Rows) (v LocalVolume, err error) {
+		v.Row, err = scanRow(rows)
+		v.ID, v.Kind = v.Row.ID(), ArchivedVolume
+		v.Digest, _ = v.Row["digest"].(string)
+		v.Files, _ = v.Row["files"].(string)
+		delete(v.Row, "digest")
+		delete(v.Row, "files")
+		return v, err
+	}, `SELECT v.*, e.digest, e.files FROM volumes v LEFT JOIN archive_entries e ON e.id = v.id
+		WHERE v.s3 = '' AND v.ready AND ($1 = '' OR v.id = $1)`, id)
+}
+
 // PutArchiveEntry adds or replaces an entry.
 func (s *Store) PutArchiveEntry(ctx context.Context, e ArchiveEntry) error {
 	return s.tx(ctx, func(tx *sql.Tx) error { return putArchiveEntry(ctx, tx, e) })
@@ -148,7 +169,8 @@ func (s *Store) ArchiveEntryKind(ctx context.Context, id string) (ArchiveKind, e
 // DeletedArchiveEntries returns the ids of the entries whose record is gone.
 func (s *Store) DeletedArchiveEntries(ctx context.Context) ([]string, error) {
 	return queryAll(ctx, s, scanValue[string], `SELECT id FROM archive_entries e
-		WHERE NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = e.id) AND NOT EXISTS (SELECT 1 FROM snapshots WHERE id = e.id)`)
+		WHERE NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = e.id) AND NOT EXISTS (SELECT 1 FROM snapshots WHERE id = e.id)
+		AND NOT EXISTS (SELECT 1 FROM volumes WHERE id = e.id AND ready)`)
 }
 
 // DeleteArchiveEntry records that the manifest is gone.

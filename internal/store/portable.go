@@ -13,12 +13,18 @@ import (
 // Row is one row by column name. Its values are strings, whole numbers, booleans and nil.
 type Row map[string]any
 
+// ID returns the row's column "id".
+func (r Row) ID() string {
+	id, _ := r["id"].(string)
+	return id
+}
+
 // portable holds the tables that travel to a new machine, and how their rows are chosen. Their
 // column names are thereby a stored format: a migration may only add columns that have defaults.
 var portable = map[string]string{
 	"api_keys":  `ORDER BY id`,
 	"quotas":    `ORDER BY team`,
-	"volumes":   `WHERE s3 <> '' AND ready ORDER BY id`, // a local one is nothing without its files
+	"volumes":   `WHERE s3 <> '' AND ready ORDER BY id`, // a local one travels in its own manifest
 	"templates": `WHERE team <> '' ORDER BY id`,         // each server makes its own built-in ones
 }
 

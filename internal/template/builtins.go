@@ -313,7 +313,7 @@ func (s *Service) unpackLayer(ctx context.Context, l builtin.Layer) error {
 		return err
 	}
 	defer file.Close()
-	return s.layers.Import(ctx, l.ID, file)
+	return s.layers.Import(ctx, l.ID, file, s.options.Reserve)
 }
 
 func (s *Service) copyLayer(ctx context.Context, l builtin.Layer, work string) error {

@@ -103,8 +103,9 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 	stopFlushing := r.keepFlushing(lasting)
 	s.background.Go(func() { r.heedRecord(ctx) })
 	builder := &build.Builder{
-		Layers: s.layers, Sandboxes: s.sandboxes, Log: &r.log, Budget: layer.Budget{MaxBytes: s.options.MaxBytes},
-		Team: r.template.Team, Resources: r.build.Resources, SkipCache: r.spec.SkipCache,
+		Layers: s.layers, Sandboxes: s.sandboxes, Log: &r.log,
+		Budget: layer.Budget{MaxBytes: s.options.MaxBytes, Reserve: s.options.Reserve},
+		Team:   r.template.Team, Resources: r.build.Resources, SkipCache: r.spec.SkipCache,
 	}
 	defer builder.Close()
 

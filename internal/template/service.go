@@ -13,6 +13,7 @@ import (
 
 	"torpor/internal/cluster"
 	"torpor/internal/datadir"
+	"torpor/internal/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"
@@ -21,9 +22,10 @@ import (
 
 // Options configure a Service.
 type Options struct {
-	Dir   datadir.Dir
-	Store *store.Store
-	Log   *slog.Logger
+	Dir     datadir.Dir
+	Store   *store.Store
+	Log     *slog.Logger
+	Reserve *disk.Reserve
 	// Cache, if set, is a directory from which built-in templates are taken, and in which they are kept.
 	Cache string
 	// MaxBytes limits what one build or upload may unpack. Zero means layer.DefaultMaxBytes.

@@ -108,7 +108,7 @@ func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader)
 		return err
 	}
 	defer tree.Close()
-	writer := layer.Writer{Tree: tree, Budget: &layer.Budget{MaxBytes: s.options.MaxBytes}}
+	writer := layer.Writer{Tree: tree, Budget: &layer.Budget{MaxBytes: s.options.MaxBytes, Reserve: s.options.Reserve}}
 	if err := writer.Unpack(ctx, archive); err != nil {
 		if kind := sandbox.KindOf(err); kind != sandbox.Internal {
 			return sandbox.Errorf(kind, "the upload was refused: %v", err)

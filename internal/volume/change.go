@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"path"
 	"syscall"
 
+	"torpor/internal/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
 )
@@ -18,9 +20,8 @@ const (
 	defaultOwner = 1000
 	maxMode      = 0o7777
 
-	// hostReserve is never written into: a write that fails beneath a mounted image damages it.
-	hostReserve  = 256 * units.MiB
-	reserveEvery = 32 * units.MiB
+	// uploadPiece is how much of an upload is read, given room and flushed at a time.
+	uploadPiece = 8 * units.MiB
 )
 
 // Attributes are the owner and permissions to set. Nil ones keep their value or take the default.
@@ -68,7 +69,7 @@ func (c *Content) syncParent(name string) error { return c.update(path.Dir(name)
 // change checks the attributes, runs an action, and describes what it made.
 func (c *Content) change(name string, attributes Attributes, action func(name string) error) (Entry, error) {
 	return at(name, func(name string) (Entry, error) {
-		if err := cmp.Or(attributes.check(), c.service.checkReserve()); err != nil {
+		if err := cmp.Or(attributes.check(), c.service.Reserve.Room().Check(disk.ForNewData)); err != nil {
 			return Entry{}, err
 		}
 		if err := action(name); err != nil {
@@ -150,17 +151,25 @@ func (c *Content) Write(name string, data io.Reader, attributes Attributes, repl
 	})
 }
 
+// fill claims room only for bytes that have arrived, so a client that stalls holds none.
 func (c *Content) fill(file *os.File, data io.Reader) error {
+	var piece bytes.Buffer
 	for {
-		n, err := io.Copy(file, io.LimitReader(data, reserveEvery))
+		n, err := piece.ReadFrom(io.LimitReader(data, uploadPiece))
 		if errors.Is(err, io.ErrUnexpectedEOF) {
 			return sandbox.Errorf(sandbox.Invalid, "the upload was cut short, and nothing was changed: send it again")
-		}
-		if err != nil || n < reserveEvery {
+		} else if err != nil || n == 0 {
 			return err
 		}
+		release, err := c.claimRoom(n)
+		if err != nil {
+			return err
+		}
+		_, err = piece.WriteTo(file)
 		// Only what is flushed shows in the host's free space.
-		if err := cmp.Or(file.Sync(), c.service.checkReserve()); err != nil {
+		err = cmp.Or(err, file.Sync())
+		release()
+		if err != nil {
 			return err
 		}
 	}
@@ -178,13 +187,5 @@ func (c *Content) Remove(name string) error {
 		}
 		return entry, cmp.Or(c.root.RemoveAll(name), c.syncParent(name))
 	})
-	return err
-}
-
-func (s *Service) checkReserve() error {
-	space, err := s.Disks.Space()
-	if err == nil && space.Free < hostReserve {
-		return sandbox.Errorf(sandbox.NoSpace, "the server's disk has only %s free: delete sandboxes, snapshots or volumes, or add room", units.FormatSize(space.Free))
-	}
 	return err
 }

@@ -29,6 +29,8 @@ type Content struct {
 	service *Service
 	root    *os.Root
 	release func()
+	// claimRoom is Service.claimRoom for the request and its volume's team.
+	claimRoom func(bytes int64) (release func(), err error)
 }
 
 // Entry describes a file, folder or link.
@@ -59,7 +61,7 @@ func (s *Service) OpenContent(ctx context.Context, id string, admit func(store.V
 		release()
 		return nil, err
 	}
-	content := &Content{service: s, release: release}
+	content := &Content{service: s, release: release, claimRoom: func(bytes int64) (func(), error) { return s.claimRoom(ctx, v.Team, bytes) }}
 	dir, err := s.mount(ctx, v)
 	if err == nil {
 		content.root, err = os.OpenRoot(dir)

@@ -40,12 +40,15 @@ const (
 
 // Options are what a Service works with.
 type Options struct {
-	Store *store.Store
-	Disks *disk.Store
-	Dir   datadir.Dir
-	Log   *slog.Logger
-	// CheckStorage, if set, may refuse a new volume.
-	CheckStorage func(ctx context.Context, team string) error
+	Store   *store.Store
+	Disks   *disk.Store
+	Reserve *disk.Reserve
+	Dir     datadir.Dir
+	Log     *slog.Logger
+	// HoldStorage refuses bytes that would take a team past its quota, and otherwise counts them until release.
+	HoldStorage func(ctx context.Context, team string, bytes func() int64) (release func(), err error)
+	// Deleted is told the id of each volume that is deleted.
+	Deleted func(ctx context.Context, id string)
 	// Archive is the archive's URL, beside which a cluster keeps its volumes.
 	Archive string
 	// Leads reports whether this worker is the one to clean up. One machine does not need it.
@@ -121,12 +124,14 @@ func (s *Service) removeUnready(ctx context.Context, chosen func(store.Volume) b
 // Create makes a volume. For one in S3, it first checks that the bucket can be read.
 func (s *Service) Create(ctx context.Context, request Request) (Info, error) {
 	v, err := s.admit(ctx, request)
-	if err == nil && s.CheckStorage != nil {
-		err = s.CheckStorage(ctx, v.Team)
-	}
 	if err != nil {
 		return Info{}, err
 	}
+	release, err := s.claimRoom(ctx, v.Team, 0)
+	if err != nil {
+		return Info{}, err
+	}
+	defer release()
 	ctx = context.WithoutCancel(ctx)
 	if err := s.Store.AddVolume(ctx, v); err != nil {
 		return Info{}, err
@@ -160,15 +165,26 @@ func (s *Service) admit(ctx context.Context, request Request) (store.Volume, err
 	if len(existing) >= MaxPerTeam {
 		return v, sandbox.Errorf(sandbox.Exhausted, "team %s has %d volumes, which is the limit: delete one", v.Team, MaxPerTeam)
 	}
-	if err := s.checkReserve(); err != nil {
-		return v, err
-	}
 	if v.S3 != "" {
 		return v, probeBucket(ctx, v.S3)
 	} else if s.Store.Shared() {
 		v.S3 = inArchive
 	}
 	return v, nil
+}
+
+// claimRoom sets bytes aside, both in a team's quota and on the host's disk.
+func (s *Service) claimRoom(ctx context.Context, team string, bytes int64) (release func(), err error) {
+	releaseQuota, err := s.HoldStorage(ctx, team, func() int64 { return bytes })
+	if err != nil {
+		return nil, err
+	}
+	releaseDisk, err := s.Reserve.Claim(ctx, disk.ForNewData, bytes)
+	if err != nil {
+		releaseQuota()
+		return nil, err
+	}
+	return func() { releaseDisk(); releaseQuota() }, nil
 }
 
 func (s *Service) prepare(ctx context.Context, v store.Volume) error {
@@ -285,7 +301,9 @@ func (s *Service) Delete(ctx context.Context, ref string, force bool) error {
 			return err
 		}
 		if withdrawn {
-			return s.destroy(context.WithoutCancel(ctx), v)
+			ctx := context.WithoutCancel(ctx)
+			s.Deleted(ctx, v.ID)
+			return s.destroy(ctx, v)
 		}
 		if time.Now().After(deadline) {
 			return sandbox.Errorf(sandbox.Conflict, "volume %s is in use by a transfer or a new sandbox: try again when that has ended", v.Name)

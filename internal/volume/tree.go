@@ -85,6 +85,22 @@ func (s *Service) mount(ctx context.Context, v store.Volume) (string, error) {
 	return t.bucket().mountPoint(), t.bucket().mount(ctx)
 }
 
+// Flush writes to a volume's disk image all that has been written to the volume.
+func (s *Service) Flush(id string) error {
+	s.mu.Lock()
+	t := s.trees[id]
+	s.mu.Unlock()
+	if t == nil {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.image == nil {
+		return nil
+	}
+	return t.image.Sync()
+}
+
 // forgetListings shows a sandbox that has just moved here what it wrote on its last worker.
 func (t *tree) forgetListings() {
 	t.mu.Lock()

@@ -39,7 +39,11 @@ func newOptions(t *testing.T) Options {
 	disks, err := disk.Open(t.Context(), dir)
 	check(t, err)
 	t.Cleanup(func() { check(t, errors.Join(disks.Close(), records.Close())) })
-	return Options{Store: records, Disks: disks, Dir: dir}
+	return Options{
+		Store: records, Disks: disks, Reserve: disk.NewReserve(disks, func() int64 { return 0 }), Dir: dir,
+		HoldStorage: func(context.Context, string, func() int64) (func(), error) { return func() {}, nil },
+		Deleted:     func(context.Context, string) {},
+	}
 }
 
 func openService(t *testing.T, options Options) *Service {

@@ -2,13 +2,11 @@ package archive
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
 
 	"torpor/test/harness"
-	"torpor/test/isolate"
 )
 
 func TestEvictedFilesComeBackWhenNeeded(t *testing.T) {
@@ -54,32 +52,18 @@ func TestEvictedFilesComeBackWhenNeeded(t *testing.T) {
 
 func TestAShortDiskEvictsTheOldestAndMakesRoomToFetchIt(t *testing.T) {
 	t.Parallel()
-	dir := t.TempDir()
-	options := newBucket(t).options("--archive-evict-below=300MiB")
-	options.Data = filepath.Join(dir, "data")
-	const script = `truncate -s 1200M "$0.xfs" && mkfs.xfs -q "$0.xfs" && mkdir "$0" && mount -o loop "$0.xfs" "$0"`
-	if result := harness.Run(exec.Command("sh", "-c", script, options.Data)); result.Code != 0 {
-		t.Fatal(result)
-	}
-	t.Cleanup(func() { must(t, isolate.Release(dir)) })
-	s := start(t, options)
+	s := startOnSmallDisk(t, newBucket(t).options("--archive-evict-below=300MiB"))
 	evicted := func(w work) bool { return s.Inspect(t, w.id).Bool("evicted") }
 
 	oldest, newest := newWork(t, s), newWork(t, s)
 	for _, w := range []work{oldest, newest} {
-		s.Exec(t, w.id, `head -c 1048576 /dev/urandom >/tmp/piece; for i in $(seq 250); do cat /tmp/piece; done >/tmp/large`)
+		fill(t, s, w, "/tmp/large", 250)
 		archive(t, s, w)
 	}
 	if evicted(oldest) || evicted(newest) {
 		t.Fatal("evicted while there was room")
 	}
-	leaveFree := func(name, mebibytes string) {
-		const script = `fallocate -l "$(($(df --output=avail -BM "$0" | tr -dc 0-9) - $2))M" "$0/$1"`
-		if result := harness.Run(exec.Command("sh", "-c", script, s.Data, name, mebibytes)); result.Code != 0 {
-			t.Fatal(result)
-		}
-	}
-	leaveFree("filler", "200")
+	leaveFree(t, s, "filler", 200)
 	waitEvent(t, s, oldest.id, "evicted")
 	waitLocalFiles(t, s, 3, 1)
 	// XFS frees a deleted file's blocks in the background.
@@ -87,7 +71,7 @@ func TestAShortDiskEvictsTheOldestAndMakesRoomToFetchIt(t *testing.T) {
 		var disk syscall.Statfs_t
 		return syscall.Statfs(s.Data, &disk) == nil && int64(disk.Bavail)*disk.Bsize >= 440<<20
 	})
-	leaveFree("more", "320")
+	leaveFree(t, s, "more", 320)
 	if evicted(newest) {
 		t.Fatal("more was evicted than needed")
 	}
@@ -96,7 +80,7 @@ func TestAShortDiskEvictsTheOldestAndMakesRoomToFetchIt(t *testing.T) {
 	if !evicted(newest) {
 		t.Fatal("nothing made room for the fetch")
 	}
-	s.Fails(t, "the host's disk lacks", "exec", newest.id, "--", "true")
+	s.Fails(t, "disk is nearly full", "exec", newest.id, "--", "true")
 	must(t, os.Remove(filepath.Join(s.Data, "filler")))
 	must(t, os.Remove(filepath.Join(s.Data, "more")))
 	s.CLI(t, "rm", oldest.id)

@@ -19,21 +19,28 @@ func TestTheArchiveAloneBringsEverythingBack(t *testing.T) {
 	var key harness.Object
 	first.JSON(t, &key, "key", "create", "--team", "research")
 	first.CLI(t, "volume", "create", "local")
+	first.CLI(t, "volume", "create", "unwanted", "--size", "16M")
 
 	asleep := newWork(t, first, "--template", "base", "--name", "asleep", "--label", "job=7")
 	snapshot := first.CLI(t, "snapshot", "create", asleep.id)
 	ranOn, filesOnly, awake, deleted := newWork(t, first), newWork(t, first), newWork(t, first), newWork(t, first)
 	mounting := newWork(t, first, "--volume", "local:/data")
+	const listVolume = `cd /data; stat -c '%N %F %a %u %h' * folder/*; cat symbolic`
+	first.Exec(t, mounting.id, `cd /data; mkdir -m 710 empty folder; echo kept >folder/file; chmod 741 folder/file; ln folder/file hard; ln -s hard symbolic`)
+	volume := first.Exec(t, mounting.id, listVolume)
 	theirs := first.As(key.String("secret")).CLI(t, "create")
 	first.CLI(t, "hibernate", filesOnly.id, "--files-only")
 	archive(t, first, asleep, ranOn, deleted, mounting)
 	before := first.Inspect(t, asleep.id)
 	first.CLI(t, "rm", deleted.id)
+	first.CLI(t, "volume", "rm", "unwanted")
 	for _, w := range []work{ranOn, filesOnly, awake} {
 		first.Exec(t, w.id, changeFiles)
 	}
 	if strings.Contains(first.Log(), "was not told") { // The archive was too slow, and is told later.
-		harness.Until(t, "the archive is told", func() bool { return b.has(t, "ran/"+ranOn.id) && !b.has(t, "sandboxes/"+deleted.id) })
+		harness.Until(t, "the archive is told", func() bool {
+			return b.has(t, "ran/"+ranOn.id) && !b.has(t, "sandboxes/"+deleted.id) && len(b.list(t, "local-volumes")) == 1
+		})
 	}
 	destroy(t, first)
 
@@ -66,9 +73,12 @@ func TestTheArchiveAloneBringsEverythingBack(t *testing.T) {
 			t.Error("the second server has the first one's engine")
 		}
 	})
-	t.Run("a local volume is reported lost", func(t *testing.T) {
-		mounting.withoutMemory().check(t, second)
-		waitEvent(t, second, mounting.id, "without its local volumes: local")
+	t.Run("a local volume has its files, empty folders, links and modes", func(t *testing.T) {
+		mounting.check(t, second)
+		expect(t, "the volume", second.Exec(t, mounting.id, listVolume), volume)
+		if volumes := second.List(t, "volume", "ls"); len(volumes) != 1 || volumes[0].String("name") != "local" {
+			t.Errorf("the volumes are %v", volumes)
+		}
 	})
 	t.Run("a deleted one stays deleted", func(t *testing.T) { second.Fails(t, "no sandbox", "inspect", deleted.id) })
 	t.Run("snapshots", func(t *testing.T) { asleep.as(second.Create(t, "--snapshot", snapshot)).check(t, second) })

@@ -163,7 +163,8 @@ func (b *Builder) makeRoom(ctx context.Context, state *State) error {
 	var merged State
 	err := b.step(&merged, []any{"merge", state.Layers}, func(work string) error {
 		return b.fillNew(work, func(writer *layer.Writer) error {
-			writer.Budget = &layer.Budget{MaxBytes: b.Budget.MaxBytes} // these files were charged once already
+			// These files were charged once already.
+			writer.Budget = &layer.Budget{MaxBytes: b.Budget.MaxBytes, Reserve: b.Budget.Reserve}
 			return b.view(*state, func(tree *layer.Tree) error { return copyTree(ctx, tree, writer) })
 		})
 	})

@@ -42,7 +42,7 @@ func TestPackedCache(t *testing.T) {
 	defer archive.Close()
 	store, err := layer.OpenStore(datadir.Dir(t.TempDir()))
 	must(t, err)
-	must(t, store.Import(t.Context(), found.ID, archive))
+	must(t, store.Import(t.Context(), found.ID, archive, nil))
 	if text, err := os.ReadFile(filepath.Join(store.Dir(found.ID), "file")); string(text) != "kept" {
 		t.Errorf("the unpacked file holds %q: %v", text, err)
 	}

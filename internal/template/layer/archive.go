@@ -153,7 +153,7 @@ func (w *Writer) Apply(ctx context.Context, stream io.Reader, sum io.Writer) err
 			}
 			return added.add(name)
 		}
-		if err := errors.Join(checkName(name), w.Budget.charge(ctx, w.Tree.root, entry.Size)); err != nil {
+		if err := errors.Join(checkName(name), w.Budget.charge(ctx, entry.Size)); err != nil {
 			return err
 		}
 		switch hidden := strings.TrimPrefix(base, whiteoutPrefix); {

@@ -1,13 +1,13 @@
 package layer
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"torpor/internal/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
 )
@@ -21,17 +21,20 @@ const (
 
 	// blockBytes is what the smallest entry costs, so that empty ones cannot fill a disk for free.
 	blockBytes = 4 * units.KiB
-	// reserveBytes is left free for sandboxes, whose disks are damaged when the host's is full.
-	reserveBytes    = 2 * units.GiB
-	checkSpaceEvery = 32 * units.MiB
+	// roomStep is how much may be written between two looks at the host's free space.
+	roomStep = 8 * units.MiB
 )
 
 // Budget is shared by all the writes of one build or upload.
 type Budget struct {
 	MaxBytes int64
+	// Reserve is nil if the caller has claimed room for all that it writes.
+	Reserve *disk.Reserve
 
-	bytes, unchecked int64
-	entries          int
+	bytes   int64
+	entries int
+	// room is what may be written before the next look at the host's free space.
+	room int64
 }
 
 // Spent returns the bytes charged so far.
@@ -48,7 +51,8 @@ func (b *Budget) TooLarge() error {
 func (b *Budget) Limit(ctx context.Context, file *os.File) io.Writer {
 	left := *b
 	return writerFunc(func(data []byte) (int, error) {
-		if err := left.spend(ctx, file, int64(len(data))); err != nil {
+		size := int64(len(data))
+		if err := cmp.Or(left.spend(size), left.takeRoom(ctx, size)); err != nil {
 			return 0, err
 		}
 		return file.Write(data)
@@ -59,33 +63,36 @@ type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(data []byte) (int, error) { return f(data) }
 
-// charge is called before an entry is written to the file system that holds dir.
-func (b *Budget) charge(ctx context.Context, dir *os.File, size int64) error {
-	if b.entries++; b.entries > MaxEntries {
+// charge is called before an entry is written. Room for a file's contents is taken as they arrive.
+func (b *Budget) charge(ctx context.Context, size int64) error {
+	b.entries++
+	if b.entries > MaxEntries {
 		return errTooManyFiles()
 	}
-	return b.spend(ctx, dir, max(size, blockBytes))
+	return cmp.Or(b.spend(max(size, blockBytes)), b.takeRoom(ctx, blockBytes))
 }
 
-func (b *Budget) spend(ctx context.Context, dir *os.File, size int64) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
+func (b *Budget) spend(size int64) error {
 	if size > b.MaxBytes-b.bytes {
 		return b.TooLarge()
 	}
 	b.bytes += size
-	if b.unchecked += size; b.unchecked < checkSpaceEvery {
-		return nil
+	return nil
+}
+
+// takeRoom refuses a write that would eat into the host's reserve.
+func (b *Budget) takeRoom(ctx context.Context, size int64) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	b.unchecked = 0
-	var stat unix.Statfs_t
-	if err := unix.Fstatfs(fdOf(dir), &stat); err != nil {
-		return err
+	if size > b.room && b.Reserve != nil {
+		step := max(size, roomStep)
+		if err := b.Reserve.Check(ctx, disk.ForNewData, step); err != nil {
+			return err
+		}
+		b.room = step
 	}
-	if free := int64(stat.Bavail) * stat.Bsize; free-size < reserveBytes {
-		return sandbox.Errorf(sandbox.NoSpace, "the server's disk has only %s free: delete templates, snapshots or sandboxes", units.FormatSize(free))
-	}
+	b.room -= size
 	return nil
 }
 

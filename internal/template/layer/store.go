@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"torpor/internal/datadir"
+	"torpor/internal/disk"
 	"torpor/internal/durable"
 	"torpor/internal/sandbox"
 )
@@ -166,7 +167,7 @@ func (s *Store) Export(id string, stream io.Writer) error {
 
 // Import adds a layer from what Export wrote, which may since have been compressed with gzip or
 // zstd. The stream is read to its end, and nothing is added if reading fails.
-func (s *Store) Import(ctx context.Context, id string, stream io.Reader) error {
+func (s *Store) Import(ctx context.Context, id string, stream io.Reader, reserve *disk.Reserve) error {
 	if !ValidID(id) {
 		return sandbox.Errorf(sandbox.Invalid, "%.64q is not the id of a layer", id)
 	}
@@ -181,7 +182,7 @@ func (s *Store) Import(ctx context.Context, id string, stream io.Reader) error {
 		return err
 	}
 	defer tree.Close()
-	writer := Writer{Tree: tree, Budget: &Budget{MaxBytes: math.MaxInt64}, Raw: true}
+	writer := Writer{Tree: tree, Budget: &Budget{MaxBytes: math.MaxInt64, Reserve: reserve}, Raw: true}
 	if err := writer.Unpack(ctx, stream); err != nil {
 		return err
 	}

@@ -19,10 +19,9 @@ import (
 )
 
 const (
-	dirMode   = 0o755
-	modeBits  = 0o7777
-	copyChunk = 64 << 20
-	maxLinks  = 40
+	dirMode  = 0o755
+	modeBits = 0o7777
+	maxLinks = 40
 )
 
 // Owner is a user and a group, by number.
@@ -72,7 +71,7 @@ func explain(name string, err error) error {
 
 func (w *Writer) add(ctx context.Context, entry *tar.Header, contents io.Reader) error {
 	name := clean(entry.Name)
-	if err := errors.Join(checkName(name), w.Budget.charge(ctx, w.Tree.root, entry.Size)); err != nil {
+	if err := errors.Join(checkName(name), w.Budget.charge(ctx, entry.Size)); err != nil {
 		return err
 	}
 	if w.skips(entry) {
@@ -152,15 +151,15 @@ func (w *Writer) create(ctx context.Context, dir *os.File, base string, entry *t
 		return err
 	}
 	file := os.NewFile(uintptr(fd), base)
-	return errors.Join(copyExactly(ctx, file, contents, entry.Size), file.Close())
+	return errors.Join(w.copyExactly(ctx, file, contents, entry.Size), file.Close())
 }
 
-func copyExactly(ctx context.Context, to io.Writer, from io.Reader, size int64) error {
-	for ; size > 0; size -= copyChunk {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
+func (w *Writer) copyExactly(ctx context.Context, to io.Writer, from io.Reader, size int64) error {
+	for ; size > 0; size -= roomStep {
+		if err := w.Budget.takeRoom(ctx, min(size, roomStep)); err != nil {
+			return err
 		}
-		if _, err := io.CopyN(to, from, min(size, copyChunk)); errors.Is(err, io.EOF) {
+		if _, err := io.CopyN(to, from, min(size, roomStep)); errors.Is(err, io.EOF) {
 			return io.ErrUnexpectedEOF
 		} else if err != nil {
 			return err
@@ -252,7 +251,7 @@ func (w *Writer) openParent(ctx context.Context, name string, links int) (*os.Fi
 	}
 	if base != "." && base != ".." {
 		entry := &tar.Header{Typeflag: tar.TypeDir, Mode: dirMode, Uid: w.Owner.UID, Gid: w.Owner.GID, ModTime: time.Now()}
-		if err := w.Budget.charge(ctx, above, 0); err != nil {
+		if err := w.Budget.charge(ctx, 0); err != nil {
 			return nil, err
 		}
 		if err := unix.Mkdirat(fdOf(above), base, 0o700); err != nil {
