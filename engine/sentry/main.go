@@ -1,7 +1,7 @@
 // Command sentry is gVisor's kernel, told the size of its sandbox.
 //
 // Torpor manages cgroups itself, and runsc then reports the host's memory and at least two CPUs to
-// the guest. This entry point replaces those two boot flags with the figures in the bundle's
+// the guest. This entry point replaces those boot flags with the figures in the bundle's
 // "size" file: the number of CPUs and the bytes of memory, separated by a space.
 package main
 
@@ -32,6 +32,8 @@ func applySize(args []string) {
 		if size := strings.Fields(string(text)); len(size) == 2 {
 			setFlag(args, "--cpu-num", size[0])
 			setFlag(args, "--total-memory", size[1])
+			// A tmpfs takes its default size from this.
+			setFlag(args, "--total-host-memory", size[1])
 		}
 	}
 }

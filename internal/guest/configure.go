@@ -17,8 +17,6 @@ import (
 	"torpor/internal/wire/processpb"
 )
 
-const forkScriptLimit = 30 * time.Second
-
 // settings are what the last Configure said. They are replaced, and never changed.
 type settings struct {
 	sandboxID     string
@@ -43,7 +41,6 @@ func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest
 		return nil, failf(connect.CodeInvalidArgument, "%v", err)
 	}
 	problems = append(problems, openScratch())
-	a.watchdog.limit.Store(request.GetMemoryBytes())
 	a.settings.Store(newSettings(request))
 
 	if previousID != "" && previousID != request.GetSandboxId() {
@@ -102,7 +99,7 @@ func listScripts(dir string) ([]string, error) {
 func (a *agent) runForkScripts() []error {
 	paths, err := listScripts(wire.ForkScripts)
 	problems := []error{err}
-	deadline := time.Now().Add(forkScriptLimit)
+	deadline := time.Now().Add(wire.ForkScriptLimit)
 	for _, path := range paths {
 		script, err := a.commands.start(a.settings.Load(), &agentpb.StartRequest{
 			CommandId: "fork-" + a.settings.Load().sandboxID + path,

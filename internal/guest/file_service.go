@@ -172,7 +172,7 @@ func (l *listing) add(ctx context.Context, dir string, depth uint32) error {
 		}
 		l.entries, l.bytes = append(l.entries, entry), l.bytes+proto.Size(entry)+framing
 		if len(l.entries) > wire.MaxEntries || l.bytes > wire.MaxListBytes {
-			return failf(connect.CodeInvalidArgument, "the listing has more than %d entries or %d MiB: list with less depth, or run find", wire.MaxEntries, wire.MaxListBytes/mib)
+			return failf(connect.CodeInvalidArgument, "the listing has more than %d entries or %d MiB: list with less depth, or run find", wire.MaxEntries, wire.MaxListBytes>>20)
 		}
 		if child.IsDir() && depth > 1 {
 			if err := l.add(ctx, path, depth-1); err != nil {

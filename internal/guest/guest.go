@@ -39,7 +39,6 @@ type agent struct {
 	settings atomic.Pointer[settings]
 	commands *commandTable
 	watchers *watcherTable
-	watchdog *watchdog
 	conns    connSet
 	cpu      cpuMeter
 
@@ -63,9 +62,10 @@ func Run() error {
 	}
 
 	commands := newCommandTable()
-	a := &agent{commands: commands, watchers: newWatcherTable(), watchdog: startWatchdog(commands), mounts: map[string]*agentpb.Mount{}}
+	a := &agent{commands: commands, watchers: newWatcherTable(), mounts: map[string]*agentpb.Mount{}}
 	a.settings.Store(&settings{})
 	commands.startReaping()
+	commands.startReportingKills()
 
 	config := net.ListenConfig{KeepAlive: -1}
 	socket, socketErr := config.Listen(context.Background(), "unix", wire.AgentSocket)

@@ -55,3 +55,15 @@ func (m *cpuMeter) usedPercent() float64 {
 	}
 	return m.percent
 }
+
+// readMeminfo returns the sizes in /proc/meminfo, in bytes.
+func readMeminfo() map[string]int64 {
+	sizes := map[string]int64{}
+	for line := range strings.Lines(pinned.proc.read("meminfo")) {
+		if fields := strings.Fields(line); len(fields) == 3 {
+			kib, _ := strconv.ParseInt(fields[1], 10, 64)
+			sizes[strings.TrimSuffix(fields[0], ":")] = kib << 10
+		}
+	}
+	return sizes
+}

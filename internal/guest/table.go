@@ -36,6 +36,8 @@ type commandTable struct {
 	ended []*command
 	// trees holds those that may have processes, which can outlive their command.
 	trees map[tree]*command
+	// lastLogLine is the last line of the kernel's log that reportKills has read.
+	lastLogLine string
 }
 
 func newCommandTable() *commandTable {
@@ -87,6 +89,7 @@ func (t *commandTable) reap() {
 			break
 		}
 		if c := t.byPID[pid]; c != nil {
+			t.reportKills() // Or the command could end with no word of why.
 			delete(t.byPID, pid)
 			c.exited <- status
 		} else {
@@ -187,13 +190,6 @@ func (t *commandTable) all() []*command {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.SortedFunc(maps.Values(t.byID), func(a, b *command) int { return cmp.Compare(a.serial, b.serial) })
-}
-
-// populated returns the commands that may have processes.
-func (t *commandTable) populated() []*command {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Collect(maps.Values(t.trees))
 }
 
 func (t *commandTable) dropReaders() {

@@ -3,7 +3,6 @@ package guest
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -95,8 +94,6 @@ func awaitDeath(pid int, deadline time.Time) {
 func readProcess(pid int, name string) string {
 	return pinned.proc.read(strconv.Itoa(pid) + "/" + name)
 }
-
-func procPath(pid int, name string) string { return filepath.Join("/proc", strconv.Itoa(pid), name) }
 
 // listening returns the TCP ports on which the tree's processes listen.
 func (t tree) listening() []uint32 {

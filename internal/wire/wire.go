@@ -2,7 +2,11 @@
 // api/proto, whose generated code lies beneath it. Like those messages, it only grows.
 package wire
 
-import "connectrpc.com/connect"
+import (
+	"time"
+
+	"connectrpc.com/connect"
+)
 
 // CodeNoSpace is the code by which the agent says that the sandbox's disk is full.
 const CodeNoSpace = connect.CodeOutOfRange
@@ -33,6 +37,9 @@ type Failure struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
+
+// ForkScriptLimit is how long all of a sandbox's ForkScripts may take.
+const ForkScriptLimit = 30 * time.Second
 
 // Directories of executables that run as root, in the order of their names.
 const (

@@ -142,13 +142,13 @@ time.sleep(9999)' &); sleep 9999`
 	}
 }
 
-func TestWatchdogKillsOnlyTheGreedy(t *testing.T) {
+func TestOnlyTheGreedyAreKilled(t *testing.T) {
 	t.Parallel()
 	b := newBox(t, "--memory", "256MiB")
 	bystander := b.start("cat")
 	for i, program := range []string{
 		`data = b"x" * 2**30`,
-		// Long after anything that the agent could have taken as a cue.
+		// The kernel's clock has stopped by then, since no process runs.
 		`import time; time.sleep(2); data = b"x" * 2**30`,
 		`import mmap; data = mmap.mmap(-1, 2**30); [data.write(b"x" * 2**20) for _ in range(1024)]`,
 	} {
@@ -156,7 +156,7 @@ func TestWatchdogKillsOnlyTheGreedy(t *testing.T) {
 			b.torpor("hibernate")
 		}
 		// On a crowded machine the host's own killer may be the quicker, and cannot name its victim.
-		harness.Until(t, "the guest's watchdog makes the kill", func() bool {
+		harness.Until(t, "the guest's kernel makes the kill", func() bool {
 			c := b.start("exec python3 -c '" + program + "'")
 			c.wantExit(-1)
 			contains(t, "stderr", c.stderr.String(), "out of memory: ")
