@@ -82,11 +82,14 @@ func (c *Container) Restore(ctx context.Context, imageDir string) error {
 	return c.runsc(ctx, c.Spawn, "restore", "--detach", "--bundle", c.Dir, "--pid-file", c.path("pid"), "--image-path", imageDir)
 }
 
-// MayHaveRun is false after a failed Restore that left the disk as it was. See
-// engine/patches/restore-mark.patch.
+// MayHaveRun is false after a failed Restore that left the disk as it was. The answer is final only
+// once the sentry has ended. See engine/patches/restore-mark.patch.
 func (c *Container) MayHaveRun() bool {
-	_, err := os.Stat(c.path("may-have-run"))
-	return !errors.Is(err, fs.ErrNotExist)
+	mark, err := os.Stat(c.path("may-have-run"))
+	if err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	return mark.Size() == 0
 }
 
 // Run runs any runsc command on the container, outside its cgroup.
@@ -138,7 +141,10 @@ func (c *Container) SentryPID() (int, error) {
 }
 
 func (c *Container) command(ctx context.Context, verb string, args ...string) *exec.Cmd {
-	global := []string{"--root", c.Dir, "--shared-root", c.Shared, "--log", c.path(verb + ".log"), "--log-format=json"}
+	global := []string{
+		"--root", c.Dir, "--shared-root", c.Shared,
+		"--log", c.path(verb + ".log"), "--log-format=json", "--panic-log", c.path(crashLogName),
+	}
 	cmd := exec.CommandContext(ctx, filepath.Join(c.Engine, "runsc"), slices.Concat(global, c.Launch.Flags, []string{verb}, args, []string{c.ID})...)
 	cmd.Dir, cmd.Env = "/", []string{}
 	// A session of its own keeps a terminal's Ctrl-C from it.

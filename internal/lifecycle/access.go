@@ -64,7 +64,11 @@ func (m *Manager) acquireHere(ctx context.Context, ref string) (lease *Lease, id
 		lease.Release()
 	}
 	defer o.request()()
+	arrived := time.Now()
 	err = o.do(ctx, func(ctx context.Context) error {
+		if err := o.stalledSince(arrived); err != nil {
+			return err
+		}
 		if err := o.current().Refusal(); err != nil {
 			return err
 		}

@@ -208,7 +208,13 @@ func (m *Manager) KeepAwake(ctx context.Context, ref string, length time.Duratio
 // Delete removes a sandbox and its files for good, without waking it. Its snapshots and events stay.
 func (m *Manager) Delete(ctx context.Context, ref string) error {
 	ctx = context.WithValue(ctx, claimKey{}, claimMode{evenEmpty: true})
-	_, err := m.do(ctx, ref, func(ctx context.Context, o *owner) error { return o.remove(ctx, sandbox.CauseUser) })
+	o, err := m.own(ctx, ref)
+	if err != nil {
+		return err
+	}
+	defer o.release()
+	defer o.beginDelete()()
+	_, err = m.do(ctx, o.id, func(ctx context.Context, o *owner) error { return o.remove(ctx, sandbox.CauseUser) })
 	return err
 }
 

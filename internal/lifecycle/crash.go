@@ -15,6 +15,10 @@ func (o *owner) watchForCrash(guest *Guest) {
 	if damage == nil && !guest.machine.Wait() {
 		return
 	}
+	if damage == nil {
+		// The evidence is read now, since the turn may be long in coming.
+		o.m.log.Warn("a sandbox's kernel ended", "sandbox", o.id, "error", guest.machine.Death())
+	}
 	err := o.do(o.m.life, func(ctx context.Context) error {
 		if o.liveGuest() != guest {
 			return nil // taking the turn noticed the crash
@@ -22,20 +26,21 @@ func (o *owner) watchForCrash(guest *Guest) {
 		if damage != nil {
 			return o.loseMemory(ctx, o.m.explain(o.id, damage))
 		}
-		return o.loseMemory(ctx, kernelEnded)
+		return o.loseMemory(ctx, o.m.explain(o.id, guest.machine.Death()))
 	})
 	o.logFailure("handle a crash", err)
 }
-
-const kernelEnded = "the sandbox's kernel ended"
 
 // noticeCrash brings the record into line with a guest that has died. Every turn starts with it.
 func (o *owner) noticeCrash(ctx context.Context) error {
 	o.mu.Lock()
 	guest, placed := o.guest, o.record.Host.Instance != ""
 	o.mu.Unlock()
-	if placed && (guest == nil || guest.machine.Dying()) {
-		return o.loseMemory(ctx, kernelEnded)
+	switch {
+	case placed && guest == nil:
+		return o.loseMemory(ctx, "the sandbox's kernel ended while its record could not be stored")
+	case placed && guest.machine.Dying():
+		return o.loseMemory(ctx, o.m.explain(o.id, guest.machine.Death()))
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"torpor/internal/fault"
@@ -31,6 +32,10 @@ type owner struct {
 	// deferred are events that go before those of the next commit. While there are any, the
 	// published record may be ahead of the stored one.
 	deferred []sandbox.Event
+	// stall is the last wake that made no progress.
+	stall stall
+	// deletes counts the deletes that wait for the turn.
+	deletes atomic.Int32
 
 	mu     sync.Mutex
 	record sandbox.Sandbox

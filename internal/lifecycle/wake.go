@@ -93,7 +93,7 @@ func (o *owner) wake(ctx context.Context, w wakeup) error {
 	defer settled()
 	start := time.Now()
 	if err := o.revive(ctx, w, start); err != nil {
-		return o.fail(ctx, sandbox.EventWake, w.cause, start, err)
+		return o.failWake(ctx, w.cause, start, err)
 	}
 	return nil
 }
@@ -290,7 +290,7 @@ func (m *Manager) launch(ctx context.Context, sb sandbox.Sandbox, from sandbox.S
 		defer cancel()
 		config := configOf(sb)
 		config.Restored, config.Forked = image != nil, image != nil && from.Copied
-		err = mach.Start(limited, image, config)
+		err = mach.Start(limited, image, config, func() bool { return m.isAwaited(sb.ID) })
 	}
 	if err != nil {
 		return nil, errors.Join(err, mach.Destroy(ctx))

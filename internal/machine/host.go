@@ -83,7 +83,9 @@ func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err e
 		return nil, fmt.Errorf("the guest had not started: %w", err)
 	}
 	if !sb.State.Live() {
-		m.awaitRunsc(ctx)
+		if err := m.watched(ctx, stallLimit, func() bool { return false }, m.awaitRunsc); err != nil {
+			return nil, err
+		}
 	}
 	if err := m.findSentry(); err != nil {
 		return nil, err
@@ -97,14 +99,15 @@ func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err e
 }
 
 // awaitRunsc gives a start that outlived its server the time to finish.
-func (m *Machine) awaitRunsc(ctx context.Context) {
+func (m *Machine) awaitRunsc(ctx context.Context) error {
 	for ctx.Err() == nil {
 		pids, _ := m.group.PIDs()
 		if !slices.ContainsFunc(pids, gvisor.IsCommand) {
-			return
+			return nil
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
+	return ctx.Err()
 }
 
 // Sweep ends and removes every guest of this data directory but those given.

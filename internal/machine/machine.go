@@ -42,7 +42,13 @@ type Machine struct {
 	// lentFor is the directory of the last checkpoint.
 	lentFor string
 
+	diagnosis sync.Once
+	death     error
+
 	mu sync.Mutex
+	// oomKills counts the processes that the host has killed for memory. It last rose at oomKillSeen.
+	oomKills    int
+	oomKillSeen time.Time
 	// overhead is the CPU time that was Torpor's rather than the tenant's.
 	overhead time.Duration
 	// excused stops the tenant's clock at tenantCPU.
@@ -132,6 +138,7 @@ func (m *Machine) startTenantClock() {
 func (m *Machine) Usage() cgroup.Usage {
 	usage, _ := m.group.Usage()
 	usage.CPU = m.CPU()
+	m.noteOOMKills(usage.OOMKills)
 	return usage
 }
 
@@ -142,12 +149,12 @@ func (m *Machine) findSentry() error {
 	}
 	sentry, err := gvisor.OpenSentry(pid)
 	if err != nil {
-		return err
+		return errors.Join(m.Death(), err)
 	}
 	// Checked after the open, so that the handle cannot be of a process that took over the id.
 	if pids, err := m.group.PIDs(); err != nil || !slices.Contains(pids, pid) || sentry.Dying() {
 		sentry.Close()
-		return errors.Join(errors.New("the guest's kernel is not running"), err)
+		return errors.Join(m.Death(), err)
 	}
 	m.sentry = sentry
 	return nil

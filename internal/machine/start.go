@@ -17,14 +17,19 @@ import (
 	"torpor/internal/memimage"
 	"torpor/internal/sandbox"
 	"torpor/internal/units"
+	"torpor/internal/wire"
 )
 
 const (
 	// The guest enforces the limits that users see. The host's lie above them, because reaching
 	// those can end the whole sandbox.
-	kernelMemory    = 96 * units.MiB
+	kernelMemory    = 160 * units.MiB
 	kernelTasks     = 512
 	tasksPerProcess = 4
+
+	// stubMemory is what the host's kernel needs for the stub behind one guest process. The guest's
+	// kernel cannot see or count it.
+	stubMemory = 256 << 10
 
 	// deletedFileCopies is how many times over a deleted file can be on the sentry's heap.
 	deletedFileCopies = 3
@@ -34,7 +39,8 @@ const (
 var ErrGuestRan = errors.New("the guest failed as it started")
 
 func (m *Machine) memoryLimit() int64 {
-	return m.size.MemoryBytes + m.size.MemoryBytes/16 + kernelMemory + deletedFileCopies*m.deletedBytes
+	stubs := min(int64(m.size.Processes)*stubMemory, m.size.MemoryBytes)
+	return m.size.MemoryBytes + m.size.MemoryBytes/16 + kernelMemory + stubs + deletedFileCopies*m.deletedBytes
 }
 
 func (h *Host) makeMachine(sb sandbox.Sandbox) (*Machine, error) {
@@ -100,13 +106,14 @@ func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *
 }
 
 // Start boots the guest, or restores it if image is not nil, and returns when its agent has taken
-// config. Unless the error is ErrGuestRan, the image is still good.
-func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agent.Config) error {
+// config. Unless the error is ErrGuestRan, the image is still good. A start that makes no progress
+// fails, and does so sooner while hurried returns true.
+func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agent.Config, hurried func() bool) error {
 	if err := fault.Point("start.launch"); err != nil {
 		return err
 	}
-	if err := m.launch(ctx, image); err != nil {
-		return err
+	if err := m.watched(ctx, stallLimit, hurried, func(ctx context.Context) error { return m.launch(ctx, image) }); err != nil {
+		return m.endFailedLaunch(ctx, err)
 	}
 	var err error
 	if m.sentry == nil {
@@ -114,7 +121,11 @@ func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agent
 	}
 	err = errors.Join(err, fault.Point("start.launched"))
 	if err == nil {
-		err = m.Configure(ctx, config)
+		limit := stallLimit
+		if config.Forked {
+			limit += wire.ForkScriptLimit // The scripts may only wait.
+		}
+		err = m.watched(ctx, limit, hurried, func(ctx context.Context) error { return m.Configure(ctx, config) })
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
@@ -149,8 +160,16 @@ func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
 			return err
 		}
 	}
-	err := m.container.Restore(ctx, image.Dir)
-	if err != nil && m.container.MayHaveRun() {
+	return m.container.Restore(ctx, image.Dir)
+}
+
+// endFailedLaunch adds to err why the kernel died, if it did, and whether a restored guest may have run.
+func (m *Machine) endFailedLaunch(ctx context.Context, err error) error {
+	if gvisor.CrashLine(m.container.CrashLog()) != "" || m.hadRecentOOMKill() {
+		err = errors.Join(m.Death(), err)
+	}
+	// A kernel that has only stalled could still start the guest, so it is killed first.
+	if m.image != nil && (m.Kill(context.WithoutCancel(ctx)) != nil || m.container.MayHaveRun()) {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
 	}
 	return err
@@ -165,7 +184,7 @@ func (m *Machine) Configure(ctx context.Context, config agent.Config) error {
 		gvisor.OfferStubs(pids)
 	}
 	if err := m.Agent.Configure(ctx, config); err != nil {
-		return fmt.Errorf("reach guest agent: %w", errors.Join(err, context.Cause(ctx)))
+		return fmt.Errorf("reach guest agent: %w", errors.Join(context.Cause(ctx), err))
 	}
 	m.startTenantClock()
 	return nil
@@ -180,7 +199,7 @@ func (m *Machine) cancelOnDeath(ctx context.Context, cancel context.CancelCauseF
 			return
 		case <-poll.C:
 			if m.Dying() {
-				cancel(errors.New("the guest's kernel ended"))
+				cancel(m.Death())
 			}
 		}
 	}
