@@ -17,7 +17,7 @@ VERSION ?= $(shell git describe --tags --always 2>/dev/null || echo unknown)
 LIBEXEC := bin/libexec/torpor
 RUN_LINK ?= /usr/local/bin/torpor
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-GO_BUILD = go build -ldflags '-s -w -X torpor/internal/version.stamp=$(VERSION)'
+GO_BUILD = go build -ldflags '-s -w -X torpor/internal/base/version.stamp=$(VERSION)'
 
 # Debian packages that the build and the server need.
 HOST_PACKAGES := gcc libc6-dev ca-certificates e2fsprogs xfsprogs mmdebstrap debian-archive-keyring

@@ -4,9 +4,9 @@ import globals from "globals";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  globalIgnores([".cache/", "bin/", "dist/", "internal/web/static/"]),
+  globalIgnores([".cache/", "bin/", "dist/", "internal/web/dashboard/static/"]),
   js.configs.recommended,
   typescript.configs.recommended,
-  { ignores: ["internal/web/**"], languageOptions: { globals: globals.node } },
-  { files: ["internal/web/**"], languageOptions: { globals: globals.browser } },
+  { ignores: ["internal/web/dashboard/**"], languageOptions: { globals: globals.node } },
+  { files: ["internal/web/dashboard/**"], languageOptions: { globals: globals.browser } },
 );

@@ -10,10 +10,10 @@ $(API_GENERATOR):
 
 .PHONY: generate-api check-api generate-cli-docs
 
-generate-api: $(API_GENERATOR) ## Merge api/openapi/*.yaml and regenerate internal/apiv1
+generate-api: $(API_GENERATOR) ## Merge api/openapi/*.yaml and regenerate internal/web/apiv1
 	$(API_GENERATOR)
 
-check-api: $(API_GENERATOR) ## Fail if api/openapi.yaml or internal/apiv1 is stale
+check-api: $(API_GENERATOR) ## Fail if api/openapi.yaml or internal/web/apiv1 is stale
 	$(API_GENERATOR) -check
 
 generate-cli-docs: ## Rewrite docs/cli.md from the commands' help

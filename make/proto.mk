@@ -4,7 +4,7 @@ PROTO_TOOLS = $(abspath $(or $(TORPOR_CACHE),.cache))/tools
 module_version = $(shell go list -m -f '{{.Version}}' $(1))
 
 .PHONY: generate-proto
-generate-proto: ## Regenerate internal/wire from api/proto
+generate-proto: ## Regenerate internal/guest/wire from api/proto
 	GOBIN=$(PROTO_TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go@$(call module_version,google.golang.org/protobuf)
 	GOBIN=$(PROTO_TOOLS) go install connectrpc.com/connect/cmd/protoc-gen-connect-go@$(call module_version,connectrpc.com/connect)
 	PATH="$(PROTO_TOOLS):$$PATH" protoc -I api/proto --go_out=module=torpor:. \

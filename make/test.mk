@@ -46,7 +46,7 @@ $(LINTERS): | test-deps
 # It includes go vet. It waits for the build, whose compiled packages it would make a second time.
 lint-go: $(GOLANGCI) build
 	$(STEP) $(NICE) $(GOLANGCI) run ./...
-	@$(NICE) $(GOLANGCI) run --build-tags faults ./internal/fault
+	@$(NICE) $(GOLANGCI) run --build-tags faults ./internal/base/fault
 
 race-build:
 	$(STEP) env CGO_ENABLED=1 $(NICE) go build $(RACE) $(UNIT_PACKAGES)

@@ -1,5 +1,5 @@
 // Command generate merges api/openapi/*.yaml into api/openapi.yaml and writes the Go code of
-// internal/apiv1 from it. It is a module of its own, so that the generator's dependencies stay
+// internal/web/apiv1 from it. It is a module of its own, so that the generator's dependencies stay
 // out of Torpor's. Run it from the root of the repository, through `make generate-api`.
 package main
 
@@ -17,9 +17,9 @@ import (
 const specPath = "api/openapi.yaml"
 
 var outputs = map[string]codegen.GenerateOptions{
-	"internal/apiv1/types.gen.go":  {Models: true},
-	"internal/apiv1/server.gen.go": {StdHTTPServer: true},
-	"internal/apiv1/client.gen.go": {Client: true},
+	"internal/web/apiv1/types.gen.go":  {Models: true},
+	"internal/web/apiv1/server.gen.go": {StdHTTPServer: true},
+	"internal/web/apiv1/client.gen.go": {Client: true},
 }
 
 func main() {

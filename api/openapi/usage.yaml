@@ -100,7 +100,7 @@ components:
       type: object
       description: Prices in US dollars under each of the server's rate cards.
       x-go-type: cost.Comparison
-      x-go-type-import: {path: torpor/internal/cost}
+      x-go-type-import: {path: torpor/internal/meter/cost}
       required: [bills, breakEvens]
       properties:
         bills:

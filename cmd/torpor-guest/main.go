@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"os"
 
-	"torpor/internal/guest"
+	"torpor/internal/guest/agent"
 )
 
 func main() {
-	fmt.Fprintln(os.Stderr, "torpor-guest:", guest.Run())
+	fmt.Fprintln(os.Stderr, "torpor-guest:", agent.Run())
 	os.Exit(1)
 }

@@ -20,12 +20,12 @@ import (
 
 	"torpor/internal/archive/bucket"
 	"torpor/internal/archive/chunk"
+	"torpor/internal/base/units"
 	"torpor/internal/cluster"
-	"torpor/internal/datadir"
-	"torpor/internal/disk"
+	"torpor/internal/host/datadir"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 // The defaults of Config.

@@ -12,7 +12,7 @@ import (
 
 	"torpor/internal/archive/bucket"
 	"torpor/internal/archive/chunk"
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

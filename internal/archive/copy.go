@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"torpor/internal/archive/chunk"
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 // source is one instant of a sandbox or snapshot. Its files stay readable whatever becomes of it.

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/disk"
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
+	"torpor/internal/base/wait"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/wait"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"torpor/internal/archive/chunk"
-	"torpor/internal/disk"
-	"torpor/internal/durable"
+	"torpor/internal/base/durable"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 )
 

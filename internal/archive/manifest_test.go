@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"torpor/internal/archive/chunk"
-	"torpor/internal/datadir"
+	"torpor/internal/host/datadir"
 	"torpor/internal/sandbox"
 )
 

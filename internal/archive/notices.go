@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"time"
 
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"torpor/internal/archive/bucket"
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 const ownerKey = "archive.json"

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"torpor/internal/archive/bucket"
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

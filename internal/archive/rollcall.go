@@ -5,9 +5,9 @@ import (
 	"context"
 	"time"
 
+	"torpor/internal/base/units"
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
-	"torpor/internal/wait"
 )
 
 // A server that would take over an archive first calls the roll: it writes a random word, which a

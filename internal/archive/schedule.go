@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"torpor/internal/base/units"
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
-	"torpor/internal/wait"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"torpor/internal/archive/chunk"
-	"torpor/internal/durable"
-	"torpor/internal/fault"
+	"torpor/internal/base/durable"
+	"torpor/internal/base/fault"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
 )

@@ -13,9 +13,9 @@ import (
 
 	"torpor/internal/archive/bucket"
 	"torpor/internal/archive/chunk"
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 // A local volume is archived as its disk image, which keeps all that a file system can hold. A

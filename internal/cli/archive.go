@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) archiveCommands() []*cobra.Command {

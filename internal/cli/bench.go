@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/bench"
+	"torpor/internal/cli/bench"
 )
 
 func (a *app) benchCommands() []*cobra.Command {

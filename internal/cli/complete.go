@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"torpor/internal/apiv1"
+	"torpor/internal/web/apiv1"
 )
 
 // glanceLimit is for requests that a command can do without, so that a slow server hangs no shell.

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/datadir"
+	"torpor/internal/host/datadir"
+	"torpor/internal/web/apiv1"
 )
 
 // dataDir returns the data directory that --data or TORPOR_DATA names, or the default.

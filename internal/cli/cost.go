@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/cost"
+	"torpor/internal/base/units"
+	"torpor/internal/meter/cost"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
+	"torpor/internal/web/apiv1"
 )
 
 var (

@@ -16,9 +16,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/folder"
+	"torpor/internal/cli/folder"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/apiv1"
 )
 
 // place is one end of a copy. It is on this machine if sandbox is empty.

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"torpor/internal/apiv1"
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) createCommand() *cobra.Command {

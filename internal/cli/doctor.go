@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/doctor"
+	"torpor/internal/host/doctor"
 )
 
 func (a *app) doctorCommands() []*cobra.Command {

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/shell"
-	"torpor/internal/version"
+	"torpor/internal/base/shell"
+	"torpor/internal/base/version"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) serverCommands() []*cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/shell"
+	"torpor/internal/base/shell"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) execCommands() []*cobra.Command {

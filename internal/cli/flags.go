@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
 
 // These are flag values, as in flags.Var(sizeFlag{&request.MemoryBytes}, "memory", "...").

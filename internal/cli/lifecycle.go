@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) lifecycleCommands() []*cobra.Command {

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"torpor/internal/mcp"
+	"torpor/internal/cli/mcp"
 )
 
 func (a *app) mcpCommand() *cobra.Command {

@@ -13,7 +13,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"torpor/internal/units"
+	"torpor/internal/base/units"
 )
 
 const columnGap = 2

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"torpor/internal/units"
+	"torpor/internal/base/units"
 )
 
 const progressInterval = 100 * time.Millisecond

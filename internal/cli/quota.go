@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/units"
+	"torpor/internal/base/units"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) quotaCommand() *cobra.Command {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/version"
+	"torpor/internal/base/version"
+	"torpor/internal/web/apiv1"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"torpor/internal/base/units"
+	"torpor/internal/base/version"
 	"torpor/internal/server"
-	"torpor/internal/stall"
-	"torpor/internal/units"
-	"torpor/internal/version"
+	"torpor/internal/web/stall"
 )
 
 func (a *app) serveCommands() []*cobra.Command {

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"torpor/internal/archive"
+	"torpor/internal/base/units"
 	"torpor/internal/server"
-	"torpor/internal/units"
 )
 
 func addArchiveFlags(serve *cobra.Command, config *server.ArchiveConfig) {

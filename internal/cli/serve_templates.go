@@ -3,9 +3,9 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"torpor/internal/base/units"
 	"torpor/internal/server"
 	"torpor/internal/template/layer"
-	"torpor/internal/units"
 )
 
 func addTemplateFlags(serve *cobra.Command, config *server.TemplateConfig) {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/readahead"
+	"torpor/internal/base/units"
+	"torpor/internal/cli/readahead"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
+	"torpor/internal/web/apiv1"
 )
 
 const (

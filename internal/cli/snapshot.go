@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/units"
+	"torpor/internal/base/units"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) snapshotCommands() []*cobra.Command {

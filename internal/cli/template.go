@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
+	"torpor/internal/base/units"
 	"torpor/internal/template"
 	"torpor/internal/template/builtin"
-	"torpor/internal/units"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) templateCommands() []*cobra.Command {

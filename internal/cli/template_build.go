@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
+	"torpor/internal/base/units"
 	"torpor/internal/template"
 	"torpor/internal/template/build"
-	"torpor/internal/units"
+	"torpor/internal/web/apiv1"
 )
 
 const cancelLimit = 30 * time.Second

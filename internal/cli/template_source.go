@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"torpor/internal/apiv1"
 	"torpor/internal/template/dockerfile"
 	"torpor/internal/template/oci"
+	"torpor/internal/web/apiv1"
 )
 
 const standardInput = "-"

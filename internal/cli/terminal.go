@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/term"
 
-	"torpor/internal/apiv1"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/apiv1"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"torpor/internal/apiv1"
+	"torpor/internal/web/apiv1"
 )
 
 func runCost(t *testing.T, args string) (text string, code int) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"torpor/internal/apiv1"
+	"torpor/internal/web/apiv1"
 )
 
 func (a *app) webhookCommand() *cobra.Command {

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"torpor/internal/base/units"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 func worker(id string, sandboxes int, busyCPUs float64, freeGiB int64) store.Worker {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
-	"torpor/internal/wait"
 )
 
 // Each of these is in twelfths of the lease, counted from before a renewal was sent. The worker

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 // returnPatience is how long a worker that has gone is expected to be replaced.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/store"
-	"torpor/internal/wait"
 )
 
 const (

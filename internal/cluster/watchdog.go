@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"torpor/internal/cgroup"
+	"torpor/internal/host/cgroup"
 )
 
 // WatchdogCommand is the hidden command of this program that calls Watch.

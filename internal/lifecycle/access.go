@@ -5,14 +5,14 @@ import (
 	"sync"
 	"time"
 
-	"torpor/internal/agent"
-	"torpor/internal/machine"
+	"torpor/internal/guest/agentclient"
+	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 )
 
 // Guest is one life of a sandbox on the host, from a boot or restore until it hibernates or ends.
 type Guest struct {
-	Agent *agent.Client
+	Agent *agentclient.Client
 	// Boots is the record's. Where it differs between two guests, they share no process.
 	Boots int
 

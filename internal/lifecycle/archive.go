@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"torpor/internal/disk"
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/wait"
 )
 
 const (

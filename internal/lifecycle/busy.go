@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
 	"torpor/internal/sandbox"
 )
 

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/cluster"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 // claimKey holds a claimMode in the context of a transition.

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 const (

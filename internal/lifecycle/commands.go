@@ -7,9 +7,9 @@ import (
 	"maps"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 // drainLimit is how long a user's pause, hibernation or rollback waits for requests in flight.

@@ -8,14 +8,14 @@ import (
 	"runtime"
 	"time"
 
-	"torpor/internal/cgroup"
-	"torpor/internal/fault"
-	"torpor/internal/machine"
-	"torpor/internal/memimage"
-	"torpor/internal/network"
+	"torpor/internal/base/fault"
+	"torpor/internal/base/units"
+	"torpor/internal/host/cgroup"
+	"torpor/internal/host/machine"
+	"torpor/internal/host/memimage"
+	"torpor/internal/host/network"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 const defaultTemplate = "base"

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"torpor/internal/machine"
+	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 )
 

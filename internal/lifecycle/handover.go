@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
-	"torpor/internal/wait"
 )
 
 const (

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/agent"
+	"torpor/internal/base/tail"
+	"torpor/internal/base/units"
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
-	"torpor/internal/tail"
-	"torpor/internal/units"
 )
 
 const (
@@ -33,7 +33,7 @@ func (o *owner) onBoot(ctx context.Context, guest *Guest, sb sandbox.Sandbox, ca
 	scripts := report(ctx, sb, "start-up scripts", cause, bootScriptLimit, func(ctx context.Context, output io.Writer) error {
 		err := guest.Agent.RunBootScripts(ctx, output)
 		if sb.Image.Start != "" {
-			err = errors.Join(err, runLine(ctx, guest, agent.Command{Line: sb.Image.Start, Output: output}))
+			err = errors.Join(err, runLine(ctx, guest, agentclient.Command{Line: sb.Image.Start, Output: output}))
 		}
 		return err
 	})
@@ -83,15 +83,15 @@ func runHook(ctx context.Context, guest *Guest, sb sandbox.Sandbox, name, line s
 	maps.Copy(env, extra)
 	limit := cmp.Or(sb.Hooks.Timeout, sandbox.DefaultHookTimeout)
 	return []sandbox.Event{report(ctx, sb, name, cause, limit+hookGrace, func(ctx context.Context, output io.Writer) error {
-		err := runLine(ctx, guest, agent.Command{Line: line, Env: env, Timeout: limit, Output: output})
-		if errors.Is(err, agent.ErrTimedOut) {
+		err := runLine(ctx, guest, agentclient.Command{Line: line, Env: env, Timeout: limit, Output: output})
+		if errors.Is(err, agentclient.ErrTimedOut) {
 			return fmt.Errorf("killed at its time limit of %s", units.FormatDuration(limit))
 		}
 		return err
 	})}
 }
 
-func runLine(ctx context.Context, guest *Guest, command agent.Command) error {
+func runLine(ctx context.Context, guest *Guest, command agentclient.Command) error {
 	code, err := guest.Agent.Run(ctx, command)
 	if err == nil && code != 0 {
 		return fmt.Errorf("exit status %d", code)

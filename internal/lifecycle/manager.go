@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"torpor/internal/cluster"
-	"torpor/internal/disk"
-	"torpor/internal/machine"
+	"torpor/internal/host/disk"
+	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/wait"
 )
 
 // owner runs one sandbox's transitions. Only the holder of its turn changes record or guest.

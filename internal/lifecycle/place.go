@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"torpor/internal/cgroup"
 	"torpor/internal/cluster"
+	"torpor/internal/host/cgroup"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"torpor/internal/machine"
+	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

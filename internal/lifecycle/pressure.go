@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"torpor/internal/cgroup"
+	"torpor/internal/base/units"
+	"torpor/internal/base/wait"
+	"torpor/internal/host/cgroup"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
-	"torpor/internal/wait"
 )
 
 const (

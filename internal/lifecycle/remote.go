@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"torpor/internal/agent"
+	"torpor/internal/base/wait"
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
-	"torpor/internal/wait"
 )
 
 // movePoll is how often a caller that waits for a sandbox looks at what other workers have done.
@@ -23,16 +23,16 @@ type Peers interface {
 }
 
 // BusyFunc reports whether a client's wait should keep a sandbox awake.
-type BusyFunc func(context.Context, *agent.Client) bool
+type BusyFunc func(context.Context, *agentclient.Client) bool
 
 // RemoteGuest stands for a guest of another worker. done is closed when it can no longer be reached.
-func RemoteGuest(client *agent.Client, boots int, done chan struct{}) *Guest {
+func RemoteGuest(client *agentclient.Client, boots int, done chan struct{}) *Guest {
 	return &Guest{Agent: client, Boots: boots, done: done}
 }
 
 // awaited asks the clients here that wait on a sandbox, wherever that runs.
 func (m *Manager) awaited(id string) BusyFunc {
-	return func(ctx context.Context, client *agent.Client) bool {
+	return func(ctx context.Context, client *agentclient.Client) bool {
 		o := m.hold(id)
 		defer o.release()
 		o.mu.Lock()

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"time"
 
-	"torpor/internal/fault"
-	"torpor/internal/memimage"
+	"torpor/internal/base/fault"
+	"torpor/internal/base/units"
+	"torpor/internal/host/memimage"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 // sleep says why and how a sandbox goes to sleep.

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	"torpor/internal/disk"
-	"torpor/internal/fault"
-	"torpor/internal/memimage"
+	"torpor/internal/base/fault"
+	"torpor/internal/host/disk"
+	"torpor/internal/host/memimage"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"torpor/internal/disk"
-	"torpor/internal/machine"
+	"torpor/internal/base/units"
+	"torpor/internal/base/wait"
+	"torpor/internal/host/disk"
+	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
-	"torpor/internal/wait"
 )
 
 const (

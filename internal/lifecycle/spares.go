@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"torpor/internal/fault"
-	"torpor/internal/machine"
-	"torpor/internal/memimage"
+	"torpor/internal/base/fault"
+	"torpor/internal/base/wait"
+	"torpor/internal/host/machine"
+	"torpor/internal/host/memimage"
 	"torpor/internal/sandbox"
-	"torpor/internal/wait"
 )
 
 // keepPool fills the pool while the host has room and nothing else is starting, until Shutdown.

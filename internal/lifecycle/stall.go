@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"torpor/internal/machine"
+	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 )
 

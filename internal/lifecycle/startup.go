@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"torpor/internal/fault"
-	"torpor/internal/gvisor"
-	"torpor/internal/machine"
+	"torpor/internal/base/fault"
+	"torpor/internal/host/gvisor"
+	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

@@ -3,7 +3,7 @@ package lifecycle
 import (
 	"context"
 
-	"torpor/internal/disk"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 )
 

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"torpor/internal/cgroup"
+	"torpor/internal/host/cgroup"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

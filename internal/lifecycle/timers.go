@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
-	"torpor/internal/gvisor"
+	"torpor/internal/base/wait"
+	"torpor/internal/host/gvisor"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/wait"
 )
 
 // A guest that is paused for idleness is thawed briefly when a timer is due. For a job's timer that

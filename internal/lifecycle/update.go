@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/network"
+	"torpor/internal/host/network"
 	"torpor/internal/sandbox"
 )
 

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"torpor/internal/agent"
-	"torpor/internal/fault"
-	"torpor/internal/machine"
-	"torpor/internal/memimage"
+	"torpor/internal/base/fault"
+	"torpor/internal/base/units"
+	"torpor/internal/guest/agentclient"
+	"torpor/internal/host/machine"
+	"torpor/internal/host/memimage"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 const (
@@ -321,11 +321,11 @@ func asDamagedMemory(err error) error {
 	return err
 }
 
-func configOf(sb sandbox.Sandbox) agent.Config {
+func configOf(sb sandbox.Sandbox) agentclient.Config {
 	env := map[string]string{}
 	maps.Copy(env, sb.Image.Env)
 	maps.Copy(env, sb.Env)
-	return agent.Config{
+	return agentclient.Config{
 		SandboxID: sb.ID, TemplateID: sb.Image.TemplateID, Env: env, User: sb.Image.User, Workdir: sb.Image.Workdir,
 		Resources: sb.Resources, Mounts: sb.Mounts,
 	}

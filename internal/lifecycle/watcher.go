@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"torpor/internal/base/units"
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
-	"torpor/internal/wait"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
 
 func TestAnOverdueHibernationWaitsOnlyForAnEarlierPause(t *testing.T) {

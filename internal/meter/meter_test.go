@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
 )
 
 // world is a real store, with a clock and guests that the test moves by hand.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/cost"
+	"torpor/internal/meter/cost"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

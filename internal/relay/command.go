@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"time"
 
-	"torpor/internal/agent"
+	"torpor/internal/guest/agentclient"
+	"torpor/internal/guest/wire/processpb"
 	"torpor/internal/lifecycle"
-	"torpor/internal/wire/processpb"
 )
 
 const (
@@ -25,20 +25,20 @@ type Command struct {
 	Terminal bool
 
 	stream
-	cursor   *agent.Cursor
+	cursor   *agentclient.Cursor
 	unattend func()
 	// hostKills is what the guest killsOf had lost to the host's OOM killer when it was first seen.
 	killsOf   *lifecycle.Guest
 	hostKills int
-	exit      *agent.Exit
+	exit      *agentclient.Exit
 }
 
 // Start runs a command, at most once. Its timeout, if it has one, is cut to the deadline of ctx.
-func (r *Relay) Start(ctx context.Context, ref string, command agent.Command) (*Command, error) {
+func (r *Relay) Start(ctx context.Context, ref string, command agentclient.Command) (*Command, error) {
 	if command.ID == "" {
-		command.ID = agent.NewCommandID()
+		command.ID = agentclient.NewCommandID()
 	}
-	return r.hold(ctx, ref, func(ctx context.Context, client *agent.Client) (*agent.Cursor, error) {
+	return r.hold(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
 		if deadline, ok := ctx.Deadline(); ok && command.Timeout > 0 {
 			command.Timeout = max(min(command.Timeout, time.Until(deadline)), time.Millisecond)
 		}
@@ -46,24 +46,24 @@ func (r *Relay) Start(ctx context.Context, ref string, command agent.Command) (*
 	})
 }
 
-// Attach follows a command that is running or has ended, from an offset or agent.Undelivered.
+// Attach follows a command that is running or has ended, from an offset or agentclient.Undelivered.
 func (r *Relay) Attach(ctx context.Context, ref string, command *processpb.ProcessSelector, offset int64) (*Command, error) {
-	return r.hold(ctx, ref, func(ctx context.Context, client *agent.Client) (*agent.Cursor, error) {
+	return r.hold(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
 		return client.Attach(ctx, command, offset)
 	})
 }
 
 // Peek is Attach for an onlooker, which may miss output but never costs another reader any.
 func (r *Relay) Peek(ctx context.Context, ref string, command *processpb.ProcessSelector, offset int64) (*Command, error) {
-	return r.hold(ctx, ref, func(ctx context.Context, client *agent.Client) (*agent.Cursor, error) {
+	return r.hold(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
 		return client.Peek(ctx, command, offset)
 	})
 }
 
-func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context, *agent.Client) (*agent.Cursor, error)) (*Command, error) {
+func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context, *agentclient.Client) (*agentclient.Cursor, error)) (*Command, error) {
 	c := &Command{unattend: func() {}}
 	var err error
-	c.stream, err = r.open(ctx, ref, func(ctx context.Context, client *agent.Client) (err error) {
+	c.stream, err = r.open(ctx, ref, func(ctx context.Context, client *agentclient.Client) (err error) {
 		c.cursor, err = begin(ctx, client)
 		return err
 	})
@@ -80,7 +80,7 @@ func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context
 
 // busy counts a command that a client waits for, however silent, unless it is a server. Nothing on
 // E2B's wire says that a command runs in the background.
-func (c *Command) busy(ctx context.Context, client *agent.Client) bool {
+func (c *Command) busy(ctx context.Context, client *agentclient.Client) bool {
 	listens, _ := client.Listens(ctx, c.ID)
 	return !listens
 }
@@ -92,11 +92,11 @@ func (c *Command) countHostKills() {
 }
 
 // Next waits for the next event, through any sleep. The last has Exit set.
-func (c *Command) Next(ctx context.Context) (event agent.Event, err error) {
+func (c *Command) Next(ctx context.Context) (event agentclient.Event, err error) {
 	if c.exit != nil {
-		return agent.Event{Exit: c.exit}, nil
+		return agentclient.Event{Exit: c.exit}, nil
 	}
-	err = c.follow(ctx, func(ctx context.Context, client *agent.Client) (err error) {
+	err = c.follow(ctx, func(ctx context.Context, client *agentclient.Client) (err error) {
 		c.countHostKills()
 		event, err = client.Next(ctx, c.cursor)
 		return err
@@ -124,11 +124,11 @@ func (c *Command) takenByHost() bool {
 	return !explained && c.exit.ShellCode() == 128+int(syscall.SIGKILL) && c.guest.OOMKills() > c.hostKills
 }
 
-func (c *Command) notice(text string) agent.Event {
+func (c *Command) notice(text string) agentclient.Event {
 	if c.Terminal {
-		return agent.Event{Stream: agent.Terminal, Data: []byte("\r\n" + text + "\r")}
+		return agentclient.Event{Stream: agentclient.Terminal, Data: []byte("\r\n" + text + "\r")}
 	}
-	return agent.Event{Stream: agent.Stderr, Data: []byte(text)}
+	return agentclient.Event{Stream: agentclient.Stderr, Data: []byte(text)}
 }
 
 // Offset is where Attach would go on after the last event that Next returned.
@@ -139,15 +139,15 @@ func (c *Command) Close() {
 	c.unattend()
 	c.unattend = func() {}
 	if c.exit == nil {
-		c.farewell(func(ctx context.Context, client *agent.Client) error { return client.Detach(ctx, c.cursor) })
+		c.farewell(func(ctx context.Context, client *agentclient.Client) error { return client.Detach(ctx, c.cursor) })
 	}
 }
 
 // Write sends input, and waits while the command is slow to take it.
 func (c *Command) Write(ctx context.Context, data []byte) error {
 	for piece := range slices.Chunk(data, inputBytes) {
-		request := &processpb.SendInputRequest{Process: agent.ByID(c.ID), Input: &processpb.ProcessInput{Input: &processpb.ProcessInput_Stdin{Stdin: piece}}}
-		if err := c.do(ctx, func(ctx context.Context, client *agent.Client) error {
+		request := &processpb.SendInputRequest{Process: agentclient.ByID(c.ID), Input: &processpb.ProcessInput{Input: &processpb.ProcessInput_Stdin{Stdin: piece}}}
+		if err := c.do(ctx, func(ctx context.Context, client *agentclient.Client) error {
 			_, err := client.Process.SendInput(ctx, request)
 			return err
 		}); err != nil {
@@ -159,8 +159,8 @@ func (c *Command) Write(ctx context.Context, data []byte) error {
 
 // CloseStdin ends the command's input.
 func (c *Command) CloseStdin(ctx context.Context) error {
-	return c.do(ctx, func(ctx context.Context, client *agent.Client) error {
-		_, err := client.Process.CloseStdin(ctx, &processpb.CloseStdinRequest{Process: agent.ByID(c.ID)})
+	return c.do(ctx, func(ctx context.Context, client *agentclient.Client) error {
+		_, err := client.Process.CloseStdin(ctx, &processpb.CloseStdinRequest{Process: agentclient.ByID(c.ID)})
 		return err
 	})
 }

@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"time"
 
-	"torpor/internal/agent"
+	"torpor/internal/guest/agentclient"
+	"torpor/internal/guest/wire/processpb"
 	"torpor/internal/sandbox"
-	"torpor/internal/wire/processpb"
 )
 
 const (
@@ -42,7 +42,7 @@ func (r *Relay) Depart(ctx context.Context, ref string, departure Departure) err
 
 // Depart is Relay.Depart for a command that is held.
 func (c *Command) Depart(signal syscall.Signal) {
-	_ = c.relay.depart(c.sandboxID, Departure{Command: agent.ByID(c.ID), Boots: c.Boots(), Signal: signal}) // The client has gone, and there is nobody to tell.
+	_ = c.relay.depart(c.sandboxID, Departure{Command: agentclient.ByID(c.ID), Boots: c.Boots(), Signal: signal}) // The client has gone, and there is nobody to tell.
 }
 
 func (r *Relay) depart(sandboxID string, departure Departure) error {
@@ -60,8 +60,8 @@ func (r *Relay) depart(sandboxID string, departure Departure) error {
 		key := sandbox.NewToken()
 		request := &processpb.SendSignalRequest{Process: departure.Command, Signal: processpb.Signal(departure.Signal)}
 		// A failure means that the command has ended.
-		_ = s.follow(ctx, func(ctx context.Context, client *agent.Client) error {
-			_, err := client.Process.SendSignal(agent.WithRetryKey(ctx, key), request)
+		_ = s.follow(ctx, func(ctx context.Context, client *agentclient.Client) error {
+			_, err := client.Process.SendSignal(agentclient.WithRetryKey(ctx, key), request)
 			return err
 		})
 	}()

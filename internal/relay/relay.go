@@ -10,7 +10,7 @@ import (
 	"errors"
 	"time"
 
-	"torpor/internal/agent"
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
 )
@@ -56,7 +56,7 @@ func New(manager *lifecycle.Manager) *Relay {
 }
 
 // Call is work with a guest agent. It must use the context that it is given.
-type Call func(context.Context, *agent.Client) error
+type Call func(context.Context, *agentclient.Client) error
 
 // Do wakes a sandbox and keeps it busy during call. If the guest is cut off meanwhile, call is made
 // again, and the RPCs in it that had already run return their first answers.
@@ -85,9 +85,9 @@ func (r *Relay) do(ctx context.Context, ref string, boots int, call Call) (*life
 		boots = lease.Boots
 		err = func() error {
 			defer lease.Release()
-			return call(agent.WithRetryKey(ctx, key), lease.Agent)
+			return call(agentclient.WithRetryKey(ctx, key), lease.Agent)
 		}()
-		if !errors.Is(err, agent.ErrUnreachable) {
+		if !errors.Is(err, agentclient.ErrUnreachable) {
 			return lease.Guest, err
 		}
 		if !endsSoon(ctx, lease.Guest, failures) {
@@ -106,7 +106,7 @@ func (r *Relay) Once(ctx context.Context, ref string, call Call) error {
 	}
 	defer lease.Release()
 	err = call(ctx, lease.Agent)
-	if !errors.Is(err, agent.ErrUnreachable) || !endsSoon(ctx, lease.Guest, 0) {
+	if !errors.Is(err, agentclient.ErrUnreachable) || !endsSoon(ctx, lease.Guest, 0) {
 		return err
 	}
 	if _, err := r.find(ctx, ref); err != nil {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"torpor/internal/agent"
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
 )
@@ -44,7 +44,7 @@ func (s *stream) do(ctx context.Context, call Call) error {
 func (s *stream) follow(ctx context.Context, call Call) error {
 	for failures := 0; ; {
 		err := call(ctx, s.guest.Agent)
-		if !errors.Is(err, agent.ErrUnreachable) {
+		if !errors.Is(err, agentclient.ErrUnreachable) {
 			return err
 		}
 		if endsSoon(ctx, s.guest, failures) {

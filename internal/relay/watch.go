@@ -3,22 +3,22 @@ package relay
 import (
 	"context"
 
-	"torpor/internal/agent"
-	"torpor/internal/wire/filesystempb"
+	"torpor/internal/guest/agentclient"
+	"torpor/internal/guest/wire/filesystempb"
 )
 
 // Watch is a stream of the changes in a directory. It does not keep its sandbox busy.
 type Watch struct {
 	stream
-	cursor *agent.WatchCursor
+	cursor *agentclient.WatchCursor
 }
 
 // Watch returns once every later change will be seen. A relative path is taken from the home of user.
 func (r *Relay) Watch(ctx context.Context, ref, user string, request *filesystempb.CreateWatcherRequest) (*Watch, error) {
 	w := &Watch{}
 	var err error
-	w.stream, err = r.open(ctx, ref, func(ctx context.Context, client *agent.Client) (err error) {
-		w.cursor, err = client.Watch(agent.AsUser(ctx, user), request)
+	w.stream, err = r.open(ctx, ref, func(ctx context.Context, client *agentclient.Client) (err error) {
+		w.cursor, err = client.Watch(agentclient.AsUser(ctx, user), request)
 		return err
 	})
 	if err != nil {
@@ -29,7 +29,7 @@ func (r *Relay) Watch(ctx context.Context, ref, user string, request *filesystem
 
 // Next waits for one or more events, through any sleep.
 func (w *Watch) Next(ctx context.Context) (events []*filesystempb.FilesystemEvent, err error) {
-	err = w.follow(ctx, func(ctx context.Context, client *agent.Client) (err error) {
+	err = w.follow(ctx, func(ctx context.Context, client *agentclient.Client) (err error) {
 		events, err = client.NextEvents(ctx, w.cursor)
 		return err
 	})
@@ -38,5 +38,5 @@ func (w *Watch) Next(ctx context.Context) (events []*filesystempb.FilesystemEven
 
 // Close ends the watch.
 func (w *Watch) Close() {
-	w.farewell(func(ctx context.Context, client *agent.Client) error { return client.Unwatch(ctx, w.cursor) })
+	w.farewell(func(ctx context.Context, client *agentclient.Client) error { return client.Unwatch(ctx, w.cursor) })
 }

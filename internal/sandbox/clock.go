@@ -3,7 +3,7 @@ package sandbox
 import (
 	"time"
 
-	"torpor/internal/units"
+	"torpor/internal/base/units"
 )
 
 const maxDeleteNotice = 24 * time.Hour

@@ -3,7 +3,7 @@ package sandbox
 import (
 	"time"
 
-	"torpor/internal/units"
+	"torpor/internal/base/units"
 )
 
 // Resources are a sandbox's limits. They are fixed for its life, since a memory image restores

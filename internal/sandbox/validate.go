@@ -11,7 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"torpor/internal/units"
+	"torpor/internal/base/units"
 )
 
 // Limits on what a request may hold.

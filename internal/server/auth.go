@@ -5,13 +5,13 @@ import (
 	"context"
 	"sync"
 
-	"torpor/internal/api"
-	"torpor/internal/auth"
-	"torpor/internal/datadir"
-	"torpor/internal/quota"
+	"torpor/internal/host/datadir"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
+	"torpor/internal/team/auth"
+	"torpor/internal/team/quota"
 	"torpor/internal/thread"
+	"torpor/internal/web/api"
 )
 
 func (s *server) openAuth(ctx context.Context) (err error) {

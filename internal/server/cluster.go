@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"torpor/internal/cluster"
-	"torpor/internal/peer"
+	"torpor/internal/cluster/peer"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"time"
 
-	"torpor/internal/units"
+	"torpor/internal/base/units"
 )
 
 // Config holds the flags of `torpor serve`.

@@ -3,7 +3,7 @@ package server
 import (
 	"context"
 
-	"torpor/internal/e2b"
+	"torpor/internal/web/e2b"
 )
 
 // routeE2B gives E2B's control plane every path that nothing else takes.

@@ -3,7 +3,7 @@ package server
 import (
 	"context"
 
-	"torpor/internal/gateway"
+	"torpor/internal/web/gateway"
 )
 
 // routeGateway puts the gateway in front of every other route.

@@ -7,13 +7,13 @@ import (
 	"slices"
 	"syscall"
 
-	"torpor/internal/cgroup"
-	"torpor/internal/datadir"
-	"torpor/internal/disk"
-	"torpor/internal/gvisor"
+	"torpor/internal/host/cgroup"
+	"torpor/internal/host/datadir"
+	"torpor/internal/host/disk"
+	"torpor/internal/host/gvisor"
+	"torpor/internal/host/machine"
+	"torpor/internal/host/network"
 	"torpor/internal/lifecycle"
-	"torpor/internal/machine"
-	"torpor/internal/network"
 	"torpor/internal/sandbox"
 )
 

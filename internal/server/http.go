@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"torpor/internal/datadir"
-	"torpor/internal/stall"
+	"torpor/internal/host/datadir"
+	"torpor/internal/web/stall"
 )
 
 const (

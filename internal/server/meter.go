@@ -7,11 +7,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"torpor/internal/api"
+	"torpor/internal/host/network"
 	"torpor/internal/lifecycle"
 	"torpor/internal/meter"
-	"torpor/internal/network"
-	"torpor/internal/web"
+	"torpor/internal/web/api"
+	"torpor/internal/web/dashboard"
 	"torpor/internal/webhook"
 )
 
@@ -72,8 +72,8 @@ func (s *server) openWebhooks(ctx context.Context) error {
 
 // routeDashboard adds what operators look at: the dashboard and Prometheus's route.
 func (s *server) routeDashboard(context.Context) error {
-	s.mux.HandleFunc("GET "+web.Prefix, web.Serve)
-	s.mux.Handle("GET /{$}", http.RedirectHandler(web.Prefix, http.StatusFound))
+	s.mux.HandleFunc("GET "+dashboard.Prefix, dashboard.Serve)
+	s.mux.Handle("GET /{$}", http.RedirectHandler(dashboard.Prefix, http.StatusFound))
 	s.mux.HandleFunc("GET /metrics", api.New(s.api).ServeMetrics)
 	return nil
 }

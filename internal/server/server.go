@@ -9,16 +9,16 @@ import (
 	"net/http"
 	"slices"
 
-	"torpor/internal/api"
-	"torpor/internal/auth"
-	"torpor/internal/datadir"
-	"torpor/internal/disk"
-	"torpor/internal/doctor"
-	"torpor/internal/e2b"
+	"torpor/internal/host/datadir"
+	"torpor/internal/host/disk"
+	"torpor/internal/host/doctor"
+	"torpor/internal/host/machine"
 	"torpor/internal/lifecycle"
-	"torpor/internal/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/team/auth"
+	"torpor/internal/web/api"
+	"torpor/internal/web/e2b"
 )
 
 // server holds what one step of the start leaves for the next.

@@ -3,7 +3,7 @@ package server
 import (
 	"context"
 
-	"torpor/internal/network"
+	"torpor/internal/host/network"
 	"torpor/internal/template"
 )
 

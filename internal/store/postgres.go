@@ -17,8 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/pressly/goose/v3"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
-	"torpor/internal/wait"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"github.com/pressly/goose/v3"
 	_ "modernc.org/sqlite" // the driver
 
-	"torpor/internal/durable"
+	"torpor/internal/base/durable"
 )
 
 const maxReaders = 4

@@ -19,7 +19,7 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
-	"torpor/internal/durable"
+	"torpor/internal/base/durable"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/build"
 	"torpor/internal/template/builtin"

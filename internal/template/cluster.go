@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/cluster"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"
-	"torpor/internal/wait"
 )
 
 // recordPoll is how often a worker looks at a record that it expects another to change.

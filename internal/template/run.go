@@ -11,14 +11,14 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/auth"
+	"torpor/internal/base/units"
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
+	"torpor/internal/team/auth"
 	"torpor/internal/template/build"
 	"torpor/internal/template/builtin"
 	"torpor/internal/template/layer"
 	"torpor/internal/template/oci"
-	"torpor/internal/units"
-	"torpor/internal/wait"
 )
 
 // MaxBuildTime ends a build that is stuck.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"torpor/internal/cluster"
-	"torpor/internal/datadir"
-	"torpor/internal/disk"
+	"torpor/internal/host/datadir"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"

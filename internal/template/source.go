@@ -6,11 +6,11 @@ import (
 	"strings"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/build"
 	"torpor/internal/template/dockerfile"
 	"torpor/internal/template/oci"
-	"torpor/internal/units"
 )
 
 const (

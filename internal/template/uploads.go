@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
-	"torpor/internal/units"
 )
 
 const (

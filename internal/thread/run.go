@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/agent"
+	"torpor/internal/base/tail"
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/tail"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 
 // Start waits for the thread's earlier commands and then starts this one, making the thread if it
 // is new. The command is recorded whether or not the caller follows it; recorded closes after that.
-func (s *Service) Start(ctx context.Context, ref, name string, command agent.Command) (started *relay.Command, recorded <-chan struct{}, err error) {
+func (s *Service) Start(ctx context.Context, ref, name string, command agentclient.Command) (started *relay.Command, recorded <-chan struct{}, err error) {
 	sb, err := s.sandboxes.Get(ctx, ref)
 	if err = cmp.Or(err, sandbox.ValidateName(name)); err != nil {
 		return nil, nil, err
@@ -75,7 +75,7 @@ func (s *Service) Start(ctx context.Context, ref, name string, command agent.Com
 }
 
 // begin stores the entry of the thread's next command. The caller has the turn.
-func (s *Service) begin(ctx context.Context, sb sandbox.Sandbox, name string, command agent.Command) (store.Thread, store.ThreadEntry, error) {
+func (s *Service) begin(ctx context.Context, sb sandbox.Sandbox, name string, command agentclient.Command) (store.Thread, store.ThreadEntry, error) {
 	thread, err := s.findOrMake(ctx, sb, name, command.User)
 	if err == nil {
 		err = s.settle(ctx, thread)
@@ -88,7 +88,7 @@ func (s *Service) begin(ctx context.Context, sb sandbox.Sandbox, name string, co
 		line = line[:maxCommandBytes] + "..."
 	}
 	entry := store.ThreadEntry{
-		Seq: thread.LastSeq + 1, CommandID: agent.NewCommandID(), Command: storable(line),
+		Seq: thread.LastSeq + 1, CommandID: agentclient.NewCommandID(), Command: storable(line),
 		KeyID: sandbox.ActorOf(ctx).KeyID, StartedAt: time.Now(),
 	}
 	if err := s.store.BeginThreadEntry(ctx, thread, entry); err != nil {
@@ -142,8 +142,8 @@ func (s *Service) record(ctx context.Context, thread store.Thread, entry store.T
 	return s.store.EndThreadEntry(ctx, thread, entry, keptOutputs)
 }
 
-func (s *Service) follow(ctx context.Context, sandboxID, commandID string, output *tail.Buffer) (exit *agent.Exit, missed bool, err error) {
-	command, err := s.relay.Peek(ctx, sandboxID, agent.ByID(commandID), 0)
+func (s *Service) follow(ctx context.Context, sandboxID, commandID string, output *tail.Buffer) (exit *agentclient.Exit, missed bool, err error) {
+	command, err := s.relay.Peek(ctx, sandboxID, agentclient.ByID(commandID), 0)
 	if err != nil {
 		return nil, false, err
 	}
@@ -161,8 +161,8 @@ func (s *Service) follow(ctx context.Context, sandboxID, commandID string, outpu
 // readCwd returns "" if it cannot tell. The directory is only for show: the guest has its own copy.
 func (s *Service) readCwd(ctx context.Context, thread store.Thread) string {
 	var cwd []byte
-	_ = s.relay.Do(ctx, thread.SandboxID, func(ctx context.Context, guest *agent.Client) error {
-		content, err := guest.Download(ctx, agent.File{Path: statePath(thread.ID) + ".cwd"})
+	_ = s.relay.Do(ctx, thread.SandboxID, func(ctx context.Context, guest *agentclient.Client) error {
+		content, err := guest.Download(ctx, agentclient.File{Path: statePath(thread.ID) + ".cwd"})
 		if err != nil {
 			return err
 		}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"torpor/internal/agent"
-	"torpor/internal/shell"
+	"torpor/internal/base/shell"
+	"torpor/internal/guest/agentclient"
 )
 
 //go:embed prelude.sh
@@ -17,7 +17,7 @@ var prelude string
 // goes back with the files in a rollback.
 func statePath(threadID string) string { return "/tmp/.torpor-" + threadID }
 
-func lineOf(command agent.Command) string {
+func lineOf(command agentclient.Command) string {
 	if len(command.Args) > 0 {
 		return shell.Join(command.Args)
 	}
@@ -26,7 +26,7 @@ func lineOf(command agent.Command) string {
 
 // wrap returns a command that runs the given one in the state kept at path. The given directory
 // and variables are applied on top of that state, and so become part of it.
-func wrap(command agent.Command, path string) agent.Command {
+func wrap(command agentclient.Command, path string) agentclient.Command {
 	setUp := []string{"__torpor_file=" + shell.Quote(path), prelude}
 	if command.Dir != "" {
 		setUp = append(setUp, "cd -- "+shell.Quote(command.Dir)+" || exit")

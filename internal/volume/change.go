@@ -10,9 +10,9 @@ import (
 	"path"
 	"syscall"
 
-	"torpor/internal/disk"
+	"torpor/internal/base/units"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
 
 const (

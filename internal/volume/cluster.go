@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/wait"
 )
 
 const (

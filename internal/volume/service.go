@@ -16,13 +16,13 @@ import (
 	"sync"
 	"time"
 
-	"torpor/internal/auth"
-	"torpor/internal/datadir"
-	"torpor/internal/disk"
-	"torpor/internal/durable"
+	"torpor/internal/base/durable"
+	"torpor/internal/base/units"
+	"torpor/internal/host/datadir"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/units"
+	"torpor/internal/team/auth"
 )
 
 // Limits on volumes.

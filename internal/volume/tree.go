@@ -15,7 +15,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"torpor/internal/disk"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"torpor/internal/datadir"
-	"torpor/internal/disk"
+	"torpor/internal/host/datadir"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/test/isolate"

@@ -15,9 +15,9 @@ import (
 	"strings"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/wait"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"syscall"
 	"testing"
 
+	"torpor/internal/guest/wire"
+	"torpor/internal/guest/wire/filesystempb"
+	"torpor/internal/guest/wire/processpb"
 	"torpor/internal/sandbox"
-	"torpor/internal/wire"
-	"torpor/internal/wire/filesystempb"
-	"torpor/internal/wire/processpb"
 )
 
 // asRoot runs a shell line that must succeed.

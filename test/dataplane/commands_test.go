@@ -9,7 +9,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"torpor/internal/wire/processpb"
+	"torpor/internal/guest/wire/processpb"
 	"torpor/test/harness"
 )
 

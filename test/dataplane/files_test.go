@@ -21,7 +21,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"torpor/internal/wire/filesystempb"
+	"torpor/internal/guest/wire/filesystempb"
 	"torpor/test/harness"
 )
 

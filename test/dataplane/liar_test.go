@@ -20,10 +20,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"torpor/internal/guest/wire"
+	"torpor/internal/guest/wire/agentpb"
+	"torpor/internal/guest/wire/filesystempb"
 	"torpor/internal/sandbox"
-	"torpor/internal/wire"
-	"torpor/internal/wire/agentpb"
-	"torpor/internal/wire/filesystempb"
 	"torpor/test/harness"
 )
 

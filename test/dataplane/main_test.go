@@ -18,9 +18,9 @@ import (
 
 	"connectrpc.com/connect"
 
+	"torpor/internal/guest/wire/filesystempb"
+	"torpor/internal/guest/wire/processpb"
 	"torpor/internal/sandbox"
-	"torpor/internal/wire/filesystempb"
-	"torpor/internal/wire/processpb"
 	"torpor/test/harness"
 )
 

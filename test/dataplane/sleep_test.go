@@ -10,8 +10,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"torpor/internal/wire/filesystempb"
-	"torpor/internal/wire/processpb"
+	"torpor/internal/guest/wire/filesystempb"
+	"torpor/internal/guest/wire/processpb"
 )
 
 func TestSilentCommandKeepsItsSandboxAwake(t *testing.T) {

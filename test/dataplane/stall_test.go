@@ -18,7 +18,7 @@ import (
 	"torpor/test/harness"
 )
 
-// stallTimeout stands for the default of 10 minutes, which internal/stall tests on a fake clock.
+// stallTimeout stands for the default of 10 minutes, which internal/web/stall tests on a fake clock.
 const stallTimeout = 4 * time.Second
 
 func TestStalls(t *testing.T) {

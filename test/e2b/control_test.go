@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"torpor/internal/e2b"
+	"torpor/internal/web/e2b"
 	"torpor/test/harness"
 )
 

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"testing"
 
-	"torpor/internal/datadir"
+	"torpor/internal/host/datadir"
 	"torpor/test/isolate"
 )
 

@@ -81,7 +81,7 @@ func TestTheNounsDoNoIO(t *testing.T) {
 // The agent is in every memory image, and tenants can read it.
 func TestTheGuestAgentHoldsNothingOfTheServer(t *testing.T) {
 	for _, line := range goList(t, "-deps", "./cmd/torpor-guest") {
-		if folder := folderOf(line[0]); folder != "" && folder != "guest" && ringOf(line[0]) >= ringOf("torpor/internal/guest") {
+		if folder := folderOf(line[0]); folder != "" && folder != "guest" && ringOf(line[0]) >= ringOf("torpor/internal/guest/agent") {
 			t.Errorf("the guest agent holds %s", line[0])
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"torpor/internal/datadir"
+	"torpor/internal/host/datadir"
 	"torpor/test/harness"
 )
 

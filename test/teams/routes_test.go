@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"torpor/internal/apiv1"
-	"torpor/internal/e2b"
+	"torpor/internal/web/apiv1"
+	"torpor/internal/web/e2b"
 	"torpor/test/harness"
 )
 

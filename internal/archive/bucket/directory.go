@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/durable"
+	"torpor/internal/base/durable"
 	"torpor/internal/sandbox"
 )
 

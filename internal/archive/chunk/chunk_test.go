@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"torpor/internal/archive/bucket"
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
 
 func must(t testing.TB, err error) {

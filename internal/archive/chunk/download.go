@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
 	"torpor/internal/sandbox"
 )
 

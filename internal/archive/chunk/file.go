@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"strings"
 
-	"torpor/internal/units"
+	"torpor/internal/base/units"
 )
 
 const (

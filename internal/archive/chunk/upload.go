@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"torpor/internal/fault"
+	"torpor/internal/base/fault"
 )
 
 // Memory is cut after one page in cutOdds, chosen by its content, once a chunk has minCut bytes.

@@ -3,9 +3,9 @@ package build
 import (
 	"path"
 
+	"torpor/internal/guest/wire"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
-	"torpor/internal/wire"
 )
 
 // mountPoints are covered by a mount in every sandbox.

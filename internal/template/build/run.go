@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"strings"
 
-	"torpor/internal/agent"
+	"torpor/internal/base/units"
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/builtin"
 	"torpor/internal/template/layer"
-	"torpor/internal/units"
 )
 
 // Sandboxes is the part of the lifecycle manager that templates use.
@@ -52,7 +52,7 @@ func (b *Builder) Run(ctx context.Context, state *State, c Command) error {
 		image := sandbox.Image{Layers: state.Layers, Env: state.Env, User: Root, Workdir: "/"}
 		request := sandbox.Request{Image: &image, Resources: b.Resources.Or(state.Resources), Egress: sandbox.Egress{NoInternet: c.NoInternet}}
 		return b.inSandbox(ctx, request,
-			func(guest *agent.Client) error { return b.runCommand(ctx, guest, c) },
+			func(guest *agentclient.Client) error { return b.runCommand(ctx, guest, c) },
 			func(id string) error {
 				return b.Sandboxes.ExportChanges(ctx, id, func(upperDir string) error { return b.keepChanges(ctx, upperDir, work) })
 			})
@@ -60,7 +60,7 @@ func (b *Builder) Run(ctx context.Context, state *State, c Command) error {
 }
 
 // inSandbox makes a hidden sandbox, uses it, saves it, and deletes it whatever happens.
-func (b *Builder) inSandbox(ctx context.Context, request sandbox.Request, use func(*agent.Client) error, save func(id string) error) (err error) {
+func (b *Builder) inSandbox(ctx context.Context, request sandbox.Request, use func(*agentclient.Client) error, save func(id string) error) (err error) {
 	request.Team, request.Hidden = b.Team, true
 	request.Policy = sandbox.Policy{AutoPause: units.Never, HibernateAfter: units.Never}
 	// A create that its caller gave up on would leave a sandbox that nobody deletes.
@@ -82,11 +82,11 @@ func (b *Builder) inSandbox(ctx context.Context, request sandbox.Request, use fu
 	return save(sb.ID)
 }
 
-func (b *Builder) runCommand(ctx context.Context, guest *agent.Client, c Command) error {
-	command := agent.Command{Args: c.Args, Line: c.Line, Login: c.Line != "", User: c.User, Dir: c.Dir, Env: c.Env, Output: b.Log}
+func (b *Builder) runCommand(ctx context.Context, guest *agentclient.Client, c Command) error {
+	command := agentclient.Command{Args: c.Args, Line: c.Line, Login: c.Line != "", User: c.User, Dir: c.Dir, Env: c.Env, Output: b.Log}
 	if c.Script != "" {
 		command.Args = []string{scriptPath}
-		if _, err := guest.Upload(ctx, agent.File{Path: scriptPath, User: Root, Mode: 0o755}, strings.NewReader(c.Script)); err != nil {
+		if _, err := guest.Upload(ctx, agentclient.File{Path: scriptPath, User: Root, Mode: 0o755}, strings.NewReader(c.Script)); err != nil {
 			return fmt.Errorf("upload script: %w", err)
 		}
 	}

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/agent"
+	"torpor/internal/base/units"
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
 
 // DefaultReadyTimeout is how long a template may take to become ready.
@@ -53,7 +53,7 @@ type Launch struct {
 func (b *Builder) SaveRunning(ctx context.Context, state State, launch Launch) (snapshot sandbox.Snapshot, err error) {
 	image := state.Image()
 	err = b.inSandbox(ctx, sandbox.Request{Image: &image, Resources: b.Resources.Or(state.Resources)},
-		func(guest *agent.Client) error {
+		func(guest *agentclient.Client) error {
 			defer b.showStartOutput(ctx, guest)
 			return b.launch(ctx, guest, launch)
 		},
@@ -66,7 +66,7 @@ func (b *Builder) SaveRunning(ctx context.Context, state State, launch Launch) (
 	return snapshot, err
 }
 
-func (b *Builder) launch(parent context.Context, guest *agent.Client, launch Launch) error {
+func (b *Builder) launch(parent context.Context, guest *agentclient.Client, launch Launch) error {
 	timeout := cmp.Or(launch.Timeout, DefaultReadyTimeout)
 	ctx, cancel := context.WithTimeout(parent, timeout)
 	defer cancel()
@@ -80,12 +80,12 @@ func (b *Builder) launch(parent context.Context, guest *agent.Client, launch Lau
 	return err
 }
 
-func (b *Builder) startAndWait(ctx context.Context, guest *agent.Client, launch Launch, readyOutput *limitedBuffer) error {
+func (b *Builder) startAndWait(ctx context.Context, guest *agentclient.Client, launch Launch, readyOutput *limitedBuffer) error {
 	if err := guest.RunBootScripts(ctx, b.Log); err != nil {
 		return err
 	}
 	if launch.Start != "" {
-		if _, err := guest.Run(ctx, agent.Command{Line: StartLine(launch.Start), User: launch.User, Output: b.Log}); err != nil {
+		if _, err := guest.Run(ctx, agentclient.Command{Line: StartLine(launch.Start), User: launch.User, Output: b.Log}); err != nil {
 			return err
 		}
 	}
@@ -114,7 +114,7 @@ func (b *Builder) startAndWait(ctx context.Context, guest *agent.Client, launch 
 // e2bPortCheck matches what E2B's waitForPort sends. It needs ss, which few images have.
 var e2bPortCheck = regexp.MustCompile(`^(?:ss -tuln \| grep :(\d+)|\[ -n "\$\(ss -Htuln sport = :(\d+)\)" \])$`)
 
-func isReady(ctx context.Context, guest *agent.Client, launch Launch, output *limitedBuffer) (bool, error) {
+func isReady(ctx context.Context, guest *agentclient.Client, launch Launch, output *limitedBuffer) (bool, error) {
 	if match := e2bPortCheck.FindStringSubmatch(launch.Ready); match != nil {
 		port, _ := strconv.Atoi(match[1] + match[2])
 		if connection, err := guest.DialPort(ctx, port); err == nil {
@@ -122,7 +122,7 @@ func isReady(ctx context.Context, guest *agent.Client, launch Launch, output *li
 		}
 	}
 	var latest limitedBuffer
-	code, err := guest.Run(ctx, agent.Command{Line: launch.Ready, Login: true, User: launch.User, Output: &latest})
+	code, err := guest.Run(ctx, agentclient.Command{Line: launch.Ready, Login: true, User: launch.User, Output: &latest})
 	if len(latest.kept) > 0 {
 		*output = latest
 	}
@@ -130,7 +130,7 @@ func isReady(ctx context.Context, guest *agent.Client, launch Launch, output *li
 }
 
 // startExitCode is 0 for as long as the start command runs.
-func startExitCode(ctx context.Context, guest *agent.Client) int {
+func startExitCode(ctx context.Context, guest *agentclient.Client) int {
 	var text limitedBuffer
 	if download(ctx, guest, startExit, &text) != nil {
 		return 0
@@ -139,15 +139,15 @@ func startExitCode(ctx context.Context, guest *agent.Client) int {
 	return code
 }
 
-func (b *Builder) showStartOutput(ctx context.Context, guest *agent.Client) {
+func (b *Builder) showStartOutput(ctx context.Context, guest *agentclient.Client) {
 	const limit = 30 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	_ = download(ctx, guest, startLog, b.Log) // there is no log without a start command
 }
 
-func download(ctx context.Context, guest *agent.Client, path string, to io.Writer) error {
-	content, err := guest.Download(ctx, agent.File{Path: path, User: Root})
+func download(ctx context.Context, guest *agentclient.Client, path string, to io.Writer) error {
+	content, err := guest.Download(ctx, agentclient.File{Path: path, User: Root})
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"torpor/internal/durable"
+	"torpor/internal/base/durable"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
 )

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"torpor/internal/datadir"
+	"torpor/internal/host/datadir"
 	"torpor/internal/template/layer"
 )
 

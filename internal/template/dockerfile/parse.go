@@ -13,8 +13,8 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
 
 // The limits on a Dockerfile.

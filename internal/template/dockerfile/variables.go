@@ -10,9 +10,9 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/build"
-	"torpor/internal/units"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"os"
 	"strings"
 
-	"torpor/internal/disk"
+	"torpor/internal/base/units"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
 
 // The limits on what is unpacked.

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"sync"
 
-	"torpor/internal/datadir"
-	"torpor/internal/disk"
-	"torpor/internal/durable"
+	"torpor/internal/base/durable"
+	"torpor/internal/host/datadir"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 )
 

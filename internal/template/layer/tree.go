@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
-	"torpor/internal/units"
 )
 
 // Tree is a directory whose contents are not trusted. Paths and links within it resolve as if it

@@ -12,9 +12,9 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
-	"torpor/internal/units"
 )
 
 const (

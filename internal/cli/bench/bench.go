@@ -1,0 +1,179 @@
+// Package bench measures a server of its own through the public API. Every figure is a ratio to, or a
+// difference from, a reference that is measured in turn with it.
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"torpor/internal/host/doctor"
+)
+
+// Options say what is measured, and where.
+type Options struct {
+	// Dir is where the throwaway data directories go. Its disk is the one that is measured.
+	Dir           string
+	TemplateCache string
+	// Cases are names from Cases. None means all.
+	Cases []string
+	// Rounds, if set, caps how often each case repeats.
+	Rounds   int
+	Progress func(name string)
+}
+
+type benchCase struct {
+	name    string
+	measure func(*run)
+}
+
+var cases = []benchCase{
+	{"paused", pausedCommand}, {"paused-crowd", pausedCrowd}, {"wake", wake}, {"wake-large", wakeLarge},
+	{"wake-files", wakeFiles}, {"wake-crowd", wakeCrowd}, {"hibernate", hibernate}, {"create", create}, {"sdk", sdkCommand},
+	{"fork", fork}, {"transfer", transfer}, {"idle", idleCrowd}, {"many", manySleepers}, {"replay", replay},
+}
+
+// Cases returns the names of the cases, in the order in which they run.
+func Cases() (names []string) {
+	for _, c := range cases {
+		names = append(names, c.name)
+	}
+	return names
+}
+
+// Run measures the cases, and removes all that it made. After an error it returns the results of
+// the cases that had ended.
+func Run(ctx context.Context, opts Options) (results []Result, err error) {
+	if opts.Dir, err = filepath.Abs(opts.Dir); err != nil {
+		return nil, err
+	}
+	if err := doctor.Preflight(opts.Dir); err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp(opts.Dir, "torpor-bench-")
+	if err != nil {
+		return nil, err
+	}
+	r := &run{opts: opts, dir: dir}
+	r.ctx, r.stop = context.WithCancelCause(ctx)
+	defer r.stop(nil)
+	defer func() {
+		// Nothing is removed from beneath a mount that could not be undone.
+		if failure := errors.Join(r.stock.close(), r.server.stop()); failure != nil {
+			err = errors.Join(err, fmt.Errorf("%s was left behind: %w", dir, failure))
+			return
+		}
+		err = errors.Join(err, os.RemoveAll(dir))
+	}()
+	r.server = newServer(filepath.Join(dir, "data"), opts.TemplateCache)
+	if err := r.server.start(r.ctx); err != nil {
+		return nil, err
+	}
+	for _, c := range cases {
+		if len(opts.Cases) > 0 && !slices.Contains(opts.Cases, c.name) {
+			continue
+		}
+		opts.Progress(c.name)
+		r.result = Result{Case: c.name}
+		c.measure(r)
+		r.clear()
+		if r.ctx.Err() != nil {
+			return results, fmt.Errorf("case %s: %w", c.name, context.Cause(r.ctx))
+		}
+		results = append(results, r.result)
+	}
+	return results, nil
+}
+
+// run is what the cases work with. The first failure ends ctx, which makes the rest of a case fall
+// through, so that cases read as plain steps.
+type run struct {
+	opts   Options
+	dir    string
+	ctx    context.Context
+	stop   context.CancelCauseFunc
+	server *server
+	stock  *stock
+	result Result
+
+	mu sync.Mutex
+	// made holds the sandboxes of the current case.
+	made []string
+}
+
+func (r *run) ok(err error) bool {
+	if err != nil {
+		r.stop(err)
+	}
+	return r.ctx.Err() == nil
+}
+
+func (r *run) capped(rounds int) int { return min(rounds, cmp.Or(r.opts.Rounds, rounds)) }
+
+func (r *run) rounds(count int) iter.Seq[int] {
+	count = r.capped(count)
+	return func(yield func(int) bool) {
+		for i := 0; i < count && r.ctx.Err() == nil; i++ {
+			if !yield(i) {
+				return
+			}
+		}
+	}
+}
+
+func (r *run) sleep(length time.Duration) {
+	select {
+	case <-time.After(length):
+	case <-r.ctx.Done():
+	}
+}
+
+func (r *run) until(what string, gap time.Duration, holds func() bool) {
+	for deadline := time.Now().Add(5 * time.Minute); r.ctx.Err() == nil && !holds(); r.sleep(gap) {
+		if time.Now().After(deadline) {
+			r.stop(errors.New("gave up waiting until " + what))
+		}
+	}
+}
+
+func timed(work func()) time.Duration {
+	start := time.Now()
+	work()
+	return time.Since(start)
+}
+
+// inTurn runs the steps in an order that rotates with the round, so that none always comes first.
+func inTurn(round int, steps ...func()) {
+	for i := range steps {
+		steps[(round+i)%len(steps)]()
+	}
+}
+
+// together runs work for every index at once, and returns how long each took from their common start.
+func together(count int, work func(i int)) samples {
+	taken, start := make(samples, count), time.Now()
+	var all sync.WaitGroup
+	for i := range count {
+		all.Go(func() {
+			work(i)
+			taken[i] = time.Since(start)
+		})
+	}
+	all.Wait()
+	return taken
+}
+
+// inBatches is for setting up: it runs work for every index, a few at a time.
+func (r *run) inBatches(count int, work func(i int)) {
+	const batch = 8
+	for first := 0; first < count && r.ctx.Err() == nil; first += batch {
+		together(min(batch, count-first), func(i int) { work(first + i) })
+	}
+}

@@ -1,0 +1,74 @@
+package bench
+
+import (
+	"context"
+	"time"
+
+	"torpor/internal/host/disk"
+	"torpor/internal/web/apiv1"
+)
+
+func create(r *run) {
+	// A pool follows demand, so these two are what a user's first creates cost.
+	var first, ours, theirs samples
+	r.baseline()
+	timeCreate := func(into *samples, size apiv1.Resources) {
+		var id string
+		into.time(func() {
+			id = r.createSized(alwaysAwake, size)
+			r.command(id)
+		})
+		r.remove(id)
+	}
+	size := apiv1.Resources{Processes: 4000} // which no other case has asked for
+	for range 2 {
+		timeCreate(&first, size)
+	}
+	for round := range r.rounds(20) {
+		inTurn(round, func() {
+			r.sleep(time.Second)
+			timeCreate(&ours, size)
+		}, func() {
+			guest := r.newStockGuest()
+			r.sleep(time.Second)
+			theirs.time(guest.start)
+			r.ok(guest.end())
+		})
+	}
+	r.series("before the pool fills", first)
+	r.ratio(r.series("create", ours), r.series("baseline boot", theirs), 0.3)
+}
+
+func fork(r *run) {
+	const children = 10
+	emptyID, fullID := r.create(alwaysAwake), r.create(alwaysAwake)
+	r.exec(fullID, "mkdir files && head -c 1000000000 /dev/urandom | split -b 1000000 - files/ && sync files/*")
+	free := func() int64 {
+		space, err := disk.SpaceOf(r.server.data.Join("disks"))
+		r.ok(err)
+		return space.Free
+	}
+	timeFork := func(id string, into *samples) (used int64) {
+		r.sleep(2 * time.Second)
+		before := free()
+		var made apiv1.ForkResult
+		into.time(func() {
+			var err error
+			made, err = apiv1.Decode[apiv1.ForkResult](r.server.api.ForkSandbox(context.Background(), id, apiv1.ForkRequest{Count: children}))
+			if r.ok(err) && len(made.Errors) > 0 {
+				r.stop(made.Errors[0].Err())
+			}
+			together(len(made.Sandboxes), func(i int) { r.command(made.Sandboxes[i].ID) })
+		})
+		used = before - free()
+		together(len(made.Sandboxes), func(i int) { r.remove(made.Sandboxes[i].ID) })
+		return used
+	}
+	var empty, full samples
+	var most int64
+	for round := range r.rounds(5) {
+		inTurn(round, func() { timeFork(emptyID, &empty) }, func() { most = max(most, timeFork(fullID, &full)) })
+	}
+	r.ratio(r.series("10, with 1GB of files", full), r.series("10, with none", empty), 1.25)
+	r.atMost("disk that the 10 add", float64(most)/1e6, 100, "MB")
+}

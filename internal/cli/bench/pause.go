@@ -1,0 +1,89 @@
+package bench
+
+import (
+	"fmt"
+	"time"
+
+	"torpor/internal/base/units"
+	"torpor/internal/host/cgroup"
+	"torpor/internal/sandbox"
+	"torpor/internal/web/apiv1"
+)
+
+const crowdSize = 100
+
+func pausedCommand(r *run) {
+	for _, bytes := range []int64{small, large} {
+		id, size := r.holding(bytes), units.FormatSize(bytes)
+		var running, paused samples
+		command := func(into *samples) {
+			r.sleep(25 * time.Millisecond)
+			into.time(func() { r.command(id) })
+		}
+		for round := range r.rounds(200) {
+			inTurn(round, func() { command(&running) }, func() { r.pause(id); command(&paused) })
+		}
+		before, after := r.series("running, "+size, running), r.series("paused, "+size, paused)
+		r.atMost("added at p50, "+size, after.P50-before.P50, 2, "ms")
+		r.atMost("added at p99, "+size, after.P99-before.P99, 10, "ms")
+		r.clear()
+	}
+}
+
+func pausedCrowd(r *run) {
+	ids := r.crowd(crowdSize)
+	var running, paused samples
+	commands := func(into *samples) {
+		r.sleep(time.Second)
+		*into = append(*into, together(len(ids), func(i int) { r.command(ids[i]) })...)
+	}
+	for round := range r.rounds(6) {
+		inTurn(round, func() { commands(&running) }, func() {
+			r.inBatches(len(ids), func(i int) { r.pause(ids[i]) })
+			commands(&paused)
+		})
+	}
+	before, after := r.series("100 running", running), r.series("100 paused", paused)
+	r.atMost("paused / running, at p99", after.P99/before.P99, 1.25, "x")
+}
+
+func idleCrowd(r *run) {
+	const count, length = 200, 2 * time.Minute
+	ids := r.crowd(count)
+	usage := func() (cpu time.Duration, memory int64) {
+		cpu, err := r.server.cpu()
+		for _, id := range ids {
+			var group *cgroup.Group
+			var used cgroup.Usage
+			if r.ok(err) {
+				group, err = cgroup.Adopt(r.record(id).Host.Cgroup)
+			}
+			if r.ok(err) {
+				used, err = group.Usage()
+			}
+			cpu, memory = cpu+used.CPU, memory+used.MemoryBytes
+		}
+		r.ok(err)
+		return cpu, memory
+	}
+	watch := func(state string) (time.Duration, int64) {
+		r.sleep(5 * time.Second)
+		before, _ := usage()
+		r.sleep(length)
+		after, memory := usage()
+		r.figure(fmt.Sprintf("CPU of the server and %d %s, in %s", count, state, units.FormatDuration(length)), (after - before).Seconds(), "s")
+		return after - before, memory
+	}
+	awake, _ := watch("awake")
+	// Both watches begin just after a command, as idleness does.
+	r.inBatches(count, func(i int) {
+		r.command(ids[i])
+		r.setPolicy(ids[i], apiv1.Policy{AutoPause: "2s"})
+	})
+	for _, id := range ids {
+		r.waitState(id, sandbox.Paused)
+	}
+	paused, memory := watch("paused")
+	r.atMost("CPU, paused / awake", float64(paused)/float64(awake), 0.5, "x")
+	r.atMost("memory of each paused sandbox", mebibytes(memory)/count, 45, "MiB")
+}

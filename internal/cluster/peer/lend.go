@@ -1,0 +1,136 @@
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"torpor/internal/guest/agentclient"
+	"torpor/internal/lifecycle"
+	"torpor/internal/sandbox"
+)
+
+// observeLimit sends a caller back to the record, which may by now name another worker.
+const observeLimit = 2 * time.Second
+
+// answer serves the calls that borrow makes.
+func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string) {
+	// The detour only says who asked: a call cannot be sent on.
+	detour := &sandbox.Detour{From: from}
+	detour.Settle()
+	ctx, cancel := context.WithCancel(sandbox.WithDetour(sandbox.AsSystem(r.Context()), detour))
+	defer cancel()
+	query := r.URL.Query()
+	id := query.Get("id")
+	var lease *lifecycle.Lease
+	var tunnel net.Conn
+	var err error
+	switch call {
+	case callAcquire:
+		if lease, err = p.manager.Acquire(ctx, id); err == nil {
+			defer lease.Release()
+		}
+	case callObserve:
+		boots, _ := strconv.Atoi(query.Get("boots"))
+		giveUp := time.AfterFunc(observeLimit, cancel)
+		lease = &lifecycle.Lease{Release: func() {}}
+		lease.Guest, err = p.manager.Observe(ctx, id, boots)
+		giveUp.Stop()
+	case callAgent:
+		if tunnel, err = p.dialAgent(ctx, query.Get("session")); err == nil {
+			defer tunnel.Close()
+		}
+	case callSync:
+		err = p.Sync(ctx)
+	default:
+		err = sandbox.Errorf(sandbox.Unavailable, "this worker does not know the call %.40q", call)
+	}
+	raw, buffered, hijackErr := http.NewResponseController(w).Hijack()
+	if hijackErr != nil {
+		return
+	}
+	defer raw.Close()
+	conn := bufferedConn{raw, buffered.Reader}
+	switch {
+	case err != nil && call == callSync: // Only the operator asks for this, and may see the whole text.
+		_ = json.NewEncoder(conn).Encode(reply{Kind: sandbox.KindOf(err), Error: err.Error()})
+	case errors.Is(err, context.Canceled): // This is how every observation that finds no guest ends.
+		_ = json.NewEncoder(conn).Encode(reply{Kind: sandbox.KindOf(err), Error: context.Canceled.Error()})
+	case err != nil:
+		told := sandbox.Explain(p.log.With("sandbox", id), "another worker's call failed", err)
+		_ = json.NewEncoder(conn).Encode(reply{Kind: told.Kind, Error: told.Message})
+	case tunnel != nil:
+		if json.NewEncoder(conn).Encode(reply{}) == nil {
+			join(conn, tunnel)
+		}
+	case lease != nil:
+		p.lend(conn, id, lease)
+	default:
+		_ = json.NewEncoder(conn).Encode(reply{})
+	}
+}
+
+func (p *Peers) dialAgent(ctx context.Context, session string) (net.Conn, error) {
+	lent, _ := p.lent.Load(session)
+	guest, ok := lent.(*lifecycle.Guest)
+	if !ok {
+		return nil, sandbox.ErrMoved
+	}
+	return guest.Agent.Dial(ctx)
+}
+
+// join copies both ways until either end closes.
+func join(a, b net.Conn) {
+	ended := make(chan struct{}, 2)
+	for _, pair := range [][2]net.Conn{{a, b}, {b, a}} {
+		go func() {
+			_, _ = io.Copy(pair[0], pair[1])
+			ended <- struct{}{}
+		}()
+	}
+	<-ended
+}
+
+// lend lets the other end of a session use a guest, until either is done with it.
+func (p *Peers) lend(conn net.Conn, id string, lease *lifecycle.Lease) {
+	session := sandbox.NewToken()
+	p.lent.Store(session, lease.Guest)
+	defer p.lent.Delete(session)
+	if json.NewEncoder(conn).Encode(reply{Session: session, Boots: lease.Boots}) != nil {
+		return
+	}
+	answers, ended := make(chan bool, 1), make(chan struct{})
+	go func() {
+		defer close(ended)
+		for said := make([]byte, 1); ; {
+			if _, err := conn.Read(said); err != nil {
+				return
+			}
+			if said[0] == releaseLease {
+				lease.Release()
+			} else if len(answers) == 0 {
+				answers <- said[0] == sayBusy
+			}
+		}
+	}()
+	defer p.manager.Attend(id, func(ctx context.Context, _ *agentclient.Client) bool {
+		_, _ = conn.Write([]byte{askBusy})
+		select {
+		case busy := <-answers:
+			return busy
+		case <-ended:
+			return false
+		case <-ctx.Done():
+			return true
+		}
+	})()
+	select {
+	case <-lease.Done():
+	case <-ended:
+	}
+}

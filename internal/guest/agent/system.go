@@ -1,0 +1,168 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"torpor/internal/guest/wire/agentpb"
+	"torpor/internal/sandbox"
+)
+
+const (
+	sharedDirMode = fs.ModeSticky | 0o777
+
+	maxSystemFileBytes = 16 << 20
+
+	// pathVariable carries a chosen PATH past /etc/profile, which sets its own.
+	pathVariable = "TORPOR_PATH"
+	pathProfile  = "/etc/profile.d/00-torpor-path.sh"
+	pathScript   = `# Written by Torpor, so that a login shell keeps the PATH of the image, sandbox or command.
+if [ -n "${TORPOR_PATH:-}" ]; then PATH=$TORPOR_PATH; fi
+unset TORPOR_PATH
+`
+)
+
+func writeNetworkFiles() error {
+	var hostsErr error
+	// One that is too large to read is the user's own, such as a list of blocked names.
+	if info, err := os.Stat("/etc/hosts"); err != nil || info.Size() <= maxSystemFileBytes {
+		hostsErr = writeSystemFile("/etc/hosts", completeHosts(readSystemFile("/etc/hosts")))
+	}
+	return errors.Join(
+		hostsErr,
+		writeSystemFile("/etc/hostname", sandbox.GuestHostname+"\n"),
+		writeSystemFile("/etc/resolv.conf", "nameserver "+sandbox.GatewayAddress+"\n"),
+	)
+}
+
+// completeHosts adds the names that programs expect, and keeps the user's own.
+func completeHosts(hosts string) string {
+	var names []string
+	for line := range strings.Lines(hosts) {
+		line, _, _ = strings.Cut(line, "#")
+		names = append(names, strings.Fields(line)...)
+	}
+	if hosts != "" && !strings.HasSuffix(hosts, "\n") {
+		hosts += "\n"
+	}
+	if !slices.Contains(names, "localhost") {
+		hosts += "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+	}
+	if !slices.Contains(names, sandbox.GuestHostname) {
+		hosts += "127.0.1.1\t" + sandbox.GuestHostname + "\n"
+	}
+	return hosts
+}
+
+func writePathProfile() error {
+	if _, err := os.Stat(filepath.Dir(pathProfile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return writeSystemFile(pathProfile, pathScript)
+}
+
+// readSystemFile takes a file for empty if it is missing, or is one that would stall the agent or
+// use up its memory.
+func readSystemFile(path string) string {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Size > maxSystemFileBytes {
+		return ""
+	}
+	text := make([]byte, stat.Size)
+	size, _ := unix.Read(fd, text)
+	return string(text[:max(size, 0)])
+}
+
+// writeSystemFile leaves a file that is right alone, so that a boot writes nothing to the disk.
+// It replaces a link rather than following it: resolv.conf often points into an empty /run.
+func writeSystemFile(path, content string) error {
+	if readSystemFile(path) == content {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return replaceFile(path, func(file *os.File) error {
+		_, err := file.WriteString(content)
+		return errors.Join(err, file.Chmod(0o644))
+	})
+}
+
+// keepTmpOnDisk removes the tmpfs that gVisor puts over an empty /tmp. Its files would count as
+// memory, and be lost with it.
+func keepTmpOnDisk() error {
+	var stat unix.Statfs_t
+	if err := unix.Statfs("/tmp", &stat); err == nil {
+		if stat.Type != unix.TMPFS_MAGIC {
+			return nil
+		}
+		if err := unix.Unmount("/tmp", unix.MNT_DETACH); err != nil {
+			return fmt.Errorf("unmount /tmp: %w", err)
+		}
+	}
+	return shareDir("/tmp")
+}
+
+func openScratch() error { return shareDir(sandbox.ScratchDir) }
+
+func shareDir(path string) error {
+	if info, err := os.Stat(path); err == nil && info.Mode()&sharedDirMode == sharedDirMode {
+		return nil
+	}
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return err
+	}
+	return os.Chmod(path, sharedDirMode)
+}
+
+// placeVolumes makes the guest's bind mounts match wanted. A copy of a sandbox may have other
+// volumes than its source.
+func (a *agent) placeVolumes(wanted []*agentpb.Mount) error {
+	for path, placed := range a.mounts {
+		if !slices.ContainsFunc(wanted, func(mount *agentpb.Mount) bool {
+			return mount.GetPath() == path && mount.GetVolumeId() == placed.GetVolumeId() && mount.GetReadOnly() == placed.GetReadOnly()
+		}) {
+			_ = unix.Unmount(path, unix.MNT_DETACH) // the user may have done so already
+			delete(a.mounts, path)
+		}
+	}
+	// Parents first, so that none hides another.
+	slices.SortFunc(wanted, func(x, y *agentpb.Mount) int { return strings.Compare(x.GetPath(), y.GetPath()) })
+	for _, mount := range wanted {
+		if a.mounts[mount.GetPath()] != nil {
+			continue
+		}
+		if err := bindVolume(mount); err != nil {
+			return fmt.Errorf("cannot mount a volume at %s: %w", mount.GetPath(), err)
+		}
+		a.mounts[mount.GetPath()] = mount
+	}
+	return nil
+}
+
+func bindVolume(mount *agentpb.Mount) error {
+	if err := makeDirs(mount.GetPath(), nil); err != nil {
+		return err
+	}
+	source := filepath.Join(sandbox.VolumesDir, mount.GetVolumeId())
+	if err := unix.Mount(source, mount.GetPath(), "", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	if mount.GetReadOnly() {
+		// Only for a clear error and a true mount table. The host enforces it.
+		_ = unix.Mount("", mount.GetPath(), "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "")
+	}
+	return nil
+}

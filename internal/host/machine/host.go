@@ -1,0 +1,152 @@
+// Package machine puts the host's mechanisms together into one live guest: its mounts, network
+// link, cgroup and gVisor container. It keeps no records and decides nothing.
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"torpor/internal/host/cgroup"
+	"torpor/internal/host/datadir"
+	"torpor/internal/host/disk"
+	"torpor/internal/host/gvisor"
+	"torpor/internal/host/memimage"
+	"torpor/internal/host/network"
+	"torpor/internal/sandbox"
+)
+
+// Volumes places shared folders for a guest.
+type Volumes interface {
+	// Attach mounts each volume at dir/VolumeID.
+	Attach(ctx context.Context, mounts []sandbox.Mount, dir string) error
+	// Detach undoes Attach, also one by an earlier server.
+	Detach(dir string) error
+}
+
+// Host makes and adopts machines.
+type Host struct {
+	Data    datadir.Dir
+	Disks   *disk.Store
+	Cgroups *cgroup.Tree
+	Network *network.Host
+	// Volumes may be nil while no sandbox has a mount.
+	Volumes Volumes
+	// NoSpin trades the speed of a guest's system calls for less CPU on a crowded host.
+	NoSpin bool
+}
+
+func (h *Host) newLaunch(size sandbox.Resources) gvisor.Launch {
+	if h.NoSpin {
+		return gvisor.NewLaunch(size).WithoutSpinning()
+	}
+	return gvisor.NewLaunch(size)
+}
+
+var hostBootID = sync.OnceValue(func() string {
+	text, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(text))
+})
+
+func (h *Host) instanceDir(instance string) string { return h.Data.Run("guests", instance) }
+
+func (h *Host) newMachine(instance string, sb sandbox.Sandbox) *Machine {
+	return &Machine{
+		host: h, instance: instance, size: sb.Resources, build: sb.Build,
+		container: &gvisor.Container{ID: instance, Dir: h.instanceDir(instance), Shared: h.Data.Run("runsc"), Engine: h.Data.Engine(sb.Build.Engine), HoldPages: true},
+	}
+}
+
+// Adopt takes over a guest that an earlier server left, whatever that server was doing to it. The
+// guest stays frozen if it was. On failure, Sweep removes what remains.
+func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err error) {
+	if sb.Host.BootID != hostBootID() {
+		return nil, sandbox.Errorf(sandbox.Internal, "the host was restarted")
+	}
+	m := h.newMachine(sb.Host.Instance, sb)
+	m.overhead = sb.Host.Overhead
+	if m.group, err = cgroup.Adopt(sb.Host.Cgroup); err != nil {
+		return nil, sandbox.Errorf(sandbox.Internal, "the guest's kernel is not running: %w", err)
+	}
+	if m.root, err = h.Disks.AdoptMount(sb.Saved.Disk, m.path("disk")); err != nil {
+		return nil, err
+	}
+	if m.scratch, err = h.Disks.AdoptMount(sb.Scratch, m.path("scratch")); err != nil {
+		return nil, err
+	}
+	if err := m.container.ReadBundle(); err != nil {
+		return nil, fmt.Errorf("the guest had not started: %w", err)
+	}
+	if !sb.State.Live() {
+		if err := m.watched(ctx, stallLimit, func() bool { return false }, m.awaitRunsc); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.findSentry(); err != nil {
+		return nil, err
+	}
+	if m.link, err = h.Network.Adopt(sb.Host.Link, sb.Egress); err != nil {
+		m.sentry.Close()
+		return nil, err
+	}
+	m.makeAgentClient()
+	return m, nil
+}
+
+// awaitRunsc gives a start that outlived its server the time to finish.
+func (m *Machine) awaitRunsc(ctx context.Context) error {
+	for ctx.Err() == nil {
+		pids, _ := m.group.PIDs()
+		if !slices.ContainsFunc(pids, gvisor.IsCommand) {
+			return nil
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return ctx.Err()
+}
+
+// Sweep ends and removes every guest of this data directory but those given.
+func (h *Host) Sweep(keep []sandbox.Placement) error {
+	var instances, groups, links []string
+	for _, placement := range keep {
+		instances, groups, links = append(instances, placement.Instance), append(groups, placement.Cgroup), append(links, placement.Link)
+	}
+	entries, _ := os.ReadDir(h.instanceDir(""))
+	entries = slices.DeleteFunc(entries, func(entry os.DirEntry) bool { return slices.Contains(instances, entry.Name()) })
+	if err := h.Cgroups.Sweep(groups); err != nil {
+		return fmt.Errorf("end stray guests: %w", err)
+	}
+	err := h.Network.Sweep(links)
+	for _, entry := range entries {
+		err = errors.Join(err, h.removeInstance(entry.Name()))
+	}
+	return err
+}
+
+// removeInstance deletes nothing unless every mount is gone, since users' files lie beneath them.
+func (h *Host) removeInstance(instance string) error {
+	dir := h.instanceDir(instance)
+	if h.Volumes != nil {
+		if err := h.Volumes.Detach(dir + "/volumes"); err != nil {
+			return fmt.Errorf("detach volumes: %w", err)
+		}
+	}
+	if err := h.Disks.UnmountAllUnder(dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
+
+// Close removes what the machines had in common.
+func (h *Host) Close() error { return h.Disks.UnmountAllUnder(h.Data.Run("runsc")) }
+
+// Recheck makes CheckPages answer for a guest whose restore an earlier server began.
+func (m *Machine) Recheck(ctx context.Context, imageDir string) (err error) {
+	m.image, err = memimage.Open(ctx, imageDir)
+	return err
+}

@@ -1,0 +1,119 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"os"
+	"regexp"
+
+	"golang.org/x/sync/errgroup"
+
+	"torpor/internal/base/fault"
+	"torpor/internal/base/units"
+	"torpor/internal/host/cgroup"
+	"torpor/internal/host/memimage"
+	"torpor/internal/sandbox"
+)
+
+// smallDeletedBytes fit within the kernel's own allowance.
+const smallDeletedBytes = 8 * units.MiB
+
+// Halt stops the guest's processes and leaves its kernel running, since the kernel does the saving.
+// Unless the machine is then destroyed, call Continue, also after an error.
+func (m *Machine) Halt(ctx context.Context) error {
+	m.stopTenantClock()
+	if err := m.group.Thaw(); err != nil {
+		return err
+	}
+	return errors.Join(m.container.Pause(ctx), fault.Point("save.halted"))
+}
+
+// Continue undoes Halt and Disconnect, by this server or an earlier one.
+func (m *Machine) Continue(ctx context.Context) error {
+	if err := errors.Join(m.link.SetUp(), m.group.Thaw()); err != nil {
+		return err
+	}
+	if err := m.container.Resume(ctx); err != nil {
+		if status, _ := m.container.Status(ctx); status != "running" {
+			return err
+		}
+	}
+	m.startTenantClock()
+	return nil
+}
+
+// Disconnect takes the link down. The network stack of a halted guest still acknowledges bytes,
+// and those that arrived after the checkpoint would be lost.
+func (m *Machine) Disconnect() error { return m.link.SetDown() }
+
+// Checkpoint writes a halted guest's memory to a new directory, and returns the manifest with which
+// to seal it.
+func (m *Machine) Checkpoint(ctx context.Context, dir string) (memimage.Manifest, error) {
+	manifest := memimage.Manifest{Build: m.build, Launch: m.container.Launch}
+	// A new checksum would vouch for pages that were damaged when they were loaded.
+	if err := m.CheckPages(); err != nil {
+		return manifest, err
+	}
+	if deleted := m.heldDeleted(); deleted > smallDeletedBytes {
+		if _, available, err := cgroup.HostMemory(); err == nil && available < 2*deleted {
+			return manifest, sandbox.Errorf(sandbox.Exhausted, "the host has too little free memory to save the %s of deleted files that the sandbox holds open: close them, or hibernate with --files-only", units.FormatSize(deleted))
+		}
+		manifest.DeletedBytes = deleted
+	}
+	if err := m.lendMemory(dir, manifest.DeletedBytes); err != nil {
+		return manifest, err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return manifest, err
+	}
+	if err := fault.Point("save.checkpoint"); err != nil {
+		return manifest, err
+	}
+	return manifest, errors.Join(nameUnsavable(m.container.Checkpoint(ctx, dir)), fault.Point("save.checkpointed"))
+}
+
+// unsavable finds the engine's words for an object of the guest's that it cannot save.
+var unsavable = regexp.MustCompile(`cannot save the .*`)
+
+// nameUnsavable turns such a refusal into an error that the tenant sees, since only the tenant can cure it.
+func nameUnsavable(err error) error {
+	if err == nil || !unsavable.MatchString(err.Error()) {
+		return err
+	}
+	return sandbox.Errorf(sandbox.Conflict, "%s; close it, or use --files-only", unsavable.FindString(err.Error()))
+}
+
+func (m *Machine) heldDeleted() int64 {
+	var pages os.FileInfo
+	if m.image != nil {
+		pages = m.image.Pages
+	}
+	return m.sentry.DeletedBytes(pages, m.container.Launch.SkipsHoles())
+}
+
+// lendMemory makes room for an image, which is charged to the guest's cgroup until it has been written out.
+func (m *Machine) lendMemory(dir string, deletedBytes int64) error {
+	m.limitMu.Lock()
+	defer m.limitMu.Unlock()
+	m.lentFor, m.deletedBytes = dir, max(m.deletedBytes, deletedBytes)
+	return m.group.SetMemory(2 * m.memoryLimit())
+}
+
+// RestoreLimit takes back the memory that Checkpoint lent, once the image in dir is sealed or removed.
+// It may run at any time, and leaves alone the memory of a later Checkpoint.
+func (m *Machine) RestoreLimit(dir string) error {
+	m.limitMu.Lock()
+	defer m.limitMu.Unlock()
+	if m.lentFor != dir {
+		return nil
+	}
+	return m.group.SetMemory(m.memoryLimit())
+}
+
+// SyncDisks makes all that the guest has written durable.
+func (m *Machine) SyncDisks() error {
+	var work errgroup.Group
+	work.Go(m.root.Sync)
+	work.Go(m.scratch.Sync)
+	return errors.Join(work.Wait(), fault.Point("save.synced"))
+}

@@ -1,0 +1,206 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"torpor/internal/base/fault"
+	"torpor/internal/base/units"
+	"torpor/internal/guest/agentclient"
+	"torpor/internal/guest/wire"
+	"torpor/internal/host/cgroup"
+	"torpor/internal/host/disk"
+	"torpor/internal/host/gvisor"
+	"torpor/internal/host/memimage"
+	"torpor/internal/sandbox"
+)
+
+const (
+	// The guest enforces the limits that users see. The host's lie above them, because reaching
+	// those can end the whole sandbox.
+	kernelMemory    = 160 * units.MiB
+	kernelTasks     = 512
+	tasksPerProcess = 4
+
+	// stubMemory is what the host's kernel needs for the stub behind one guest process. The guest's
+	// kernel cannot see or count it.
+	stubMemory = 256 << 10
+
+	// deletedFileCopies is how many times over a deleted file can be on the sentry's heap.
+	deletedFileCopies = 3
+)
+
+// ErrGuestRan marks a failed start after which the guest may have changed its disk.
+var ErrGuestRan = errors.New("the guest failed as it started")
+
+func (m *Machine) memoryLimit() int64 {
+	stubs := min(int64(m.size.Processes)*stubMemory, m.size.MemoryBytes)
+	return m.size.MemoryBytes + m.size.MemoryBytes/16 + kernelMemory + stubs + deletedFileCopies*m.deletedBytes
+}
+
+func (h *Host) makeMachine(sb sandbox.Sandbox) (*Machine, error) {
+	m := h.newMachine(sandbox.NewID("i"), sb)
+	m.excused = true
+	return m, errors.Join(os.MkdirAll(m.path("volumes"), 0o700), os.Chmod(m.path("volumes"), 0o755), os.MkdirAll(m.container.Shared, 0o700))
+}
+
+func (m *Machine) makeLink(ctx context.Context, egress sandbox.Egress) (err error) {
+	if m.link, err = m.host.Network.Acquire(ctx, egress); err == nil {
+		m.makeAgentClient()
+	}
+	return errors.Join(err, fault.Point("start.link"))
+}
+
+func (m *Machine) makeAgentClient() {
+	m.Agent = agentclient.New(gvisor.NewAgentDialer(m.container, m.link.DialAgent).Dial)
+}
+
+func (m *Machine) makeGroup() (err error) {
+	limits := cgroup.Limits{CPUs: m.size.CPUs, MemoryBytes: m.memoryLimit(), Tasks: kernelTasks + tasksPerProcess*m.size.Processes}
+	if m.group, err = m.host.Cgroups.Create(m.instance, limits); err == nil {
+		m.container.Spawn = m.group.Start
+	}
+	return errors.Join(err, fault.Point("start.cgroup"))
+}
+
+// Prepare mounts a sandbox's disks in a blank machine that Takes it, or in a new one if m is nil.
+// Nothing of the sandbox runs yet. After an error the machine is gone.
+func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *Machine, err error) {
+	var work errgroup.Group
+	if m == nil {
+		if m, err = h.makeMachine(sb); err != nil {
+			return nil, err
+		}
+		work.Go(func() error { return m.makeLink(ctx, sb.Egress) })
+		work.Go(m.makeGroup)
+	} else if sb.Egress.NoInternet || len(sb.Egress.Allow)+len(sb.Egress.Deny) > 0 {
+		work.Go(func() error { return m.link.SetEgress(sb.Egress) })
+	}
+	layers := make([]string, len(sb.Image.Layers))
+	for i, layer := range sb.Image.Layers {
+		layers[i] = h.Data.Layer(layer)
+	}
+	work.Go(func() (err error) {
+		m.root, err = h.Disks.MountRoot(ctx, sb.Saved.Disk, layers, m.path("disk"))
+		return errors.Join(err, fault.Point("start.mount"))
+	})
+	work.Go(func() (err error) {
+		m.scratch, err = h.Disks.MountPlain(ctx, sb.Scratch, m.path("scratch"))
+		return err
+	})
+	if h.Volumes != nil {
+		work.Go(func() error { return h.Volumes.Attach(ctx, sb.Mounts, m.path("volumes")) })
+	}
+	if err = work.Wait(); err == nil {
+		err = m.container.OpenGate()
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.Destroy(ctx))
+	}
+	return m, nil
+}
+
+// Start boots the guest, or restores it if image is not nil, and returns when its agent has taken
+// config. Unless the error is ErrGuestRan, the image is still good. A start that makes no progress
+// fails, and does so sooner while hurried returns true.
+func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agentclient.Config, hurried func() bool) error {
+	if err := fault.Point("start.launch"); err != nil {
+		return err
+	}
+	if err := m.watched(ctx, stallLimit, hurried, func(ctx context.Context) error { return m.launch(ctx, image) }); err != nil {
+		return m.endFailedLaunch(ctx, err)
+	}
+	var err error
+	if m.sentry == nil {
+		err = m.findSentry()
+	}
+	err = errors.Join(err, fault.Point("start.launched"))
+	if err == nil {
+		limit := stallLimit
+		if config.Forked {
+			limit += wire.ForkScriptLimit // The scripts may only wait.
+		}
+		err = m.watched(ctx, limit, hurried, func(ctx context.Context) error { return m.Configure(ctx, config) })
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrGuestRan, err)
+	}
+	if image != nil {
+		m.excuseLoading()
+	}
+	return nil
+}
+
+func (m *Machine) writeBundle() error {
+	return m.container.WriteBundle(gvisor.Paths{
+		Root: disk.RootPath(m.path("disk")), Agent: m.host.Data.Agent(m.build.Agent), Scratch: disk.PlainPath(m.path("scratch")),
+		Volumes: m.path("volumes"), Network: m.link.NamespacePath(),
+	})
+}
+
+func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
+	if m.image = image; !m.container.Created() {
+		if m.container.Launch = m.host.newLaunch(m.size); image != nil {
+			m.container.Launch = image.Launch
+		}
+		if err := m.writeBundle(); err != nil {
+			return err
+		}
+	}
+	if image == nil {
+		return m.container.Boot(ctx)
+	}
+	if m.deletedBytes = image.DeletedBytes; m.deletedBytes > 0 {
+		if err := m.group.SetMemory(m.memoryLimit()); err != nil {
+			return err
+		}
+	}
+	return m.container.Restore(ctx, image.Dir)
+}
+
+// endFailedLaunch adds to err why the kernel died, if it did, and whether a restored guest may have run.
+func (m *Machine) endFailedLaunch(ctx context.Context, err error) error {
+	if gvisor.CrashLine(m.container.CrashLog()) != "" || m.hadRecentOOMKill() {
+		err = errors.Join(m.Death(), err)
+	}
+	// A kernel that has only stalled could still start the guest, so it is killed first.
+	if m.image != nil && (m.Kill(context.WithoutCancel(ctx)) != nil || m.container.MayHaveRun()) {
+		return fmt.Errorf("%w: %w", ErrGuestRan, err)
+	}
+	return err
+}
+
+// Configure tells a running guest who it is. The tenant's clock starts when it first returns.
+func (m *Machine) Configure(ctx context.Context, config agentclient.Config) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go m.cancelOnDeath(ctx, cancel)
+	if pids, err := m.group.PIDs(); err == nil {
+		gvisor.OfferStubs(pids)
+	}
+	if err := m.Agent.Configure(ctx, config); err != nil {
+		return fmt.Errorf("reach guest agent: %w", errors.Join(context.Cause(ctx), err))
+	}
+	m.startTenantClock()
+	return nil
+}
+
+func (m *Machine) cancelOnDeath(ctx context.Context, cancel context.CancelCauseFunc) {
+	poll := time.NewTicker(100 * time.Millisecond)
+	defer poll.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-poll.C:
+			if m.Dying() {
+				cancel(m.Death())
+			}
+		}
+	}
+}

@@ -1,0 +1,129 @@
+// Package memimage gives gVisor's checkpoints what they lack: checksums and a commit marker.
+//
+// An image is a flat directory of files that never change, with a manifest that is written last.
+package memimage
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+
+	"torpor/internal/base/durable"
+	"torpor/internal/host/gvisor"
+	"torpor/internal/sandbox"
+)
+
+const (
+	format       = 1
+	manifestName = "manifest.json"
+	pagesName    = "pages.img"
+	readSize     = 256 << 10
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Manifest describes a complete image.
+type Manifest struct {
+	Format int             `json:"format"`
+	Build  sandbox.Build   `json:"build"`
+	Launch gvisor.Launch   `json:"launch"`
+	Files  map[string]File `json:"files"`
+	// DeletedBytes is the size of the deleted files that the guest held open, which the image holds.
+	DeletedBytes int64 `json:"deletedBytes,omitempty"`
+}
+
+// File is the size and CRC-32C of one file of an image.
+type File struct {
+	Size   int64  `json:"size"`
+	CRC32C uint32 `json:"crc32c"`
+}
+
+// envelope lets damage to the manifest be told from a guest that cannot be restored.
+type envelope struct {
+	Manifest json.RawMessage `json:"manifest"`
+	CRC32C   uint32          `json:"crc32c"`
+}
+
+// Seal syncs and checksums the files in dir, then writes the manifest. It returns their size.
+func Seal(ctx context.Context, dir string, manifest Manifest) (int64, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return 0, err
+	}
+	files := make([]File, len(entries))
+	var work errgroup.Group
+	for i, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		work.Go(func() error { return durable.Sync(path) })
+		work.Go(func() error {
+			file, err := os.Open(path)
+			if err == nil {
+				files[i], err = checksum(ctx, file)
+			}
+			return err
+		})
+	}
+	if err := work.Wait(); err != nil {
+		return 0, err
+	}
+	var size int64
+	manifest.Format, manifest.Files = format, map[string]File{}
+	for i, entry := range entries {
+		manifest.Files[entry.Name()] = files[i]
+		size += files[i].Size
+	}
+	body, err := json.Marshal(manifest)
+	if err != nil {
+		return 0, err
+	}
+	text, err := json.Marshal(envelope{body, crc32.Checksum(body, castagnoli)})
+	if err != nil {
+		return 0, err
+	}
+	if err := durable.WriteFile(filepath.Join(dir, manifestName), text, 0o600); err != nil {
+		return 0, err
+	}
+	return size, durable.Sync(filepath.Dir(dir))
+}
+
+// checksum reads the file to its end and closes it.
+func checksum(ctx context.Context, file *os.File) (File, error) {
+	defer func() { _ = file.Close() }()
+	var sum File
+	buffer := make([]byte, readSize)
+	for ctx.Err() == nil {
+		n, err := file.Read(buffer)
+		sum = File{sum.Size + int64(n), crc32.Update(sum.CRC32C, castagnoli, buffer[:n])}
+		if errors.Is(err, io.EOF) {
+			return sum, nil
+		} else if err != nil {
+			return sum, err
+		}
+	}
+	return sum, ctx.Err()
+}
+
+// Link makes a second name for an image, which takes no space and can be removed on its own.
+func Link(from, to string) error {
+	entries, err := os.ReadDir(from)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // a missing image is reported when it is opened
+		return err
+	}
+	if err := os.MkdirAll(to, 0o700); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := os.Link(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())); err != nil {
+			return fmt.Errorf("link memory image: %w", err)
+		}
+	}
+	return errors.Join(durable.Sync(to), durable.Sync(filepath.Dir(to)))
+}

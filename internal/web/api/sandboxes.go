@@ -1,0 +1,174 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"torpor/internal/lifecycle"
+	"torpor/internal/relay"
+	"torpor/internal/sandbox"
+	"torpor/internal/team/quota"
+	"torpor/internal/thread"
+	"torpor/internal/web/apiv1"
+)
+
+// SandboxDeps are the services behind the routes of sandboxes, snapshots, commands and files.
+type SandboxDeps struct {
+	Sandboxes *lifecycle.Manager
+	Relay     *relay.Relay
+	Threads   *thread.Service
+	Quotas    *quota.Guard
+}
+
+// CreateSandbox makes a sandbox, or finds the one that has the name.
+func (s *Server) CreateSandbox(w http.ResponseWriter, r *http.Request) {
+	var body apiv1.SandboxRequest
+	if !s.readJSON(w, r, &body) {
+		return
+	}
+	request, err := requestOf(body)
+	if err != nil {
+		s.fail(w, r, err)
+		return
+	}
+	sb, created, err := s.Sandboxes.Create(r.Context(), request)
+	status := http.StatusOK
+	if created {
+		status = http.StatusCreated
+	}
+	s.respond(w, r, status, sandboxView(sb), err)
+}
+
+// ListSandboxes returns one page of the team's sandboxes.
+func (s *Server) ListSandboxes(w http.ResponseWriter, r *http.Request, params apiv1.ListSandboxesParams) {
+	filter, err := filterOf(params)
+	if err != nil {
+		s.fail(w, r, err)
+		return
+	}
+	page, next, err := s.Sandboxes.List(r.Context(), filter)
+	s.respond(w, r, http.StatusOK, apiv1.SandboxList{Sandboxes: mapAll(page, sandboxView), NextCursor: next}, err)
+}
+
+// GetSandbox describes a sandbox.
+func (s *Server) GetSandbox(w http.ResponseWriter, r *http.Request, ref string) {
+	sb, err := s.Sandboxes.Get(r.Context(), ref)
+	s.respondSandbox(w, r, sb, err)
+}
+
+// UpdateSandbox changes a sandbox's settings.
+func (s *Server) UpdateSandbox(w http.ResponseWriter, r *http.Request, ref string) {
+	var body apiv1.SandboxChange
+	if !s.readJSON(w, r, &body) {
+		return
+	}
+	change, err := changeOf(body)
+	if err != nil {
+		s.fail(w, r, err)
+		return
+	}
+	sb, err := s.Sandboxes.Update(r.Context(), ref, change)
+	s.respondSandbox(w, r, sb, err)
+}
+
+// DeleteSandbox deletes a sandbox.
+func (s *Server) DeleteSandbox(w http.ResponseWriter, r *http.Request, ref string) {
+	s.respond(w, r, http.StatusNoContent, nil, s.Sandboxes.Delete(r.Context(), ref))
+}
+
+func (s *Server) respondSandbox(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox, err error) {
+	s.respond(w, r, http.StatusOK, sandboxView(sb), err)
+}
+
+func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
+	if body.PublicPorts && body.PrivatePorts {
+		return sandbox.Request{}, sandbox.Errorf(sandbox.Invalid, "ports cannot be both public and private: ask for one, or for neither to get secret URLs")
+	}
+	policy, err := policyOf(body.Policy)
+	if err != nil {
+		return sandbox.Request{}, err
+	}
+	hookTimeout, err := parseDuration("hook-timeout", body.Hooks.Timeout)
+	return sandbox.Request{
+		Name: body.Name, Template: body.Template, Snapshot: body.Snapshot, Labels: body.Labels, Env: body.Env,
+		Resources: sandbox.Resources{
+			CPUs: body.Resources.CPUs, MemoryBytes: body.Resources.MemoryBytes,
+			DiskBytes: body.Resources.DiskBytes, Processes: body.Resources.Processes,
+		},
+		Policy: policy,
+		Egress: egressOf(body.Egress),
+		Ports:  sandbox.Ports{Private: body.PrivatePorts, Public: body.PublicPorts}.OrSecretURLs(),
+		Mounts: mapAll(body.Volumes, func(mount apiv1.VolumeMount) sandbox.Mount {
+			return sandbox.Mount{Name: mount.Volume, Path: mount.Path, ReadOnly: mount.ReadOnly}
+		}),
+		Hooks: sandbox.Hooks{OnStart: body.Hooks.OnStart, OnPause: body.Hooks.OnPause, OnResume: body.Hooks.OnResume, Timeout: hookTimeout},
+		Where: sandbox.Where{Pool: body.Pool, Region: body.Region},
+	}, err
+}
+
+func changeOf(body apiv1.SandboxChange) (change sandbox.Change, err error) {
+	change.Labels = body.Labels
+	change.PublicPorts = body.PublicPorts
+	if body.Egress != nil {
+		change.Egress = new(egressOf(*body.Egress))
+	}
+	if body.Policy != (apiv1.Policy{}) {
+		change.Policy = new(sandbox.Policy)
+		*change.Policy, err = policyOf(body.Policy)
+	}
+	return change, err
+}
+
+func policyOf(body apiv1.Policy) (policy sandbox.Policy, err error) {
+	policy.SnapshotKeep = body.SnapshotKeep
+	for _, clock := range []struct {
+		name, text string
+		value      *time.Duration
+	}{
+		{"auto-pause", body.AutoPause, &policy.AutoPause},
+		{"hibernate-after", body.HibernateAfter, &policy.HibernateAfter},
+		{"max-runtime", body.MaxRuntime, &policy.MaxRuntime},
+		{"auto-delete", body.AutoDelete, &policy.AutoDelete},
+		{"snapshot-every", body.SnapshotEvery, &policy.SnapshotEvery},
+	} {
+		if *clock.value, err = parseDuration(clock.name, clock.text); err != nil {
+			return policy, err
+		}
+	}
+	return policy, nil
+}
+
+func egressOf(body apiv1.Egress) sandbox.Egress {
+	return sandbox.Egress{NoInternet: body.NoInternet, Allow: body.Allow, Deny: body.Deny}
+}
+
+func filterOf(params apiv1.ListSandboxesParams) (sandbox.Filter, error) {
+	filter := sandbox.Filter{Template: params.Template, Cursor: params.Cursor, Labels: map[string]string{}}
+	for _, name := range params.State {
+		switch state := sandbox.State(name); state {
+		case "":
+		case sandbox.Running, sandbox.Paused, sandbox.Hibernated, sandbox.Expired:
+			if !slices.Contains(filter.States, state) {
+				filter.States = append(filter.States, state)
+			}
+		default:
+			return filter, sandbox.Errorf(sandbox.Invalid, "%.40q is not a state: use running, paused, hibernated or expired", name)
+		}
+	}
+	for _, label := range params.Label {
+		key, value, found := strings.Cut(label, "=")
+		if earlier, repeated := filter.Labels[key]; repeated && earlier != value {
+			return filter, sandbox.Errorf(sandbox.Invalid, "label %.40q is given two values, and a sandbox must match all", key)
+		}
+		if !found {
+			return filter, sandbox.Errorf(sandbox.Invalid, "%.40q is not a label: write it as KEY=VALUE", label)
+		}
+		filter.Labels[key] = value
+	}
+	var err error
+	filter.Limit, err = pageLimit(params.Limit)
+	return filter, cmp.Or(err, sandbox.ValidateLabels(filter.Labels))
+}

@@ -1,0 +1,118 @@
+// Package api serves Torpor's own API, /torpor/v1. Each area has a fragment in api/openapi and a
+// file here that holds its dependencies and its handlers.
+package api
+
+import (
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"torpor/internal/base/version"
+	"torpor/internal/sandbox"
+	"torpor/internal/team/auth"
+	"torpor/internal/web/apiv1"
+)
+
+// Prefix is where the API is served.
+const Prefix = apiv1.Prefix
+
+// Deps are the services behind the API.
+type Deps struct {
+	SandboxDeps
+	TemplateDeps
+	VolumeDeps
+	UsageDeps
+	ArchiveDeps
+	ClusterDeps
+
+	Log  *slog.Logger
+	Keys *auth.Keys
+	// URL is the server's own, and Domain is what sandbox ports are served beneath.
+	URL, Domain string
+}
+
+// Server implements apiv1.ServerInterface. A handler runs with the caller as its context's actor,
+// and a read-only key has already been refused any method but GET.
+type Server struct {
+	Deps
+
+	routes *http.ServeMux
+}
+
+// New returns the handler of every path beneath Prefix.
+func New(deps Deps) *Server {
+	s := &Server{Deps: deps, routes: http.NewServeMux()}
+	apiv1.HandlerWithOptions(s, apiv1.StdHTTPServerOptions{
+		BaseURL:    Prefix,
+		BaseRouter: s.routes,
+		ErrorHandlerFunc: func(w http.ResponseWriter, r *http.Request, err error) {
+			s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "%.300s", err))
+		},
+	})
+	s.routes.HandleFunc("/", s.noRoute)
+	return s
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	actor, ok := s.authenticate(w, r)
+	if !ok {
+		return
+	}
+	ctx, cancel := s.Keys.UntilRevoked(r)
+	defer cancel()
+	r = r.WithContext(sandbox.WithActor(ctx, actor))
+	if r.Method == http.MethodGet || r.Method == http.MethodHead || s.allowMember(w, r) {
+		s.routes.ServeHTTP(w, r)
+	}
+}
+
+// authenticate returns false, having answered the request, if its key may not be used now.
+func (s *Server) authenticate(w http.ResponseWriter, r *http.Request) (sandbox.Actor, bool) {
+	actor, err := s.Keys.Authenticate(r)
+	if sandbox.KindOf(err) == sandbox.Exhausted { // Of all the quotas, only the rate's passes by itself.
+		w.Header().Set("Retry-After", "1")
+	}
+	if err != nil {
+		s.fail(w, r, err)
+	}
+	return actor, err == nil
+}
+
+// allowMember returns false, having answered the request, if the key is read-only.
+func (s *Server) allowMember(w http.ResponseWriter, r *http.Request) bool {
+	err := auth.RequireMember(r.Context())
+	if err != nil {
+		s.fail(w, r, err)
+	}
+	return err == nil
+}
+
+// noRoute answers in JSON what the mux would answer in plain text.
+func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		probe := *r
+		probe.Method = method
+		if _, pattern := s.routes.Handler(&probe); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if len(allowed) == 0 {
+		s.fail(w, r, sandbox.Errorf(sandbox.NotFound, "there is no route %.200q: is the client newer than the server?", r.URL.Path))
+		return
+	}
+	methods := strings.Join(allowed, ", ")
+	w.Header().Set("Allow", methods)
+	writeJSON(w, http.StatusMethodNotAllowed, apiv1.Error{Code: string(sandbox.Invalid), Message: "this route takes only " + methods})
+}
+
+// GetServer describes the server and the calling key.
+func (s *Server) GetServer(w http.ResponseWriter, r *http.Request) {
+	actor := sandbox.ActorOf(r.Context())
+	writeJSON(w, http.StatusOK, apiv1.ServerInfo{
+		Version: version.String(), Domain: s.Domain,
+		Team: actor.Team, KeyID: actor.KeyID, Role: apiv1.Role(actor.Role), Operator: auth.IsOperator(actor),
+	})
+}

@@ -1,0 +1,149 @@
+package api
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/template"
+	"torpor/internal/template/dockerfile"
+	"torpor/internal/template/oci"
+	"torpor/internal/web/apiv1"
+)
+
+const buildLogPoll = 100 * time.Millisecond
+
+// TemplateDeps are the services behind the template routes.
+type TemplateDeps struct{ Templates *template.Service }
+
+// ListTemplates lists the built-in templates and the team's own.
+func (s *Server) ListTemplates(w http.ResponseWriter, r *http.Request) {
+	templates, err := s.Templates.List(r.Context())
+	s.respond(w, r, http.StatusOK, apiv1.TemplateList{Templates: mapAll(templates, templateView)}, err)
+}
+
+// GetTemplate describes a template.
+func (s *Server) GetTemplate(w http.ResponseWriter, r *http.Request, ref string) {
+	t, err := s.Templates.Get(r.Context(), ref)
+	s.respond(w, r, http.StatusOK, templateView(t), err)
+}
+
+// DeleteTemplate deletes a template or one of its tags.
+func (s *Server) DeleteTemplate(w http.ResponseWriter, r *http.Request, ref string) {
+	s.respond(w, r, http.StatusNoContent, nil, s.Templates.Delete(r.Context(), ref))
+}
+
+// TagTemplate moves tags to a build.
+func (s *Server) TagTemplate(w http.ResponseWriter, r *http.Request, ref string) {
+	var body apiv1.TemplateTagRequest
+	if s.readJSON(w, r, &body) {
+		_, err := s.Templates.AddTags(r.Context(), ref, body.Tags)
+		s.respond(w, r, http.StatusNoContent, nil, err)
+	}
+}
+
+// UploadTemplateFiles takes a build's context or an image.
+func (s *Server) UploadTemplateFiles(w http.ResponseWriter, r *http.Request) {
+	id, err := s.Templates.Upload(r.Context(), r.Body)
+	s.respond(w, r, http.StatusCreated, apiv1.TemplateUpload{ID: id}, err)
+}
+
+// BuildTemplate starts a build.
+func (s *Server) BuildTemplate(w http.ResponseWriter, r *http.Request, name string) {
+	var body apiv1.TemplateBuildRequest
+	if !s.readJSON(w, r, &body) {
+		return
+	}
+	timeout, err := parseDuration("readyTimeout", body.ReadyTimeout)
+	if err != nil {
+		s.fail(w, r, err)
+		return
+	}
+	size := body.Resources
+	t, b, err := s.Templates.Build(r.Context(),
+		template.BuildRequest{
+			Name: name, Tags: body.Tags,
+			Resources: sandbox.Resources{CPUs: size.CPUs, MemoryBytes: size.MemoryBytes, DiskBytes: size.DiskBytes, Processes: size.Processes},
+		},
+		template.Source{
+			From: body.From, ImageUpload: body.ImageUpload, Dockerfile: body.Dockerfile, ContextUpload: body.ContextUpload,
+			Options: dockerfile.Options{Args: body.BuildArgs, Target: body.Target},
+		},
+		template.Spec{
+			SkipCache: body.NoCache, Start: body.Start, Ready: body.Ready, ReadyTimeout: timeout,
+			Credentials: mapAll(body.Credentials, func(c apiv1.RegistryCredential) oci.Credential {
+				return oci.Credential{Registry: c.Registry, Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}
+			}),
+		})
+	s.respond(w, r, http.StatusAccepted, buildView(t, b), err)
+}
+
+// GetTemplateBuild describes a build.
+func (s *Server) GetTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string) {
+	t, b, err := s.Templates.GetBuild(r.Context(), ref, buildID)
+	s.respond(w, r, http.StatusOK, buildView(t, b), err)
+}
+
+// CancelTemplateBuild fails a build that has not ended.
+func (s *Server) CancelTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string) {
+	s.respond(w, r, http.StatusNoContent, nil, s.Templates.CancelBuild(r.Context(), ref, buildID))
+}
+
+// FollowTemplateBuild streams a build's log until the build ends.
+func (s *Server) FollowTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string, params apiv1.FollowTemplateBuildParams) {
+	offset := params.Offset
+	b, lines, err := s.Templates.BuildLog(r.Context(), ref, buildID, offset, maxLimit)
+	if err != nil {
+		s.fail(w, r, err)
+		return
+	}
+	stream := &lineStream{w: w}
+	defer stream.keepAlive()()
+	for err = stream.start(); err == nil; b, lines, err = s.Templates.BuildLog(r.Context(), ref, buildID, offset, maxLimit) {
+		for _, line := range lines {
+			if stream.send(apiv1.TemplateLogLine{Time: line.Time, Level: line.Level, Message: line.Message}) != nil {
+				return
+			}
+		}
+		if offset += len(lines); len(lines) == maxLimit {
+			continue
+		}
+		if b.Status.Final() {
+			return
+		}
+		select {
+		case <-r.Context().Done(): // the next read fails
+		case <-time.After(buildLogPoll):
+		}
+	}
+	// The reader learns that a template was deleted when it asks for the build's result.
+	if sandbox.KindOf(err) != sandbox.NotFound {
+		breakOff(w)
+	}
+}
+
+func templateView(t template.Template) apiv1.Template {
+	view := apiv1.Template{
+		ID: t.ID, Name: t.Name, Team: t.Team, BuiltIn: t.BuiltIn(), Public: t.Public, Ready: len(t.Tags) > 0,
+		Tags: map[string]string{}, CreatedAt: t.CreatedAt, UpdatedAt: t.UpdatedAt,
+		Builds: mapAll(t.Builds, func(b template.Build) apiv1.TemplateBuild { return buildView(t, b) }),
+	}
+	slices.Reverse(view.Builds)
+	for name, tag := range t.Tags {
+		view.Tags[name] = tag.BuildID
+	}
+	return view
+}
+
+func buildView(t template.Template, b template.Build) apiv1.TemplateBuild {
+	view := apiv1.TemplateBuild{
+		ID: b.ID, TemplateID: t.ID, Status: string(b.Status), Error: b.Error, CreatedAt: b.CreatedAt, FinishedAt: b.FinishedAt,
+		SizeBytes: b.Bytes, Resources: resourcesView(b.Resources), User: b.Image.User, Workdir: b.Image.Workdir,
+		Start: b.Start, Ready: b.Ready, SavedRunning: b.SnapshotID != "",
+	}
+	if b.Status != template.Ready {
+		view.Step = b.StepText
+	}
+	return view
+}

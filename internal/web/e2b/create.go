@@ -1,0 +1,168 @@
+package e2b
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"math"
+	"net/http"
+	"time"
+
+	"torpor/internal/base/units"
+	"torpor/internal/sandbox"
+)
+
+const (
+	// Clients give up on a request after 60 s, and would not learn why.
+	templateWaitLimit = 50 * time.Second
+	minRetention      = 60 * 60
+)
+
+type createRequest struct {
+	TemplateID string            `json:"templateID"`
+	Metadata   map[string]string `json:"metadata"`
+	EnvVars    map[string]string `json:"envVars"`
+	sizeRequest
+	lifecycleRequest
+	retentionRequest
+	AllowInternetAccess *bool          `json:"allow_internet_access"`
+	Network             networkRequest `json:"network"`
+	VolumeMounts        []volumeMount  `json:"volumeMounts"`
+	// Secure asks for an access token, which every sandbox has.
+	Secure bool           `json:"secure"`
+	MCP    map[string]any `json:"mcp"`
+	IAM    struct {
+		Tokens map[string]any `json:"tokens"`
+	} `json:"iam"`
+}
+
+func (h *Handler) create(w http.ResponseWriter, r *http.Request) error {
+	var body createRequest
+	if err := readJSON(r, &body); err != nil {
+		return err
+	}
+	request, err := body.request(h.PauseOnTimeout)
+	if err != nil {
+		return err
+	}
+	// This overrules allowPublicTraffic: true, which some clients send unbidden.
+	if h.PrivatePorts {
+		request.Ports = request.Ports.OrSecretURLs()
+	}
+	if key := r.Header.Get("Idempotency-Key"); key != "" {
+		// A create under a name in use returns that sandbox. The digest fits any key into a name.
+		request.Name = fmt.Sprintf("e2b-%.16x", sha256.Sum256([]byte(key)))
+	}
+	// Only the wait for a template heeds this limit, so a client that retries makes no duplicate.
+	ctx, cancel := context.WithTimeout(r.Context(), templateWaitLimit)
+	defer cancel()
+	sb, _, err := h.Sandboxes.Create(ctx, request)
+	if err != nil {
+		return err
+	}
+	if sb.State == sandbox.Expired {
+		return sandbox.Errorf(sandbox.Conflict, "that idempotency key was used before, and %v", sb.Refusal())
+	}
+	return writeJSON(w, http.StatusCreated, h.connectionOf(r.Context(), sb))
+}
+
+func (body createRequest) request(pauseOnTimeout bool) (request sandbox.Request, err error) {
+	switch {
+	case body.TemplateID == "":
+		return request, sandbox.Errorf(sandbox.Invalid, "templateID is required")
+	case body.MCP != nil:
+		return request, unsupported("mcp", "start the MCP server as a command, and reach it by its port")
+	case len(body.IAM.Tokens) > 0:
+		return request, unsupported("iam", "pass credentials to the sandbox as variables")
+	}
+	request = sandbox.Request{Template: body.TemplateID, Labels: body.Metadata, Env: body.EnvVars}
+	// E2B has no field for these.
+	request.Where = sandbox.Where{Pool: body.Metadata["torpor.pool"], Region: body.Metadata["torpor.region"]}
+	for _, mount := range body.VolumeMounts {
+		request.Mounts = append(request.Mounts, sandbox.Mount{Name: mount.Name, Path: mount.Path})
+	}
+	if request.Resources, err = body.resources(); err != nil {
+		return request, err
+	}
+	if request.Timeout, err = body.timeout(pauseOnTimeout); err != nil {
+		return request, err
+	}
+	if request.Policy.AutoDelete, err = body.autoDelete(); err != nil {
+		return request, err
+	}
+	if request.Egress, err = body.Network.egress(body.AllowInternetAccess); err != nil {
+		return request, err
+	}
+	if request.Ports, err = body.Network.ports(); err != nil {
+		return request, err
+	}
+	return request, request.Validate()
+}
+
+type lifecycleRequest struct {
+	Timeout         *int64 `json:"timeout"`
+	AutoPause       *bool  `json:"autoPause"`
+	AutoPauseMemory *bool  `json:"autoPauseMemory"`
+	AutoResume      struct {
+		Enabled *bool `json:"enabled"`
+	} `json:"autoResume"`
+}
+
+// timeout follows a stated lifecycle to the second. With none, the timeout only puts the sandbox to sleep.
+func (body lifecycleRequest) timeout(pauseOnTimeout bool) (sandbox.Timeout, error) {
+	length, err := readTimeout("timeout", body.Timeout, defaultTimeout)
+	timeout := sandbox.Timeout{Length: length, NoAutoResume: isFalse(body.AutoResume.Enabled)}
+	switch filesOnly := isFalse(body.AutoPauseMemory); {
+	case filesOnly && !isTrue(body.AutoPause):
+		return timeout, sandbox.Errorf(sandbox.Invalid, "autoPauseMemory: false needs autoPause: true")
+	case filesOnly && isTrue(body.AutoResume.Enabled):
+		return timeout, sandbox.Errorf(sandbox.Invalid, "autoPauseMemory: false cannot go with autoResume")
+	case filesOnly:
+		timeout.Action, timeout.NoAutoResume = sandbox.KeepFilesOnly, true
+	case isTrue(body.AutoPause):
+		timeout.Action = sandbox.PauseNow
+	case isFalse(body.AutoPause) && pauseOnTimeout:
+		// A program that expected a kill never calls connect, so its requests must wake the sandbox.
+		timeout.NoAutoResume = false
+	case isFalse(body.AutoPause):
+		timeout.Action = sandbox.Expire
+	}
+	return timeout, err
+}
+
+type sizeRequest struct {
+	CPUCount *int64 `json:"cpuCount"`
+	MemoryMB *int64 `json:"memoryMB"`
+}
+
+func (body sizeRequest) resources() (size sandbox.Resources, err error) {
+	if body.CPUCount != nil {
+		if *body.CPUCount < 1 || *body.CPUCount > math.MaxInt16 {
+			return size, sandbox.Errorf(sandbox.Invalid, "cpuCount must be from 1 to the number of the host's CPUs")
+		}
+		size.CPUs = int(*body.CPUCount)
+	}
+	if body.MemoryMB != nil {
+		if least := sandbox.MinMemory / units.MiB; *body.MemoryMB < least || *body.MemoryMB > math.MaxInt32 {
+			return size, sandbox.Errorf(sandbox.Invalid, "memoryMB must be from %d to the size of the host's memory", least)
+		}
+		size.MemoryBytes = *body.MemoryMB * units.MiB
+	}
+	return size, nil
+}
+
+type retentionRequest struct {
+	Seconds *int64 `json:"pausedRetentionSeconds"`
+}
+
+// autoDelete is zero when no retention was asked for.
+func (body retentionRequest) autoDelete() (time.Duration, error) {
+	if body.Seconds == nil {
+		return 0, nil
+	}
+	// A century has leap days, which the clients count.
+	if *body.Seconds < minRetention || *body.Seconds > maxSeconds+25*24*60*60 {
+		return 0, sandbox.Errorf(sandbox.Invalid, "pausedRetentionSeconds must be from 1 hour to 100 years")
+	}
+	return time.Duration(*body.Seconds) * time.Second, nil
+}

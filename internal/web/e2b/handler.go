@@ -1,0 +1,94 @@
+// Package e2b serves E2B's control plane, so that programs written for E2B run unchanged.
+// The data plane is in package gateway.
+package e2b
+
+import (
+	"log/slog"
+	"net/http"
+	"slices"
+
+	"torpor/internal/sandbox"
+	"torpor/internal/team/auth"
+)
+
+// Options are what the control plane works with.
+type Options struct {
+	Log  *slog.Logger
+	Keys *auth.Keys
+	SandboxOptions
+	TemplateOptions
+	VolumeOptions
+}
+
+// Access is what a route asks of its caller.
+type Access int
+
+const (
+	// Write wants a key that may change things.
+	Write Access = iota
+	// Read takes any key. The handler gives a read-only one no tokens.
+	Read
+	// OwnToken takes no key. The handler checks a token or a signature itself.
+	OwnToken
+)
+
+// Route is one call of the API.
+type Route struct {
+	// Pattern is as for http.ServeMux.
+	Pattern string
+	Access  Access
+	// handle returns an error only if it has written nothing.
+	handle func(http.ResponseWriter, *http.Request) error
+}
+
+// Handler serves the control plane.
+type Handler struct {
+	Options
+	mux *http.ServeMux
+}
+
+// New returns a handler for every route.
+func New(options Options) *Handler {
+	h := &Handler{Options: options, mux: http.NewServeMux()}
+	for _, route := range h.routes() {
+		h.mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
+			if err := h.serve(route, w, r); err != nil {
+				h.writeError(w, r, err)
+			}
+		})
+	}
+	h.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		h.writeError(w, r, sandbox.Errorf(sandbox.NotFound, "Torpor has no route %.20s %.200q", r.Method, r.URL.Path))
+	})
+	return h
+}
+
+// Routes lists all that a Handler serves.
+func Routes() []Route { return new(Handler).routes() }
+
+func (h *Handler) routes() []Route {
+	return slices.Concat(h.sandboxRoutes(), h.templateRoutes(), h.volumeRoutes())
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.mux.ServeHTTP(w, r) }
+
+func (h *Handler) serve(route Route, w http.ResponseWriter, r *http.Request) error {
+	if route.Access == OwnToken {
+		return route.handle(w, r)
+	}
+	actor, err := h.Keys.Authenticate(r)
+	if sandbox.KindOf(err) == sandbox.Exhausted { // Clients retry a 429 only with this, and only the rate's passes by itself.
+		w.Header().Set("Retry-After", "1")
+	}
+	if err != nil {
+		return err
+	}
+	r = r.WithContext(sandbox.WithActor(r.Context(), actor))
+	if route.Access == Write && readOnly(r) {
+		return sandbox.Errorf(sandbox.Forbidden, "this API key is read-only: use one with the member role")
+	}
+	return route.handle(w, r)
+}
+
+// readOnly reports whether the caller may change nothing.
+func readOnly(r *http.Request) bool { return sandbox.ActorOf(r.Context()).Role == sandbox.RoleReadOnly }

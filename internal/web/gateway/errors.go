@@ -1,0 +1,120 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"connectrpc.com/connect"
+
+	"torpor/internal/guest/wire"
+	"torpor/internal/relay"
+	"torpor/internal/sandbox"
+	"torpor/internal/team/auth"
+)
+
+// E2B's clients tell one 502 from another by these words.
+const (
+	notFoundText   = "The sandbox was not found"
+	portClosedText = "The sandbox is running but port is not open"
+)
+
+var errNotRunning = connect.NewError(connect.CodeUnavailable, errors.New(notFoundText)) //nolint:staticcheck // E2B's words
+
+var codes = map[sandbox.Kind]connect.Code{
+	sandbox.Invalid:         connect.CodeInvalidArgument,
+	sandbox.TooLarge:        connect.CodeInvalidArgument,
+	sandbox.Conflict:        connect.CodeAborted,
+	sandbox.Exhausted:       connect.CodeResourceExhausted,
+	sandbox.NoSpace:         wire.CodeNoSpace,
+	sandbox.Unauthenticated: connect.CodeUnauthenticated,
+	sandbox.Forbidden:       connect.CodePermissionDenied,
+	sandbox.Unavailable:     connect.CodeUnavailable,
+}
+
+var statuses = map[connect.Code]int{
+	connect.CodeInvalidArgument:   http.StatusBadRequest,
+	connect.CodeUnauthenticated:   http.StatusUnauthorized,
+	connect.CodePermissionDenied:  http.StatusForbidden,
+	connect.CodeNotFound:          http.StatusNotFound,
+	connect.CodeAborted:           http.StatusConflict,
+	connect.CodeResourceExhausted: http.StatusTooManyRequests,
+	connect.CodeUnavailable:       http.StatusBadGateway,
+	wire.CodeNoSpace:              http.StatusInsufficientStorage,
+}
+
+// translate gives an error the code that E2B's clients expect, and a message fit for them.
+func (g *Gateway) translate(ctx context.Context, err error) *connect.Error {
+	if ended := auth.TokenEnded(ctx); ended != nil {
+		return connect.NewError(connect.CodeUnauthenticated, ended)
+	}
+	if coded, ok := errors.AsType[*connect.Error](err); ok { // from the guest, or translated already
+		return coded
+	}
+	switch cause := context.Cause(ctx); {
+	case cause != nil && sandbox.KindOf(cause) != sandbox.Internal: // The server ended the request, and says why.
+		err = cause
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return connect.NewError(connect.CodeDeadlineExceeded, context.DeadlineExceeded)
+	case ctx.Err() != nil:
+		return connect.NewError(connect.CodeCanceled, context.Canceled)
+	}
+	known := sandbox.Explain(g.log.With("sandbox", sandboxID(ctx)), "request to a sandbox failed", err)
+	switch known.Kind {
+	case sandbox.NotFound, sandbox.Gone:
+		return errNotRunning
+	case sandbox.Asleep:
+		return connect.NewError(connect.CodeUnavailable, errors.New(notFoundText+" running: "+known.Message))
+	}
+	if code, ok := codes[known.Kind]; ok {
+		return connect.NewError(code, known)
+	}
+	return connect.NewError(connect.CodeInternal, known)
+}
+
+// rpcError is translate for handlers. When the sandbox has died under the call it drops the
+// connection instead, since only that makes E2B's clients say so.
+func (g *Gateway) rpcError(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, relay.ErrLost) && sandbox.KindOf(err) != sandbox.Conflict {
+		abort()
+	}
+	// A copy, since Connect writes to the errors that it sends.
+	coded := g.translate(ctx, err)
+	return connect.NewError(coded.Code(), errors.New(coded.Message()))
+}
+
+// abort ends the request with no proper end to its answer. net/http recovers, and logs nothing.
+func abort() { panic(http.ErrAbortHandler) }
+
+// fail answers outside Connect.
+func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
+	coded := g.translate(r.Context(), err)
+	status, ok := statuses[coded.Code()]
+	if !ok {
+		status = http.StatusInternalServerError
+	}
+	writeFailure(w, r, status, coded.Message())
+}
+
+func writeFailure(w http.ResponseWriter, r *http.Request, status int, message string) {
+	allowAnyOrigin(w.Header())
+	var id string
+	if status == http.StatusBadGateway { // E2B names the sandbox in no other failure
+		id = sandboxID(r.Context())
+	}
+	writeJSON(w, status, struct {
+		SandboxID string `json:"sandboxId,omitempty"`
+		Message   string `json:"message"`
+		Code      int    `json:"code"`
+	}{id, message, status})
+}
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value)
+}
