@@ -22,6 +22,7 @@ import (
 	"torpor/internal/archive/chunk"
 	"torpor/internal/base/units"
 	"torpor/internal/cluster"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
 	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
@@ -83,7 +84,7 @@ type Options struct {
 	Data    datadir.Dir
 	Store   *store.Store
 	Disks   *disk.Store
-	Reserve *disk.Reserve
+	Reserve *capacity.Disk
 	Host    Host
 	Log     *slog.Logger
 	// Cluster is nil on one machine.

@@ -11,7 +11,7 @@ import (
 
 	"torpor/internal/base/fault"
 	"torpor/internal/base/wait"
-	"torpor/internal/host/disk"
+	"torpor/internal/host/capacity"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -22,11 +22,11 @@ const (
 	evictJobPrefix   = "eviction of "
 )
 
-// ClaimRoom is disk.Reserve.Claim, but evicts others for as long as the bytes do not fit. The caller
+// ReserveRoom is capacity.Disk.Reserve, but evicts others for as long as the bytes do not fit. The caller
 // may hold a sandbox's turn or an evicted snapshot's lock.
-func (a *Archive) ClaimRoom(ctx context.Context, level disk.Level, bytes int64) (release func(), err error) {
+func (a *Archive) ReserveRoom(ctx context.Context, level capacity.Level, bytes int64) (release func(), err error) {
 	isShort := func() bool {
-		release, err = a.Reserve.Claim(ctx, level, bytes)
+		release, err = a.Reserve.Reserve(ctx, level, bytes)
 		return sandbox.KindOf(err) == sandbox.NoSpace
 	}
 	if !isShort() || !a.started.Load() {

@@ -10,7 +10,7 @@ import (
 
 	"torpor/internal/archive/chunk"
 	"torpor/internal/base/durable"
-	"torpor/internal/host/disk"
+	"torpor/internal/host/capacity"
 	"torpor/internal/sandbox"
 )
 
@@ -114,7 +114,7 @@ func (a *Archive) claimRoomToFetch(ctx context.Context, files ...chunk.File) (re
 	for _, file := range files {
 		size += file.Allocated()
 	}
-	return a.ClaimRoom(ctx, disk.ForWriters, size)
+	return a.ReserveRoom(ctx, capacity.ForWriters, size)
 }
 
 // removeFiles is only for files whose record says that they are evicted.

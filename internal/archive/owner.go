@@ -41,7 +41,7 @@ func (a *Archive) getOwner(ctx context.Context) (owner, error) {
 // checkOwner comes before every change that another server could suffer from. Chunks are exempt:
 // two servers can only write the same bytes to one.
 func (a *Archive) checkOwner(ctx context.Context) error {
-	if err := a.Cluster.Held(); err != nil {
+	if err := a.Cluster.CheckLease(); err != nil {
 		return err
 	}
 	current, err := a.getOwner(ctx)

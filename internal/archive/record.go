@@ -23,7 +23,7 @@ type facts struct {
 	kind     store.ArchiveKind
 	id, team string
 	image    sandbox.Image
-	build    sandbox.Build
+	build    sandbox.Binaries
 	saved    sandbox.Saved
 	archive  sandbox.Archive
 	owner    sandbox.Owner

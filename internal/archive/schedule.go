@@ -61,7 +61,7 @@ func (a *Archive) Start() {
 	}
 }
 
-// Stop ends the background work. Sync and ClaimRoom may still be called.
+// Stop ends the background work. Sync and ReserveRoom may still be called.
 func (a *Archive) Stop() {
 	if a.stop != nil {
 		a.stop()

@@ -21,7 +21,7 @@ const (
 type need struct {
 	pools  []string
 	region string
-	// cpu is as in sandbox.Build.
+	// cpu is as in sandbox.Binaries.
 	cpu string
 	// limit is the sandbox's limit on memory, and memory what it will take at first.
 	limit, memory int64

@@ -62,10 +62,10 @@ func TestAWorkerMustHaveAllThatASandboxNeeds(t *testing.T) {
 		"another pool":                  {sandbox.Sandbox{Where: sandbox.Where{Pool: "big"}}, false},
 		"a team with its own pool":      {sandbox.Sandbox{Team: "acme"}, false},
 		"more memory":                   {sandbox.Sandbox{Resources: sandbox.Resources{MemoryBytes: 64 * units.GiB}}, false},
-		"memory from an older CPU":      {sandbox.Sandbox{Saved: saved, Build: sandbox.Build{CPU: "amd64 avx"}}, true},
-		"memory from a newer CPU":       {sandbox.Sandbox{Saved: saved, Build: sandbox.Build{CPU: "amd64 avx adx"}}, false},
-		"files from a newer CPU":        {sandbox.Sandbox{Build: sandbox.Build{CPU: "amd64 avx adx"}}, true},
-		"files of another architecture": {sandbox.Sandbox{Build: sandbox.Build{CPU: "arm64 asimd"}}, false},
+		"memory from an older CPU":      {sandbox.Sandbox{Saved: saved, Build: sandbox.Binaries{CPU: "amd64 avx"}}, true},
+		"memory from a newer CPU":       {sandbox.Sandbox{Saved: saved, Build: sandbox.Binaries{CPU: "amd64 avx adx"}}, false},
+		"files from a newer CPU":        {sandbox.Sandbox{Build: sandbox.Binaries{CPU: "amd64 avx adx"}}, true},
+		"files of another architecture": {sandbox.Sandbox{Build: sandbox.Binaries{CPU: "arm64 asimd"}}, false},
 	} {
 		if n, err := m.needOf(c.sb); err != nil || n.fits(worker("w", 0, 0, 28)) != c.want {
 			t.Errorf("%s: fits = %v (%v), want %v", name, !c.want, err, c.want)

@@ -23,9 +23,9 @@ var errLapsed = sandbox.Errorf(sandbox.Unavailable,
 
 func (m *Member) twelfths(n int) time.Duration { return m.opts.Lease / 12 * time.Duration(n) }
 
-// Held returns an error while the worker's guests are frozen, or about to be. On one machine it
+// CheckLease returns an error while the worker's guests are frozen, or about to be. On one machine it
 // never does.
-func (m *Member) Held() error {
+func (m *Member) CheckLease() error {
 	if m == nil {
 		return nil
 	}
@@ -45,9 +45,9 @@ func (m *Member) JustBack() bool {
 	return time.Since(m.regainedAt) < m.opts.Lease/2
 }
 
-// AwaitLease returns once Held is nil, or ctx has ended.
+// AwaitLease returns once CheckLease gives nil, or ctx has ended.
 func (m *Member) AwaitLease(ctx context.Context) {
-	for m.Held() != nil && wait.For(ctx, m.twelfths(1)/4) {
+	for m.CheckLease() != nil && wait.For(ctx, m.twelfths(1)/4) {
 	}
 }
 
@@ -61,10 +61,10 @@ func (m *Member) keepLease(ctx context.Context) {
 			m.opts.Log.Info("the lease is renewed again")
 		case err != nil && !failing:
 			m.opts.Log.Warn("cannot renew the lease", "error", err)
-		case !lapsed && m.Held() != nil:
+		case !lapsed && m.CheckLease() != nil:
 			m.opts.Log.Error("the lease has run out: every sandbox here is frozen until it is renewed", "error", err)
 		}
-		lapsed = failing && m.Held() != nil
+		lapsed = failing && m.CheckLease() != nil
 		if failing, gap = err != nil, m.twelfths(renewAfter); failing {
 			gap = m.twelfths(1) / 2
 		}

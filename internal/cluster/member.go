@@ -185,7 +185,7 @@ func (m *Member) Leads() bool {
 	}
 	workers := m.view()
 	first := slices.IndexFunc(workers, isReady)
-	return m.Held() == nil && first >= 0 && workers[first].ID == m.ID()
+	return m.CheckLease() == nil && first >= 0 && workers[first].ID == m.ID()
 }
 
 func isReady(w store.Worker) bool { return w.Live() && w.Phase == store.Ready }

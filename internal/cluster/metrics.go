@@ -34,7 +34,7 @@ func (m *Member) Collect(out chan<- prometheus.Metric) {
 			load = refusedLoad
 		}
 	}
-	if m.Held() == nil {
+	if m.CheckLease() == nil {
 		held = 1
 	}
 	out <- prometheus.MustNewConstMetric(loadMetric, prometheus.GaugeValue, load, m.opts.Pool)

@@ -37,8 +37,8 @@ func (g *Guest) OOMKills() int {
 	return g.machine.Usage().OOMKills
 }
 
-// Lease keeps a sandbox running while a request uses it.
-type Lease struct {
+// Pin keeps a sandbox running while a request uses it.
+type Pin struct {
 	*Guest
 	// Release ends the lease, and may be called more than once.
 	Release func()
@@ -48,8 +48,8 @@ type Lease struct {
 var ErrNoProcesses = sandbox.Errorf(sandbox.Conflict, "the sandbox has lost its processes: `torpor events` says why")
 
 // acquireHere is Acquire on this host. It also returns the sandbox's id, if that was found.
-func (m *Manager) acquireHere(ctx context.Context, ref string) (lease *Lease, id string, err error) {
-	if err := m.Cluster.Held(); err != nil {
+func (m *Manager) acquireHere(ctx context.Context, ref string) (lease *Pin, id string, err error) {
+	if err := m.Cluster.CheckLease(); err != nil {
 		return nil, "", err
 	}
 	o, err := m.own(ctx, ref)
@@ -100,7 +100,7 @@ func (o *owner) request() (done func()) {
 
 // lease returns nil unless the sandbox is running and open to requests. A lease takes over the
 // caller's hold on the owner.
-func (o *owner) lease() *Lease {
+func (o *owner) lease() *Pin {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.record.State != sandbox.Running || o.guest == nil || o.barred {
@@ -108,7 +108,7 @@ func (o *owner) lease() *Lease {
 	}
 	o.leases++
 	o.markRequest()
-	return &Lease{Guest: o.guest, Release: sync.OnceFunc(func() {
+	return &Pin{Guest: o.guest, Release: sync.OnceFunc(func() {
 		defer o.release()
 		o.mu.Lock()
 		defer o.mu.Unlock()
@@ -203,9 +203,9 @@ type attendant struct {
 	busy BusyFunc
 }
 
-// Attend registers a client that waits on a sandbox. Before an idle sandbox sleeps, busy is asked
+// AddWaiter registers a client that waits on a sandbox. Before an idle sandbox sleeps, busy is asked
 // whether that wait should keep it awake.
-func (m *Manager) Attend(id string, busy BusyFunc) (release func()) {
+func (m *Manager) AddWaiter(id string, busy BusyFunc) (release func()) {
 	o, waiting := m.hold(id), &attendant{busy}
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"torpor/internal/base/fault"
-	"torpor/internal/host/disk"
+	"torpor/internal/host/capacity"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -19,8 +19,8 @@ type Archiver interface {
 	// Fetch brings evicted files back, under the names in saved. If only the memory image is
 	// damaged, it fetches the disk and returns the damage as lostMemory.
 	Fetch(ctx context.Context, id string, saved sandbox.Saved) (lostMemory, err error)
-	// ClaimRoom is disk.Reserve.Claim, but evicts others for as long as the bytes do not fit.
-	ClaimRoom(ctx context.Context, level disk.Level, bytes int64) (release func(), err error)
+	// ReserveRoom is capacity.Disk.Reserve, but evicts others for as long as the bytes do not fit.
+	ReserveRoom(ctx context.Context, level capacity.Level, bytes int64) (release func(), err error)
 	// WillRun comes before a hibernated sandbox runs on from a revision, and may forbid that.
 	WillRun(ctx context.Context, id string, revision int64) error
 	// Deleted comes after the record of a sandbox or snapshot is removed.

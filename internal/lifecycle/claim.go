@@ -8,6 +8,7 @@ import (
 
 	"torpor/internal/base/units"
 	"torpor/internal/cluster"
+	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -70,7 +71,7 @@ func (o *owner) claim(ctx context.Context) error {
 		return sandbox.ErrMoved
 	}
 	if !mode.chosen {
-		worker, err := m.Cluster.Route(ctx, sb, sandbox.DetourOf(ctx).Sender())
+		worker, err := m.Cluster.Route(ctx, sb, detour.Of(ctx).Sender())
 		if err != nil {
 			return err
 		} else if worker != m.Cluster.ID() {
@@ -156,7 +157,7 @@ const abandonAfter = 20
 // sweepOrphans acts for the sandboxes that no worker looks after.
 func (s *sweeper) sweepOrphans(ctx context.Context) {
 	member := s.m.Cluster
-	if member.Held() != nil || member.Draining() || member.JustBack() {
+	if member.CheckLease() != nil || member.Draining() || member.JustBack() {
 		return
 	}
 	orphans, err := s.m.store.OrphanedSandboxes(ctx, time.Now(), abandonAfter*member.Lease())

@@ -24,7 +24,7 @@ type sweeper struct {
 }
 
 func (s *sweeper) sweep(ctx context.Context) {
-	if s.m.Cluster.Held() != nil || s.m.Cluster.Draining() {
+	if s.m.Cluster.CheckLease() != nil || s.m.Cluster.Draining() {
 		return
 	}
 	ids, err := s.m.store.DueSandboxes(ctx, time.Now())

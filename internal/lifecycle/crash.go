@@ -81,7 +81,7 @@ func (o *owner) unbar() {
 
 // logFailure reports the error of work that no caller waits for.
 func (o *owner) logFailure(work string, err error) {
-	if err != nil && o.m.life.Err() == nil && sandbox.KindOf(err) != sandbox.NotFound && o.m.Cluster.Held() == nil && !isTransient(err) {
+	if err != nil && o.m.life.Err() == nil && sandbox.KindOf(err) != sandbox.NotFound && o.m.Cluster.CheckLease() == nil && !isTransient(err) {
 		o.m.log.Warn("cannot "+work, "sandbox", o.id, "error", err)
 	}
 }

@@ -23,7 +23,7 @@ const defaultTemplate = "base"
 // source is what a new sandbox's files are copied from. The zero source is an empty disk.
 type source struct {
 	saved sandbox.Saved
-	build sandbox.Build
+	build sandbox.Binaries
 	// hold keeps saved on the local disk while it is copied, under the names that it returns. It is nil
 	// if the caller does that.
 	hold func(context.Context) (local sandbox.Saved, release func(), err error)

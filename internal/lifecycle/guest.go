@@ -81,26 +81,16 @@ func (m *Manager) destroy(ctx context.Context, mach *machine.Machine) {
 	})
 }
 
-// Sample is one reading of a live guest.
-type Sample struct {
-	ID, Team, Instance string
-	// Since is when this server started or adopted the guest.
-	Since time.Time
-	// CPU is the tenant's alone, and counts from the start of Instance.
-	CPU         time.Duration
-	MemoryBytes int64
-}
-
-func (o *owner) sample(guest *Guest) Sample {
+func (o *owner) sample(guest *Guest) sandbox.Sample {
 	usage := guest.machine.Usage()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return Sample{ID: o.id, Team: o.record.Team, Instance: guest.machine.Placement().Instance, Since: guest.began, CPU: usage.CPU, MemoryBytes: usage.MemoryBytes}
+	return sandbox.Sample{ID: o.id, Team: o.record.Team, Instance: guest.machine.Placement().Instance, Since: guest.began, CPU: usage.CPU, MemoryBytes: usage.MemoryBytes}
 }
 
 // Samples reads the live guests of the wanted sandboxes, and wakes none.
-func (m *Manager) Samples(wanted func(id string) bool) []Sample {
-	var samples []Sample
+func (m *Manager) Samples(wanted func(id string) bool) []sandbox.Sample {
+	var samples []sandbox.Sample
 	for _, o := range m.liveOwners() {
 		if guest := o.liveGuest(); guest != nil && wanted(o.id) {
 			samples = append(samples, o.sample(guest))

@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"torpor/internal/cluster"
-	"torpor/internal/host/disk"
+	"torpor/internal/cluster/detour"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -42,10 +43,10 @@ type Volumes interface {
 type Options struct {
 	Store   *store.Store
 	Host    *machine.Host
-	Reserve *disk.Reserve
+	Reserve *capacity.Disk
 	Log     *slog.Logger
 	// Build is what guests boot under.
-	Build sandbox.Build
+	Build sandbox.Binaries
 	// RetiredEngines may no longer run: their guests boot from disk under Build.
 	RetiredEngines   []string
 	ExpiredRetention time.Duration
@@ -71,7 +72,7 @@ type Manager struct {
 	// HoldStorage may refuse growth of a team's storage, and otherwise counts it until release.
 	HoldStorage func(ctx context.Context, team string, growth func() int64) (release func(), err error)
 	// OnFinalSample receives the last reading of each guest. It must not block.
-	OnFinalSample func(Sample)
+	OnFinalSample func(sandbox.Sample)
 
 	opts  Options
 	store *store.Store
@@ -114,7 +115,7 @@ func New(opts Options) *Manager {
 }
 
 // Build is the engine and guest agent that sandboxes boot under.
-func (m *Manager) Build() sandbox.Build { return m.opts.Build }
+func (m *Manager) Build() sandbox.Binaries { return m.opts.Build }
 
 var errShuttingDown = sandbox.Errorf(sandbox.Unavailable, "the server is shutting down: try again when it is back")
 
@@ -202,9 +203,9 @@ func (m *Manager) do(ctx context.Context, ref string, transition func(context.Co
 		return err
 	})
 	if err == nil {
-		sandbox.DetourOf(ctx).Settle()
+		detour.Of(ctx).Settle()
 	}
-	return sb, detour(ctx, err)
+	return sb, redirect(ctx, err)
 }
 
 // liveOwners holds every owner that has a guest. The caller releases them.

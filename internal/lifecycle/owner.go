@@ -12,6 +12,7 @@ import (
 
 	"torpor/internal/base/fault"
 	"torpor/internal/base/wait"
+	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -81,7 +82,7 @@ func (o *owner) do(ctx context.Context, transition func(context.Context) error) 
 	if !exists {
 		return notFound(o.id)
 	}
-	if err := o.m.Cluster.Held(); err != nil {
+	if err := o.m.Cluster.CheckLease(); err != nil {
 		return err
 	}
 	if err := o.claim(ctx); err != nil {
@@ -187,7 +188,7 @@ func (o *owner) persist(ctx context.Context, step string, next sandbox.Sandbox, 
 	o.deferred = nil
 	// After any step but these, the request has had an effect that another worker would repeat.
 	if step != "fetch" && step != "scratch" {
-		sandbox.DetourOf(ctx).Settle()
+		detour.Of(ctx).Settle()
 	}
 	return nil
 }

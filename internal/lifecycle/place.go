@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"torpor/internal/cluster"
+	"torpor/internal/cluster/detour"
 	"torpor/internal/host/cgroup"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -19,25 +20,25 @@ type elsewhere struct{ worker string }
 func (e *elsewhere) Error() string { return sandbox.ErrMoved.Error() }
 func (e *elsewhere) Unwrap() error { return sandbox.ErrMoved }
 
-// detour turns an error that another worker, or a later moment, would not give into sandbox.ErrDetour,
+// redirect turns an error that another worker, or a later moment, would not give into detour.ErrTaken,
 // if the request can still be served afresh.
-func detour(ctx context.Context, err error) error {
-	d := sandbox.DetourOf(ctx)
+func redirect(ctx context.Context, err error) error {
+	d := detour.Of(ctx)
 	if other, ok := errors.AsType[*elsewhere](err); (ok && d.To(other.worker)) || (!ok && isTransient(err) && d.Wait()) {
-		return sandbox.ErrDetour
+		return detour.ErrTaken
 	}
 	return err
 }
 
 // sendToKeeper sends a request to the worker that has its sandbox, if there is one.
 func (o *owner) sendToKeeper(ctx context.Context) error {
-	d := sandbox.DetourOf(ctx)
+	d := detour.Of(ctx)
 	if !d.Open() || o.liveGuest() != nil {
 		return nil
 	}
 	worker, err := o.m.Cluster.Keeper(ctx, o.stored(), d.From)
 	if err == nil && worker != "" && worker != o.m.Cluster.ID() && d.To(worker) {
-		return sandbox.ErrDetour
+		return detour.ErrTaken
 	}
 	return err
 }
@@ -50,13 +51,13 @@ func (m *Manager) placeNew(ctx context.Context, sb sandbox.Sandbox) error {
 	case m.Cluster == nil || sb.Hidden:
 		return nil
 	}
-	if err := m.Cluster.Held(); err != nil {
+	if err := m.Cluster.CheckLease(); err != nil {
 		return err
 	}
-	if sandbox.DetourOf(ctx).Sender() != "" && m.Cluster.Takes(sb) {
+	if detour.Of(ctx).Sender() != "" && m.Cluster.Takes(sb) {
 		return nil
 	}
-	return detour(ctx, m.place(ctx, sb))
+	return redirect(ctx, m.place(ctx, sb))
 }
 
 func (m *Manager) place(ctx context.Context, sb sandbox.Sandbox) error {
@@ -80,7 +81,7 @@ func (m *Manager) placeSleeper(ctx context.Context, sb sandbox.Sandbox) error {
 	switch {
 	case m.Cluster == nil || sb.Hidden || m.Cluster.Takes(sb):
 		return nil
-	case !m.Cluster.Draining() && m.Cluster.Fits(sb) && !sandbox.DetourOf(ctx).Open():
+	case !m.Cluster.Draining() && m.Cluster.Fits(sb) && !detour.Of(ctx).Open():
 		return nil // Nobody can be sent elsewhere, so it waits for room here.
 	}
 	err := m.place(ctx, sb)
@@ -110,8 +111,8 @@ func (o *owner) takeSeat(ctx context.Context, sb sandbox.Sandbox) (leave func(),
 			o.starting = false
 		}, nil
 	}
-	if sandbox.DetourOf(ctx).Wait() { // Placement will now see that this worker is full.
-		return nil, sandbox.ErrDetour
+	if detour.Of(ctx).Wait() { // Placement will now see that this worker is full.
+		return nil, detour.ErrTaken
 	}
 	return nil, m.Cluster.Refuse(ctx, cluster.Full(m.Cluster.Owner().Pool))
 }

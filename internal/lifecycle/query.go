@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 )
 
@@ -109,7 +110,7 @@ func (m *Manager) Events(ctx context.Context, filter sandbox.EventFilter) ([]san
 
 // FollowEvents passes on the filter's events and then each new one, until ctx ends or emit fails.
 func (m *Manager) FollowEvents(ctx context.Context, filter sandbox.EventFilter, emit func(sandbox.Event) error) error {
-	sandbox.DetourOf(ctx).Settle() // Every worker has the events, and the sandbox's own may stop first.
+	detour.Of(ctx).Settle() // Every worker has the events, and the sandbox's own may stop first.
 	if err := m.scopeEvents(ctx, &filter); err != nil {
 		return err
 	}

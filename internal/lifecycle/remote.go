@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"torpor/internal/base/wait"
+	"torpor/internal/cluster/detour"
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
 )
@@ -18,7 +19,7 @@ const movePoll = 250 * time.Millisecond
 // Peers reaches the guests of other workers, for the requests that cannot be sent there afresh:
 // streams whose sandbox has moved. A guest that it returns can be used until ctx ends.
 type Peers interface {
-	Acquire(ctx context.Context, worker, id string, busy BusyFunc) (*Lease, error)
+	Acquire(ctx context.Context, worker, id string, busy BusyFunc) (*Pin, error)
 	Observe(ctx context.Context, worker, id string, boots int, busy BusyFunc) (*Guest, error)
 }
 
@@ -44,11 +45,11 @@ func (m *Manager) awaited(id string) BusyFunc {
 
 // Acquire wakes a sandbox if it sleeps, and keeps it busy until the lease is released. Requests
 // that race share one wake.
-func (m *Manager) Acquire(ctx context.Context, ref string) (*Lease, error) {
-	d := sandbox.DetourOf(ctx)
+func (m *Manager) Acquire(ctx context.Context, ref string) (*Pin, error) {
+	d := detour.Of(ctx)
 	for began := time.Now(); ; {
 		lease, id, err := m.acquireHere(ctx, ref)
-		if err = detour(ctx, err); !isTransient(err) {
+		if err = redirect(ctx, err); !isTransient(err) {
 			if err == nil {
 				d.Settle()
 			}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"torpor/internal/base/fault"
-	"torpor/internal/host/disk"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/memimage"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -122,7 +122,7 @@ func (o *owner) copyLiveState(ctx context.Context, guest *Guest, saved sandbox.S
 		return 0, err
 	}
 	defer leave()
-	release, err := o.m.claimRoomToSave(ctx, disk.ForNewData, mach)
+	release, err := o.m.claimRoomToSave(ctx, capacity.ForNewData, mach)
 	if err != nil {
 		return 0, err
 	}

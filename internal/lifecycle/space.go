@@ -10,7 +10,7 @@ import (
 
 	"torpor/internal/base/units"
 	"torpor/internal/base/wait"
-	"torpor/internal/host/disk"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 )
@@ -40,14 +40,14 @@ type spaceGuard struct {
 	savesBegun, savesEnded atomic.Int64
 }
 
-func (m *Manager) checkRoomToCreate() error { return m.opts.Reserve.Room().Check(disk.ForNewData) }
+func (m *Manager) checkRoomToCreate() error { return m.opts.Reserve.Room().Check(capacity.ForNewData) }
 
 // claimRoomToSave sets room aside for a guest's memory image, and evicts others if there is an archive.
-func (m *Manager) claimRoomToSave(ctx context.Context, level disk.Level, mach *machine.Machine) (release func(), err error) {
+func (m *Manager) claimRoomToSave(ctx context.Context, level capacity.Level, mach *machine.Machine) (release func(), err error) {
 	if m.Archive == nil {
-		return m.opts.Reserve.Claim(ctx, level, mach.ImageBytes())
+		return m.opts.Reserve.Reserve(ctx, level, mach.ImageBytes())
 	}
-	return m.Archive.ClaimRoom(ctx, level, mach.ImageBytes())
+	return m.Archive.ReserveRoom(ctx, level, mach.ImageBytes())
 }
 
 // claimRoomToHibernate is claimRoomToSave, but at a shutdown, where a refusal costs the guest its
@@ -56,7 +56,7 @@ func (o *owner) claimRoomToHibernate(ctx context.Context, mach *machine.Machine)
 	m, guard := o.m, &o.m.space
 	for {
 		ended := guard.savesEnded.Load()
-		releaseRoom, err := m.claimRoomToSave(ctx, disk.ForHibernating, mach)
+		releaseRoom, err := m.claimRoomToSave(ctx, capacity.ForHibernating, mach)
 		if err == nil {
 			guard.savesBegun.Add(1)
 			return func() {
@@ -99,9 +99,9 @@ func (o *owner) checkRoomToWake() error {
 		return nil
 	}
 	room := o.m.opts.Reserve.Room()
-	err := room.Check(disk.ForResumingWriters)
+	err := room.Check(capacity.ForResumingWriters)
 	switch {
-	case err == nil || room.Lacks(disk.ForRunning) > 0:
+	case err == nil || room.Lacks(capacity.ForRunning) > 0:
 		return err
 	case pausedForSpace(o.current()):
 		return sandbox.Errorf(sandbox.NoSpace, "sandbox %s is paused, and will go on by itself, because %v. "+
@@ -114,7 +114,7 @@ func (o *owner) checkRoomToWake() error {
 func (m *Manager) guardSpace() {
 	for {
 		room := m.opts.Reserve.Room()
-		short := room.Lacks(disk.ForWriters) > 0 || (m.space.short.Load() && room.Lacks(disk.ForResumingWriters) > 0)
+		short := room.Lacks(capacity.ForWriters) > 0 || (m.space.short.Load() && room.Lacks(capacity.ForResumingWriters) > 0)
 		if wasShort := m.space.short.Swap(short); short && !wasShort {
 			m.space.flushed = map[*Guest]int64{}
 			m.log.Warn("the disk is nearly full: sandboxes that write will be paused", "free", units.FormatSize(max(0, room.Free)))
@@ -134,7 +134,7 @@ func (m *Manager) guardSpace() {
 	}
 }
 
-func (o *owner) guardSpace(room disk.Room, short bool) {
+func (o *owner) guardSpace(room capacity.Room, short bool) {
 	o.mu.Lock()
 	sb, guest := o.record, o.guest
 	if pausedForSpace(sb) {
@@ -145,7 +145,7 @@ func (o *owner) guardSpace(room disk.Room, short bool) {
 	case guest == nil:
 	case !short && pausedForSpace(sb):
 		o.actForSpace(o.resumeWithSpace)
-	case short && sb.State == sandbox.Running && (room.Lacks(disk.ForRunning) > 0 || o.m.isWriter(guest, sb.Mounts)):
+	case short && sb.State == sandbox.Running && (room.Lacks(capacity.ForRunning) > 0 || o.m.isWriter(guest, sb.Mounts)):
 		o.actForSpace(func() error { return o.pauseForSpace(guest) })
 	}
 }

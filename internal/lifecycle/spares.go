@@ -34,7 +34,7 @@ func (m *Manager) keepPool() {
 			case <-m.pool.asked:
 			case <-m.life.Done():
 			}
-		case wanted == nil || len(m.starts) > 0 || available < 2*spare || m.Cluster.Held() != nil || fault.Point("pool.fill") != nil:
+		case wanted == nil || len(m.starts) > 0 || available < 2*spare || m.Cluster.CheckLease() != nil || fault.Point("pool.fill") != nil:
 			wait.For(m.life, refillGap)
 		default:
 			if s, err := m.makeSpare(ctx, key, wanted); err == nil {

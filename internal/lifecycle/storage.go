@@ -3,7 +3,7 @@ package lifecycle
 import (
 	"context"
 
-	"torpor/internal/host/disk"
+	"torpor/internal/host/capacity"
 	"torpor/internal/sandbox"
 )
 
@@ -42,7 +42,7 @@ func (o *owner) admitRollback(ctx context.Context, target sandbox.Snapshot) (rel
 	var image int64
 	if guest != nil {
 		// The hibernation that writes this image could go further into the reserve than a snapshot may.
-		release, err := o.m.claimRoomToSave(ctx, disk.ForNewData, guest.machine)
+		release, err := o.m.claimRoomToSave(ctx, capacity.ForNewData, guest.machine)
 		if err != nil {
 			return nil, err
 		}

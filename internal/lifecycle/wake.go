@@ -303,7 +303,7 @@ func (m *Manager) launch(ctx context.Context, sb sandbox.Sandbox, from sandbox.S
 }
 
 // whileHeld is the beforeRun of a guest that has no record yet.
-func (m *Manager) whileHeld(*machine.Machine) error { return m.Cluster.Held() }
+func (m *Manager) whileHeld(*machine.Machine) error { return m.Cluster.CheckLease() }
 
 // loadRest has a restored guest load its untouched pages, once that no longer competes with its
 // first command or with other guests' starts.

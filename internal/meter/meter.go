@@ -35,20 +35,11 @@ var tiers = []struct{ age, step time.Duration }{
 	{35 * day, day},
 }
 
-// Sample is one reading of a live guest. CPU is cumulative for each Instance.
-type Sample struct {
-	ID, Team, Instance string
-	// Since is when the guest began.
-	Since       time.Time
-	CPU         time.Duration
-	MemoryBytes int64
-}
-
 // Options are a Meter's sources.
 type Options struct {
 	Store *store.Store
 	// Samples reads the live guests of the wanted sandboxes.
-	Samples func(wanted func(id string) bool) []Sample
+	Samples func(wanted func(id string) bool) []sandbox.Sample
 	// DiskBytes returns the space that a disk image takes.
 	DiskBytes func(name string) (int64, error)
 	// RatesFile holds the operator's rate cards. While it does not exist, the shipped ones apply.

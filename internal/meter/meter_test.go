@@ -27,7 +27,7 @@ type world struct {
 	store   *store.Store
 	meter   *Meter
 	now     time.Time
-	guests  map[string]Sample
+	guests  map[string]sandbox.Sample
 	records map[string]sandbox.Sandbox
 	disk    int64
 	reads   int
@@ -39,7 +39,7 @@ func newWorld(t testing.TB) *world {
 	}
 	w := &world{
 		TB: t, dir: t.TempDir(), now: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC),
-		guests: map[string]Sample{}, records: map[string]sandbox.Sandbox{}, disk: units.GiB,
+		guests: map[string]sandbox.Sample{}, records: map[string]sandbox.Sandbox{}, disk: units.GiB,
 	}
 	var err error
 	w.store, err = store.Open(t.Context(), filepath.Join(w.dir, "db"))
@@ -63,7 +63,7 @@ func (w *world) restart() {
 		Store: w.store, Log: slog.New(slog.DiscardHandler), RatesFile: filepath.Join(w.dir, "rates.toml"),
 		Now:       func() time.Time { return w.now },
 		DiskBytes: func(string) (int64, error) { return w.disk, nil },
-		Samples: func(wanted func(string) bool) (samples []Sample) {
+		Samples: func(wanted func(string) bool) (samples []sandbox.Sample) {
 			for _, sample := range w.guests {
 				if wanted(sample.ID) {
 					samples = append(samples, sample)
@@ -96,7 +96,7 @@ func (w *world) change(id string, kind sandbox.EventType, to sandbox.State) {
 		w.meter.Final(w.guests[id])
 		delete(w.guests, id)
 	} else if !sb.State.Live() && to.Live() {
-		w.guests[id] = Sample{ID: id, Team: sb.Team, Instance: sandbox.NewID("i"), Since: w.now, MemoryBytes: 100 * units.MiB}
+		w.guests[id] = sandbox.Sample{ID: id, Team: sb.Team, Instance: sandbox.NewID("i"), Since: w.now, MemoryBytes: 100 * units.MiB}
 	}
 	sb.State = to
 	w.records[id] = sb

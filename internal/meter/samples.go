@@ -20,7 +20,7 @@ const (
 )
 
 type reading struct {
-	Sample
+	sandbox.Sample
 	at time.Time
 	// urgent has the disk sized too.
 	urgent bool
@@ -36,7 +36,7 @@ type guest struct {
 
 // Final takes the last sample of a guest that is ending. It only queues it, so that a transition
 // never waits for the meter.
-func (m *Meter) Final(sample Sample) {
+func (m *Meter) Final(sample sandbox.Sample) {
 	m.finalsMu.Lock()
 	defer m.finalsMu.Unlock()
 	m.finals = append(m.finals, reading{Sample: sample, at: m.now(), final: true})

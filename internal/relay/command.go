@@ -73,7 +73,7 @@ func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context
 	c.ID, c.PID, c.Terminal = c.cursor.CommandID, c.cursor.PID, c.cursor.Terminal
 	c.countHostKills()
 	if !c.Terminal {
-		c.unattend = r.manager.Attend(c.sandboxID, c.busy)
+		c.unattend = r.manager.AddWaiter(c.sandboxID, c.busy)
 	}
 	return c, nil
 }

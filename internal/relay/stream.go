@@ -58,7 +58,7 @@ func (s *stream) follow(ctx context.Context, call Call) error {
 		if findErr != nil {
 			return findErr
 		}
-		if sb.State == sandbox.Running && s.relay.manager.Cluster.Held() == nil { // a frozen guest cannot be blamed for not answering
+		if sb.State == sandbox.Running && s.relay.manager.Cluster.CheckLease() == nil { // a frozen guest cannot be blamed for not answering
 			if failures++; failures == maxFailures {
 				return err
 			}

@@ -71,7 +71,7 @@ type Sandbox struct {
 
 	Saved   Saved     `json:"saved"`
 	Scratch string    `json:"scratch,omitempty"`
-	Build   Build     `json:"build"`
+	Build   Binaries  `json:"build"`
 	Host    Placement `json:"host,omitzero"`
 	Archive Archive   `json:"archive,omitzero"`
 	Owner   Owner     `json:"owner,omitzero"`
@@ -123,8 +123,8 @@ type Saved struct {
 	Copied bool `json:"copied,omitempty"`
 }
 
-// Build names, by digest, the engine and guest agent that a guest runs or was saved under.
-type Build struct {
+// Binaries names, by digest, the engine and guest agent that a guest runs or was saved under.
+type Binaries struct {
 	Engine string `json:"engine,omitempty"`
 	Agent  string `json:"agent,omitempty"`
 	// CPU is the architecture and then the processor's features that the guest saw, with spaces
@@ -173,10 +173,10 @@ type Snapshot struct {
 	Mounts    []Mount           `json:"mounts,omitempty"`
 	Hooks     Hooks             `json:"hooks"`
 
-	Saved   Saved   `json:"saved"`
-	Build   Build   `json:"build"`
-	Archive Archive `json:"archive,omitzero"`
-	Owner   Owner   `json:"owner,omitzero"`
+	Saved   Saved    `json:"saved"`
+	Build   Binaries `json:"build"`
+	Archive Archive  `json:"archive,omitzero"`
+	Owner   Owner    `json:"owner,omitzero"`
 }
 
 // Reason says why a snapshot was taken.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/cgroup"
 	"torpor/internal/host/datadir"
 	"torpor/internal/host/disk"
@@ -74,7 +75,7 @@ func (s *server) openHost(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(s.host.Disks.Close)
-	s.reserve = disk.NewReserve(s.host.Disks, s.host.Cgroups.Unflushed)
+	s.reserve = capacity.NewDisk(s.host.Disks, s.host.Cgroups.Unflushed)
 	return nil
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"torpor/internal/host/network"
-	"torpor/internal/lifecycle"
 	"torpor/internal/meter"
+	"torpor/internal/sandbox"
 	"torpor/internal/web/api"
 	"torpor/internal/web/dashboard"
 	"torpor/internal/webhook"
@@ -26,9 +26,9 @@ func (s *server) openMeter(ctx context.Context) error {
 	}
 	m, err := meter.Open(ctx, meter.Options{
 		Store: s.store, Log: s.log, RatesFile: s.data.Join("rates.toml"), DiskBytes: s.host.Disks.Allocated, Collectors: collectors,
-		Samples: func(wanted func(string) bool) (samples []meter.Sample) {
+		Samples: func(wanted func(string) bool) (samples []sandbox.Sample) {
 			for _, sample := range s.manager.Samples(wanted) {
-				samples = append(samples, meter.Sample(sample))
+				samples = append(samples, sandbox.Sample(sample))
 			}
 			return samples
 		},
@@ -36,7 +36,7 @@ func (s *server) openMeter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.manager.OnFinalSample = func(sample lifecycle.Sample) { m.Final(meter.Sample(sample)) }
+	s.manager.OnFinalSample = func(sample sandbox.Sample) { m.Final(sandbox.Sample(sample)) }
 	s.api.Meter, s.e2b.Meter = m, m
 
 	outlasting := context.WithoutCancel(ctx)

@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"slices"
 
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
-	"torpor/internal/host/disk"
 	"torpor/internal/host/doctor"
 	"torpor/internal/host/machine"
 	"torpor/internal/lifecycle"
@@ -31,10 +31,10 @@ type server struct {
 	// client holds the server's own URL and domain, and the operator's key.
 	client  datadir.Client
 	data    datadir.Dir
-	build   sandbox.Build
+	build   sandbox.Binaries
 	store   *store.Store
 	host    *machine.Host
-	reserve *disk.Reserve
+	reserve *capacity.Disk
 	keys    *auth.Keys
 	manager *lifecycle.Manager
 

@@ -25,9 +25,9 @@ func (s *Store) References(ctx context.Context) (References, error) {
 		var isSandbox bool
 		var text []byte
 		var record struct {
-			Image  sandbox.Image   `json:"image"`
-			Build  sandbox.Build   `json:"build"`
-			Mounts []sandbox.Mount `json:"mounts"`
+			Image  sandbox.Image    `json:"image"`
+			Build  sandbox.Binaries `json:"build"`
+			Mounts []sandbox.Mount  `json:"mounts"`
 		}
 		if err := rows.Scan(&isSandbox, &text); err != nil {
 			return refs, err

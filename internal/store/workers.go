@@ -15,7 +15,7 @@ type Worker struct {
 	Pool    string `json:"pool"`
 	Region  string `json:"region,omitempty"`
 	Version string `json:"version"`
-	// CPU is as in sandbox.Build.
+	// CPU is as in sandbox.Binaries.
 	CPU          string        `json:"cpu"`
 	MaxSandboxes int           `json:"maxSandboxes,omitempty"`
 	Lease        time.Duration `json:"lease"`

@@ -10,6 +10,7 @@ import (
 
 	"torpor/internal/base/wait"
 	"torpor/internal/cluster"
+	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"
@@ -26,7 +27,7 @@ type Archive interface {
 	Publish(ctx context.Context, snapshotID string) error
 }
 
-// GoToBuilder returns sandbox.ErrDetour unless this worker is the one to take a waiting build's
+// GoToBuilder returns detour.ErrTaken unless this worker is the one to take a waiting build's
 // files and start it. With no id it means the template's newest waiting build.
 func (s *Service) GoToBuilder(ctx context.Context, ref, buildID string) error {
 	t, err := s.Get(ctx, ref)
@@ -46,26 +47,26 @@ func (s *Service) GoToBuilder(ctx context.Context, ref, buildID string) error {
 // team's builder.
 func (s *Service) goTo(ctx context.Context, team, chosen string) error {
 	worker, err := s.builderFor(ctx, team, chosen)
-	if err == nil && worker != s.options.Cluster.ID() && sandbox.DetourOf(ctx).To(worker) {
-		return sandbox.ErrDetour
+	if err == nil && worker != s.options.Cluster.ID() && detour.Of(ctx).To(worker) {
+		return detour.ErrTaken
 	}
 	return err
 }
 
 // builderFor returns "" on one machine.
 func (s *Service) builderFor(ctx context.Context, team, chosen string) (string, error) {
-	member, detour := s.options.Cluster, sandbox.DetourOf(ctx)
+	member, route := s.options.Cluster, detour.Of(ctx)
 	if member == nil || (chosen == member.ID() && !s.drained.Load()) {
 		return member.ID(), nil
 	}
-	if chosen != "" && chosen != member.ID() && chosen != detour.Sender() {
+	if chosen != "" && chosen != member.ID() && chosen != route.Sender() {
 		if w, err := member.Find(ctx, chosen); err != nil || (w.Live() && w.Phase != store.Starting) {
 			return chosen, err
 		}
 	}
 	worker, err := member.Builder(ctx, team)
-	if errors.Is(err, cluster.ErrNoneReady) && detour.Wait() {
-		return "", sandbox.ErrDetour
+	if errors.Is(err, cluster.ErrNoneReady) && route.Wait() {
+		return "", detour.ErrTaken
 	}
 	return worker, err
 }

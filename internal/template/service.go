@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"torpor/internal/cluster"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
-	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"
@@ -25,7 +25,7 @@ type Options struct {
 	Dir     datadir.Dir
 	Store   *store.Store
 	Log     *slog.Logger
-	Reserve *disk.Reserve
+	Reserve *capacity.Disk
 	// Cache, if set, is a directory from which built-in templates are taken, and in which they are kept.
 	Cache string
 	// MaxBytes limits what one build or upload may unpack. Zero means layer.DefaultMaxBytes.

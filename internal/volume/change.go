@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"torpor/internal/base/units"
-	"torpor/internal/host/disk"
+	"torpor/internal/host/capacity"
 	"torpor/internal/sandbox"
 )
 
@@ -69,7 +69,7 @@ func (c *Content) syncParent(name string) error { return c.update(path.Dir(name)
 // change checks the attributes, runs an action, and describes what it made.
 func (c *Content) change(name string, attributes Attributes, action func(name string) error) (Entry, error) {
 	return at(name, func(name string) (Entry, error) {
-		if err := cmp.Or(attributes.check(), c.service.Reserve.Room().Check(disk.ForNewData)); err != nil {
+		if err := cmp.Or(attributes.check(), c.service.Reserve.Room().Check(capacity.ForNewData)); err != nil {
 			return Entry{}, err
 		}
 		if err := action(name); err != nil {

@@ -18,6 +18,7 @@ import (
 
 	"torpor/internal/base/durable"
 	"torpor/internal/base/units"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
 	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
@@ -42,7 +43,7 @@ const (
 type Options struct {
 	Store   *store.Store
 	Disks   *disk.Store
-	Reserve *disk.Reserve
+	Reserve *capacity.Disk
 	Dir     datadir.Dir
 	Log     *slog.Logger
 	// HoldStorage refuses bytes that would take a team past its quota, and otherwise counts them until release.
@@ -179,7 +180,7 @@ func (s *Service) claimRoom(ctx context.Context, team string, bytes int64) (rele
 	if err != nil {
 		return nil, err
 	}
-	releaseDisk, err := s.Reserve.Claim(ctx, disk.ForNewData, bytes)
+	releaseDisk, err := s.Reserve.Reserve(ctx, capacity.ForNewData, bytes)
 	if err != nil {
 		releaseQuota()
 		return nil, err

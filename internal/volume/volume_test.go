@@ -11,6 +11,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
 	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
@@ -40,7 +41,7 @@ func newOptions(t *testing.T) Options {
 	check(t, err)
 	t.Cleanup(func() { check(t, errors.Join(disks.Close(), records.Close())) })
 	return Options{
-		Store: records, Disks: disks, Reserve: disk.NewReserve(disks, func() int64 { return 0 }), Dir: dir,
+		Store: records, Disks: disks, Reserve: capacity.NewDisk(disks, func() int64 { return 0 }), Dir: dir,
 		HoldStorage: func(context.Context, string, func() int64) (func(), error) { return func() {}, nil },
 		Deleted:     func(context.Context, string) {},
 	}

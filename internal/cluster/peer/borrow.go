@@ -42,12 +42,12 @@ type reply struct {
 }
 
 // Acquire implements lifecycle.Peers.
-func (p *Peers) Acquire(ctx context.Context, worker, id string, busy lifecycle.BusyFunc) (*lifecycle.Lease, error) {
+func (p *Peers) Acquire(ctx context.Context, worker, id string, busy lifecycle.BusyFunc) (*lifecycle.Pin, error) {
 	guest, session, err := p.borrow(ctx, worker, callAcquire, url.Values{"id": {id}}, busy)
 	if err != nil {
 		return nil, err
 	}
-	return &lifecycle.Lease{Guest: guest, Release: sync.OnceFunc(func() { _, _ = session.Write([]byte{releaseLease}) })}, nil
+	return &lifecycle.Pin{Guest: guest, Release: sync.OnceFunc(func() { _, _ = session.Write([]byte{releaseLease}) })}, nil
 }
 
 // Observe implements lifecycle.Peers.

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"torpor/internal/base/wait"
+	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -41,12 +42,12 @@ func (p *Peers) serve(w http.ResponseWriter, r *http.Request, local http.Handler
 			w.Header().Set("Connection", "close")
 		}
 		kept := w.Header().Clone()
-		detour := &sandbox.Detour{From: from, Retried: attempt > 0, Patient: time.Now().Before(patientUntil)}
-		request := r.Clone(sandbox.WithDetour(r.Context(), detour))
-		request.Body = body.replay(detour)
-		local.ServeHTTP(&withheld{ResponseWriter: w, detour: detour}, request)
-		detour.Settle()
-		worker, taken := detour.Taken()
+		route := &detour.Detour{From: from, Retried: attempt > 0, Patient: time.Now().Before(patientUntil)}
+		request := r.Clone(detour.With(r.Context(), route))
+		request.Body = body.replay(route)
+		local.ServeHTTP(&withheld{ResponseWriter: w, route: route}, request)
+		route.Settle()
+		worker, taken := route.Taken()
 		if !taken {
 			return
 		}
@@ -57,7 +58,7 @@ func (p *Peers) serve(w http.ResponseWriter, r *http.Request, local http.Handler
 		if worker != "" {
 			r.Body = body.replay(nil)
 			err := p.forward(w, r, worker, hops)
-			if _, unsent := errors.AsType[unreachable](err); !unsent || !detour.Patient {
+			if _, unsent := errors.AsType[unreachable](err); !unsent || !route.Patient {
 				p.fail(w, r, err)
 				return
 			}

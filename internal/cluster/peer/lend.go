@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"torpor/internal/cluster/detour"
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
@@ -21,13 +22,13 @@ const observeLimit = 2 * time.Second
 // answer serves the calls that borrow makes.
 func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string) {
 	// The detour only says who asked: a call cannot be sent on.
-	detour := &sandbox.Detour{From: from}
-	detour.Settle()
-	ctx, cancel := context.WithCancel(sandbox.WithDetour(sandbox.AsSystem(r.Context()), detour))
+	route := &detour.Detour{From: from}
+	route.Settle()
+	ctx, cancel := context.WithCancel(detour.With(sandbox.AsSystem(r.Context()), route))
 	defer cancel()
 	query := r.URL.Query()
 	id := query.Get("id")
-	var lease *lifecycle.Lease
+	var lease *lifecycle.Pin
 	var tunnel net.Conn
 	var err error
 	switch call {
@@ -38,7 +39,7 @@ func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string
 	case callObserve:
 		boots, _ := strconv.Atoi(query.Get("boots"))
 		giveUp := time.AfterFunc(observeLimit, cancel)
-		lease = &lifecycle.Lease{Release: func() {}}
+		lease = &lifecycle.Pin{Release: func() {}}
 		lease.Guest, err = p.manager.Observe(ctx, id, boots)
 		giveUp.Stop()
 	case callAgent:
@@ -97,7 +98,7 @@ func join(a, b net.Conn) {
 }
 
 // lend lets the other end of a session use a guest, until either is done with it.
-func (p *Peers) lend(conn net.Conn, id string, lease *lifecycle.Lease) {
+func (p *Peers) lend(conn net.Conn, id string, lease *lifecycle.Pin) {
 	session := sandbox.NewToken()
 	p.lent.Store(session, lease.Guest)
 	defer p.lent.Delete(session)
@@ -118,7 +119,7 @@ func (p *Peers) lend(conn net.Conn, id string, lease *lifecycle.Lease) {
 			}
 		}
 	}()
-	defer p.manager.Attend(id, func(ctx context.Context, _ *agentclient.Client) bool {
+	defer p.manager.AddWaiter(id, func(ctx context.Context, _ *agentclient.Client) bool {
 		_, _ = conn.Write([]byte{askBusy})
 		select {
 		case busy := <-answers:

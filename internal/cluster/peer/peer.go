@@ -1,7 +1,7 @@
 // Package peer carries requests and streams between the workers of a cluster, over mutual TLS.
 //
 // Every request starts on the worker that it reached. If the code that serves it takes a
-// sandbox.Detour, what it answered is discarded and the request is sent to the worker named.
+// detour.Detour, what it answered is discarded and the request is sent to the worker named.
 package peer
 
 import (

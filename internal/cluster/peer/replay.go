@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"sync"
 
-	"torpor/internal/sandbox"
+	"torpor/internal/cluster/detour"
 )
 
 // maxRecorded is how much of its body a request may read and still take a detour.
@@ -20,16 +20,16 @@ type recording struct {
 }
 
 // replay reads the body from its start. It adds to the recording while the detour is open.
-func (r *recording) replay(detour *sandbox.Detour) io.ReadCloser {
+func (r *recording) replay(route *detour.Detour) io.ReadCloser {
 	if r.source == http.NoBody {
 		return http.NoBody
 	}
-	return &replay{recording: r, detour: detour}
+	return &replay{recording: r, route: route}
 }
 
 type replay struct {
 	*recording
-	detour *sandbox.Detour
+	route  *detour.Detour
 	offset int
 }
 
@@ -42,12 +42,12 @@ func (r *replay) Read(data []byte) (int, error) {
 		return n, nil
 	}
 	if len(r.kept) >= maxRecorded {
-		r.detour.Settle()
+		r.route.Settle()
 	}
-	if _, taken := r.detour.Taken(); taken {
-		return 0, sandbox.ErrDetour
+	if _, taken := r.route.Taken(); taken {
+		return 0, detour.ErrTaken
 	}
-	recorded := r.detour.Open()
+	recorded := r.route.Open()
 	n, err := r.source.Read(data)
 	if recorded {
 		r.kept = append(r.kept, data[:n]...)
@@ -62,12 +62,12 @@ func (*replay) Close() error { return nil }
 // withheld discards the answer of a request that takes a detour. Any other answer rules one out.
 type withheld struct {
 	http.ResponseWriter
-	detour *sandbox.Detour
+	route *detour.Detour
 }
 
 func (w *withheld) discards() bool {
-	w.detour.Settle()
-	_, taken := w.detour.Taken()
+	w.route.Settle()
+	_, taken := w.route.Taken()
 	return taken
 }
 

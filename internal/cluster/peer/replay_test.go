@@ -9,7 +9,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"torpor/internal/sandbox"
+	"torpor/internal/cluster/detour"
 )
 
 func TestABodyIsReadAgainWhole(t *testing.T) {
@@ -17,8 +17,8 @@ func TestABodyIsReadAgainWhole(t *testing.T) {
 	_, _ = rand.Read(sent)
 	body := &recording{source: io.NopCloser(bytes.NewReader(sent))}
 	for _, length := range []int64{1000, 10, maxRecorded / 2} {
-		detour := &sandbox.Detour{}
-		if _, err := io.CopyN(io.Discard, body.replay(detour), length); err != nil || !detour.To("other") {
+		route := &detour.Detour{}
+		if _, err := io.CopyN(io.Discard, body.replay(route), length); err != nil || !route.To("other") {
 			t.Fatalf("no detour after %d bytes: %v", length, err)
 		}
 	}
@@ -28,21 +28,21 @@ func TestABodyIsReadAgainWhole(t *testing.T) {
 }
 
 func TestNoDetourOnceABodyOrAnswerCannotBeTakenBack(t *testing.T) {
-	detour := &sandbox.Detour{}
+	route := &detour.Detour{}
 	body := &recording{source: io.NopCloser(bytes.NewReader(make([]byte, 3*maxRecorded)))}
-	if n, err := io.Copy(io.Discard, body.replay(detour)); err != nil || n != 3*maxRecorded || len(body.kept) > 2*maxRecorded || detour.To("other") {
+	if n, err := io.Copy(io.Discard, body.replay(route)); err != nil || n != 3*maxRecorded || len(body.kept) > 2*maxRecorded || route.To("other") {
 		t.Errorf("read %d bytes (%v) and kept %d: want all read, no detour, and the rest not kept", n, err, len(body.kept))
 	}
 
-	detour, answer := &sandbox.Detour{}, httptest.NewRecorder()
-	_, _ = (&withheld{answer, detour}).Write([]byte("mine"))
-	if detour.To("other") || answer.Body.String() != "mine" {
+	route, answer := &detour.Detour{}, httptest.NewRecorder()
+	_, _ = (&withheld{answer, route}).Write([]byte("mine"))
+	if route.To("other") || answer.Body.String() != "mine" {
 		t.Errorf("answer = %q, want it sent and no detour", answer.Body)
 	}
 
-	detour, answer = &sandbox.Detour{}, httptest.NewRecorder()
-	detour.To("other")
-	w := &withheld{answer, detour}
+	route, answer = &detour.Detour{}, httptest.NewRecorder()
+	route.To("other")
+	w := &withheld{answer, route}
 	_, _ = w.Write([]byte("an error"))
 	if w.Flush(); answer.Body.Len() > 0 || answer.Flushed {
 		t.Errorf("answer = %q, want none after a detour", answer.Body)

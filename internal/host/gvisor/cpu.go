@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// guestCPU describes the processor as this host's guests see it, as in sandbox.Build.
+// guestCPU describes the processor as this host's guests see it, as in sandbox.Binaries.
 func guestCPU() string {
 	info, _ := os.ReadFile("/proc/cpuinfo")
 	var features []string

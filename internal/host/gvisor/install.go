@@ -46,16 +46,16 @@ func Libexec() (string, error) {
 
 // Install copies the engine and guest agent into the data directory, unless they are there. They
 // stay after an upgrade, since a memory image restores only under the build that saved it.
-func Install(data datadir.Dir, libexec string) (sandbox.Build, error) {
+func Install(data datadir.Dir, libexec string) (sandbox.Binaries, error) {
 	engine, err := install(filepath.Join(libexec, "engine"), engineFiles, data.Engine)
 	if err != nil {
-		return sandbox.Build{}, fmt.Errorf("install engine: %w", err)
+		return sandbox.Binaries{}, fmt.Errorf("install engine: %w", err)
 	}
 	agent, err := install(libexec, agentFiles, data.Agent)
 	if err != nil {
-		return sandbox.Build{}, fmt.Errorf("install guest agent: %w", err)
+		return sandbox.Binaries{}, fmt.Errorf("install guest agent: %w", err)
 	}
-	return sandbox.Build{Engine: engine, Agent: agent, CPU: guestCPU()}, nil
+	return sandbox.Binaries{Engine: engine, Agent: agent, CPU: guestCPU()}, nil
 }
 
 func install(from string, names []string, place func(digest string) string) (string, error) {
@@ -104,7 +104,7 @@ func copyTo(w io.Writer, path string) error {
 }
 
 // Collect removes the engines and agents that are neither current nor named.
-func Collect(data datadir.Dir, current sandbox.Build, engines, agents map[string]bool) error {
+func Collect(data datadir.Dir, current sandbox.Binaries, engines, agents map[string]bool) error {
 	return errors.Join(collect(data.Engine(""), current.Engine, engines), collect(data.Agent(""), current.Agent, agents))
 }
 

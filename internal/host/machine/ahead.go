@@ -17,7 +17,7 @@ import (
 // started, and can take any disks and memory of its size. A parked one has booted on empty disks.
 
 // NewBlank returns a machine for Prepare.
-func (h *Host) NewBlank(ctx context.Context, build sandbox.Build, size sandbox.Resources) (*Machine, error) {
+func (h *Host) NewBlank(ctx context.Context, build sandbox.Binaries, size sandbox.Resources) (*Machine, error) {
 	m, err := h.makeMachine(sandbox.Sandbox{Build: build, Resources: size})
 	if err != nil {
 		return nil, err

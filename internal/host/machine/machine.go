@@ -26,7 +26,7 @@ type Machine struct {
 	host     *Host
 	instance string
 	size     sandbox.Resources
-	build    sandbox.Build
+	build    sandbox.Binaries
 
 	group         *cgroup.Group
 	link          *network.Link

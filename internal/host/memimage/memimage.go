@@ -32,10 +32,10 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Manifest describes a complete image.
 type Manifest struct {
-	Format int             `json:"format"`
-	Build  sandbox.Build   `json:"build"`
-	Launch gvisor.Launch   `json:"launch"`
-	Files  map[string]File `json:"files"`
+	Format int              `json:"format"`
+	Build  sandbox.Binaries `json:"build"`
+	Launch gvisor.Launch    `json:"launch"`
+	Files  map[string]File  `json:"files"`
 	// DeletedBytes is the size of the deleted files that the guest held open, which the image holds.
 	DeletedBytes int64 `json:"deletedBytes,omitempty"`
 }

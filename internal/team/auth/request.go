@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 
+	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 )
 
@@ -17,7 +18,7 @@ func (k *Keys) Authenticate(r *http.Request) (sandbox.Actor, error) {
 	if err != nil {
 		return sandbox.Actor{}, err
 	}
-	if detour := sandbox.DetourOf(r.Context()); detour != nil && (detour.From != "" || detour.Retried) {
+	if route := detour.Of(r.Context()); route != nil && (route.From != "" || route.Retried) {
 		return actor, nil // It was counted when it first came.
 	}
 	if err := k.spendRequest(actor.Team); err != nil {

@@ -17,7 +17,7 @@ import (
 // Sandboxes is the part of the lifecycle manager that templates use.
 type Sandboxes interface {
 	Create(context.Context, sandbox.Request) (sandbox.Sandbox, bool, error)
-	Acquire(ctx context.Context, ref string) (*lifecycle.Lease, error)
+	Acquire(ctx context.Context, ref string) (*lifecycle.Pin, error)
 	ExportChanges(ctx context.Context, ref string, export func(upperDir string) error) error
 	Snapshot(ctx context.Context, ref string, options lifecycle.SnapshotOptions) (sandbox.Snapshot, error)
 	Delete(ctx context.Context, ref string) error

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"torpor/internal/base/units"
-	"torpor/internal/host/disk"
+	"torpor/internal/host/capacity"
 	"torpor/internal/sandbox"
 )
 
@@ -29,7 +29,7 @@ const (
 type Budget struct {
 	MaxBytes int64
 	// Reserve is nil if the caller has claimed room for all that it writes.
-	Reserve *disk.Reserve
+	Reserve *capacity.Disk
 
 	bytes   int64
 	entries int
@@ -87,7 +87,7 @@ func (b *Budget) takeRoom(ctx context.Context, size int64) error {
 	}
 	if size > b.room && b.Reserve != nil {
 		step := max(size, roomStep)
-		if err := b.Reserve.Check(ctx, disk.ForNewData, step); err != nil {
+		if err := b.Reserve.Check(ctx, capacity.ForNewData, step); err != nil {
 			return err
 		}
 		b.room = step

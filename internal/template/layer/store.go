@@ -10,8 +10,8 @@ import (
 	"sync"
 
 	"torpor/internal/base/durable"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
-	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 )
 
@@ -167,7 +167,7 @@ func (s *Store) Export(id string, stream io.Writer) error {
 
 // Import adds a layer from what Export wrote, which may since have been compressed with gzip or
 // zstd. The stream is read to its end, and nothing is added if reading fails.
-func (s *Store) Import(ctx context.Context, id string, stream io.Reader, reserve *disk.Reserve) error {
+func (s *Store) Import(ctx context.Context, id string, stream io.Reader, reserve *capacity.Disk) error {
 	if !ValidID(id) {
 		return sandbox.Errorf(sandbox.Invalid, "%.64q is not the id of a layer", id)
 	}

@@ -1,8 +1,11 @@
-package sandbox
+// Package detour lets a request that reached the wrong worker start again at the right one.
+package detour
 
 import (
 	"context"
 	"sync"
+
+	"torpor/internal/sandbox"
 )
 
 // Detour lets the code that serves a request say that another worker must serve it instead. The
@@ -21,23 +24,23 @@ type Detour struct {
 	worker  string
 }
 
-// ErrDetour unwinds a request that takes a detour. No client sees it.
-var ErrDetour = Errorf(Unavailable, "another worker serves this request")
+// ErrTaken unwinds a request that takes a detour. No client sees it.
+var ErrTaken = sandbox.Errorf(sandbox.Unavailable, "another worker serves this request")
 
 type detourKey struct{}
 
-// WithDetour returns the context of a request that may take the detour.
-func WithDetour(ctx context.Context, d *Detour) context.Context {
+// With returns the context of a request that may take the detour.
+func With(ctx context.Context, d *Detour) context.Context {
 	return context.WithValue(ctx, detourKey{}, d)
 }
 
-// DetourOf returns nil unless ctx is of a request to a cluster. A nil Detour refuses every detour.
-func DetourOf(ctx context.Context) *Detour {
+// Of returns nil unless ctx is of a request to a cluster. A nil Detour refuses every detour.
+func Of(ctx context.Context) *Detour {
 	d, _ := ctx.Value(detourKey{}).(*Detour)
 	return d
 }
 
-// To sends the request to a worker, and reports whether it will be. If so, return ErrDetour.
+// To sends the request to a worker, and reports whether it will be. If so, return ErrTaken.
 func (d *Detour) To(worker string) bool {
 	if d == nil {
 		return false

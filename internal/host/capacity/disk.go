@@ -1,4 +1,5 @@
-package disk
+// Package capacity decides whether the host has the disk, memory and CPUs for something more.
+package capacity
 
 import (
 	"context"
@@ -7,6 +8,7 @@ import (
 
 	"torpor/internal/base/units"
 	"torpor/internal/base/wait"
+	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 )
 
@@ -16,7 +18,7 @@ const (
 	maxReserve = 4 * units.GiB
 )
 
-const claimRetryInterval = 20 * time.Millisecond
+const reserveRetryInterval = 20 * time.Millisecond
 
 // Level is how much must stay free for something to go on, in quarters of the reserve.
 type Level int64
@@ -55,72 +57,77 @@ func (r Room) Check(level Level) error {
 		units.FormatSize(max(missing, units.MiB)))
 }
 
-// Reserve is the free space that every writer to the data directory must leave. Images are sparse,
+// Disk keeps the reserve: the free space that every writer to the data directory must leave. Images are sparse,
 // and a write that fails beneath a mounted one damages it, so the host's disk must never fill.
-type Reserve struct {
-	store     *Store
+type Disk struct {
+	store     Measurer
 	unflushed func() int64
 
 	mu sync.Mutex
-	// claimed is the size of the writes that are under way.
-	claimed int64
+	// reserved is the size of the writes that are under way.
+	reserved int64
 }
 
-// NewReserve takes a function that returns how much guests have written and not yet flushed.
-func NewReserve(store *Store, unflushed func() int64) *Reserve {
-	return &Reserve{store: store, unflushed: unflushed}
+// Measurer is the store of disk images.
+type Measurer interface {
+	Space() (disk.Space, error)
+}
+
+// NewDisk takes a function that returns how much guests have written and not yet flushed.
+func NewDisk(store Measurer, unflushed func() int64) *Disk {
+	return &Disk{store: store, unflushed: unflushed}
 }
 
 // Room takes a disk that cannot be measured to have room, so that its own errors reach the user.
-func (r *Reserve) Room() Room {
-	space, err := r.store.Space()
+func (d *Disk) Room() Room {
+	space, err := d.store.Space()
 	if err != nil {
 		return Room{Free: 1 << 60}
 	}
-	return Room{Free: space.Free - r.unflushed(), Total: space.Total, Reserve: min(maxReserve, max(minReserve, space.Total/10))}
+	return Room{Free: space.Free - d.unflushed(), Total: space.Total, Reserve: min(maxReserve, max(minReserve, space.Total/10))}
 }
 
-// Claim sets room aside for a write that leaves the disk at or above a level. Call release once the
-// bytes are flushed, and before the next claim. If only others' claims are in the way, Claim waits,
+// Reserve sets room aside for a write that leaves the disk at or above a level. Call release once the
+// bytes are flushed, and before the next reservation. If only others' reservations are in the way, Reserve waits,
 // since what those have written so far is counted twice.
-func (r *Reserve) Claim(ctx context.Context, level Level, bytes int64) (release func(), err error) {
+func (d *Disk) Reserve(ctx context.Context, level Level, bytes int64) (release func(), err error) {
 	for {
-		claimed, err := r.tryClaim(level, bytes)
+		reserved, err := d.tryReserve(level, bytes)
 		if err != nil {
 			return nil, err
 		}
-		if claimed {
+		if reserved {
 			return sync.OnceFunc(func() {
-				r.mu.Lock()
-				defer r.mu.Unlock()
-				r.claimed -= bytes
+				d.mu.Lock()
+				defer d.mu.Unlock()
+				d.reserved -= bytes
 			}), nil
 		}
-		if !wait.For(ctx, claimRetryInterval) {
+		if !wait.For(ctx, reserveRetryInterval) {
 			return nil, context.Cause(ctx)
 		}
 	}
 }
 
-func (r *Reserve) tryClaim(level Level, bytes int64) (claimed bool, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	room := r.Room()
+func (d *Disk) tryReserve(level Level, bytes int64) (reserved bool, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	room := d.Room()
 	room.Free -= bytes
 	if err := room.Check(level); err != nil {
 		return false, err
 	}
-	room.Free -= r.claimed
+	room.Free -= d.reserved
 	if room.Lacks(level) > 0 {
 		return false, nil
 	}
-	r.claimed += bytes
+	d.reserved += bytes
 	return true, nil
 }
 
-// Check is Claim for a write that shows in the host's free space as soon as it is made.
-func (r *Reserve) Check(ctx context.Context, level Level, bytes int64) error {
-	release, err := r.Claim(ctx, level, bytes)
+// Check is Reserve for a write that shows in the host's free space as soon as it is made.
+func (d *Disk) Check(ctx context.Context, level Level, bytes int64) error {
+	release, err := d.Reserve(ctx, level, bytes)
 	if err == nil {
 		release()
 	}
