@@ -34,7 +34,7 @@ func (a *Archive) Copied(ctx context.Context, id string) (sandbox.Sandbox, error
 func (a *Archive) PutLayers(ctx context.Context, layers []string) (release func(), err error) {
 	upload := a.chunks.BeginUpload()
 	if err = a.putTrees(ctx, upload, layerKeys(layers)); err == nil {
-		err = a.Store.SpareObjects(ctx, upload.CheckLease(), upload.Began())
+		err = a.Store.SpareObjects(ctx, upload.Held(), upload.Began())
 	}
 	if err != nil {
 		upload.Close()
@@ -130,7 +130,7 @@ func (a *Archive) putLimit() time.Duration { return 2 * a.Cluster.Lease() }
 func (a *Archive) putSpared(ctx context.Context, key string, packed []byte, upload *chunk.Upload) error {
 	ctx, cancel := context.WithTimeout(ctx, a.putLimit())
 	defer cancel()
-	if err := a.Store.SpareObjects(ctx, upload.CheckLease(), upload.Began()); err != nil {
+	if err := a.Store.SpareObjects(ctx, upload.Held(), upload.Began()); err != nil {
 		return err
 	}
 	return a.bucket.Put(ctx, key, packed)
