@@ -234,6 +234,21 @@ func (s *Service) List(ctx context.Context) ([]Info, error) {
 	return infos, err
 }
 
+// StoredBytes returns the room that a team's volumes take on this host. It needs no Service, so that
+// the quotas, which a Service depends on, can be built first.
+func StoredBytes(ctx context.Context, records *store.Store, disks *disk.Store, team string) (int64, error) {
+	if team == "" {
+		return 0, nil
+	}
+	volumes, err := records.Volumes(ctx, store.VolumeFilter{Team: team})
+	var total int64
+	for _, v := range volumes {
+		stored, _ := disks.Allocated(v.ID) // A missing image is reported when it is mounted.
+		total += stored
+	}
+	return total, err
+}
+
 func (s *Service) describe(v store.Volume, users map[string][]string) Info {
 	stored, _ := s.Disks.Allocated(v.ID) // a missing image is reported when it is mounted
 	return Info{Volume: v, StoredBytes: stored, Sandboxes: users[v.ID]}
