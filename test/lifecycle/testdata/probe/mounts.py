@@ -1,7 +1,11 @@
 """Mounts of every type of file system."""
 
+import concurrent.futures
 import errno
 import os
+import select
+import signal
+import socket
 import stat
 import struct
 
@@ -154,3 +158,36 @@ def fuse():
         serve_fuse(device)
     fd = os.open("top/file", os.O_RDONLY)
     return lambda: (os.pread(fd, 4, 0), os.stat("top/other").st_size)
+
+
+@kind
+def fuse_whose_server_is_silent():
+    own_mounts()
+    unused, device = (os.open("/dev/fuse", os.O_RDWR) for _ in range(2))
+    mount("fuse", "top", f"fd={device},rootmode=40000,user_id=0,group_id=0")
+    server = os.fork()
+    if server == 0:
+        serve_fuse(device)
+    fd = os.open("top/file", os.O_RDONLY)
+    reads = []
+
+    def stall():
+        os.kill(server, signal.SIGSTOP)
+        os.waitpid(server, os.WUNTRACED)
+        reads.append(pool.submit(os.pread, fd, 4, 0))
+        select.select([device], [], [])
+
+    pool = concurrent.futures.ThreadPoolExecutor()
+    stall()
+    return lambda: (os.kill(server, signal.SIGCONT), reads.pop().result(60), stall(), os.fstat(unused).st_rdev)
+
+
+@kind
+def namespace_kept_by_a_mount():
+    own_mounts()
+    os.mknod("uts")
+    pid = child(lambda: (call("unshare", 1 << 26), socket.sethostname("kept")))
+    call("mount", f"/proc/{pid}/ns/uts", "uts", "", BIND, "")
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    return lambda: (call("setns", os.open("uts", os.O_RDONLY), 0), socket.gethostname())

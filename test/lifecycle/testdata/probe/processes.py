@@ -12,7 +12,7 @@ import socket
 import struct
 import threading
 
-from linux import call, child, create, filled, kind, read, refusal
+from linux import call, child, create, filled, kind, read, refusal, until
 
 NEW_CGROUP, NEW_UTS, NEW_IPC, NEW_USER, NEW_PID = (1 << bit for bit in range(25, 30))
 NO_NEW_PRIVILEGES = 38
@@ -228,3 +228,58 @@ def cgroup():
         refusal(os.fork),
         os.readlink(f"/proc/self/fd/{program}"),
     )
+
+
+@kind
+def files_of_an_ended_process():
+    pid = child()
+    fds = [
+        os.open(f"/proc/{pid}/{name}", os.O_RDONLY) for name in (".", "fd", "status", "maps", "mem", "ns/mnt", "ns/ipc")
+    ]
+    half_read = fds[2]
+    os.read(half_read, 5)
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    return lambda: ([os.fstat(fd).st_ino for fd in fds], os.read(half_read, 9), os.lseek(half_read, 5, os.SEEK_SET))
+
+
+@kind
+def parent_of_a_vfork():
+    os.mkfifo("gate")
+    pid = os.fork()
+    if pid == 0:
+        os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "gate", os.O_RDONLY, 0)])
+        os._exit(0)
+    children = f"/proc/{pid}/task/{pid}/children"
+    until(lambda: read(children))
+    return lambda: (read(children), os.waitpid(pid, os.WNOHANG))
+
+
+@kind
+def thread_that_outlives_its_leader():
+    (asked, ask), (answered, answer) = os.pipe(), os.pipe()
+
+    def serve():
+        while True:
+            os.write(answer, os.read(asked, 1))
+
+    def leave():
+        threading.Thread(target=serve).start()
+        call("syscall", 60 if os.uname().machine == "x86_64" else 93, 0)
+
+    if os.fork() == 0:
+        leave()
+    return lambda: (os.write(ask, b"."), os.read(answered, 1))
+
+
+@kind
+def frozen_and_removed_cgroups():
+    frozen, removed = "/sys/fs/cgroup/frozen", "/sys/fs/cgroup/removed"
+    for group in frozen, removed:
+        os.mkdir(group)
+    fds = [os.open(group + "/cgroup.events", os.O_RDONLY) for group in (frozen, removed)]
+    os.rmdir(removed)
+    write(frozen + "/cgroup.procs", str(child()))
+    write(frozen + "/cgroup.freeze", "1")
+    until(lambda: "frozen 1" in read(frozen + "/cgroup.events"))
+    return lambda: (os.pread(fds[0], 99, 0), read(frozen + "/cgroup.procs"))

@@ -138,3 +138,39 @@ def network_settings():
     return lambda: [
         read("/proc/sys/net/" + name) for name in ("ipv4/ip_local_port_range", "ipv4/tcp_rmem", "ipv4/tcp_sack")
     ]
+
+
+@kind
+def sockets_that_hold_each_other():
+    ours, theirs = socket.socketpair()
+    socket.send_fds(ours, [b"."], [ours.fileno(), theirs.fileno()])
+    return lambda: theirs.recv(1, socket.MSG_PEEK)
+
+
+@kind
+def ended_connections():
+    listener = socket.create_server(("127.0.0.1", 0))
+    reset, closed = (socket.create_connection(listener.getsockname()) for _ in range(2))
+    with listener.accept()[0] as first, listener.accept()[0] as second:
+        first.setsockopt(SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        second.send(b"last words")
+    for one, event in (reset, select.POLLERR), (closed, select.POLLRDHUP):
+        poll = select.poll()
+        poll.register(one, event)
+        poll.poll()
+    poll.register(reset)
+    return lambda: (sorted(poll.poll(0)), closed.recv(99, socket.MSG_PEEK))
+
+
+@kind
+def full_connection():
+    listener = socket.create_server(("127.0.0.1", 0))
+    sender, receiver = socket.create_connection(listener.getsockname()), listener.accept()[0]
+    sent = []
+
+    def fill():
+        data = os.urandom(1 << 23)
+        sent.append(data[: sender.send(data, socket.MSG_DONTWAIT)])
+
+    fill()
+    return lambda: (receiver.recv(len(sent[0]), socket.MSG_WAITALL) == sent.pop(), fill())
