@@ -51,6 +51,11 @@ func (a *Archive) Start() {
 	a.stop = cancel
 	a.started.Store(true)
 	a.running.Go(func() { a.copyChanges(ctx) })
+	a.running.Go(func() {
+		if err := a.noteSnapshotSizes(ctx); err != nil {
+			a.Log.Warn("some snapshots have no size yet, and count too little toward quotas until the next start", "error", err)
+		}
+	})
 	a.repeat(ctx, jobAnswer, answerEvery, nil, a.answerRollCall)
 	a.repeat(ctx, jobNotices, pollEvery, nil, a.whenLeading(a.sendNotices))
 	a.repeat(ctx, jobTemplates, pollEvery, nil, a.whenLeading(a.copyTemplates))

@@ -7,10 +7,19 @@ import (
 	"torpor/internal/units"
 )
 
-// CheckStorage refuses a team that has used up its storage. It is for growth whose size is not known.
-func (g *Guard) CheckStorage(ctx context.Context, team string) error {
-	_, err := g.HoldStorage(ctx, team, func() int64 { return 0 })
-	return err
+// CheckStorage refuses a team that has used up its storage. It is for growth whose size is not known
+// ahead: allows then refuses any more bytes in all than the team has left now.
+func (g *Guard) CheckStorage(ctx context.Context, team string) (allows func(bytes int64) error, err error) {
+	limit := g.Limits(team).StorageBytes
+	if limit == 0 {
+		return func(int64) error { return nil }, nil
+	}
+	stored, err := g.StoredBytes(ctx, team)
+	if err != nil {
+		return nil, err
+	}
+	allows = func(bytes int64) error { return storageRefusal(team, stored, bytes, limit) }
+	return allows, allows(0)
 }
 
 // HoldStorage refuses growth that would take a team past its storage quota. Otherwise it counts the

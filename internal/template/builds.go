@@ -55,7 +55,7 @@ func (s *Service) announce(ctx context.Context, request BuildRequest, worker str
 		err = validateName(ref, team)
 	}
 	if err == nil {
-		err = s.options.CheckStorage(ctx, team)
+		_, err = s.options.CheckStorage(ctx, team)
 	}
 	if err != nil {
 		return Template{}, Build{}, err

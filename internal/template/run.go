@@ -15,7 +15,6 @@ import (
 	"torpor/internal/sandbox"
 	"torpor/internal/template/build"
 	"torpor/internal/template/builtin"
-	"torpor/internal/template/layer"
 	"torpor/internal/template/oci"
 	"torpor/internal/units"
 	"torpor/internal/wait"
@@ -102,14 +101,16 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 	lasting := context.WithoutCancel(ctx)
 	stopFlushing := r.keepFlushing(lasting)
 	s.background.Go(func() { r.heedRecord(ctx) })
+	budget, err := s.newBudget(ctx, r.template.Team)
 	builder := &build.Builder{
-		Layers: s.layers, Sandboxes: s.sandboxes, Log: &r.log,
-		Budget: layer.Budget{MaxBytes: s.options.MaxBytes, Reserve: s.options.Reserve},
-		Team:   r.template.Team, Resources: r.build.Resources, SkipCache: r.spec.SkipCache,
+		Layers: s.layers, Sandboxes: s.sandboxes, Log: &r.log, Budget: budget,
+		Team: r.template.Team, Resources: r.build.Resources, SkipCache: r.spec.SkipCache,
 	}
 	defer builder.Close()
 
-	err := r.makeInTurn(ctx, slots, builder)
+	if err == nil {
+		err = r.makeInTurn(ctx, slots, builder)
+	}
 	var syncErr error
 	r.build.Cache, syncErr = builder.Used()
 	r.build.LayerBytes = s.sizes(slices.AppendSeq(slices.Clone(r.build.Image.Layers), maps.Values(r.build.Cache)))

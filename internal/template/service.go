@@ -33,8 +33,8 @@ type Options struct {
 	// Reachable says which addresses the server may fetch from for anyone but the operator.
 	// Nil means none.
 	Reachable func(netip.Addr) (bool, error)
-	// CheckStorage, if set, may refuse a team's next build or upload.
-	CheckStorage func(ctx context.Context, team string) error
+	// CheckStorage may refuse a team's next build or upload. allows may then refuse the bytes that it writes.
+	CheckStorage func(ctx context.Context, team string) (allows func(bytes int64) error, err error)
 	// Cluster is nil on one machine, which does not use Archive.
 	Cluster *cluster.Member
 	Archive Archive
@@ -94,9 +94,6 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	options.MaxBytes = cmp.Or(options.MaxBytes, layer.DefaultMaxBytes)
 	if options.Reachable == nil {
 		options.Reachable = func(netip.Addr) (bool, error) { return false, nil }
-	}
-	if options.CheckStorage == nil {
-		options.CheckStorage = func(context.Context, string) error { return nil }
 	}
 	secret := sandbox.NewToken()
 	if options.Cluster != nil {

@@ -4,7 +4,15 @@ import (
 	"context"
 	"maps"
 	"time"
+
+	"torpor/internal/template/layer"
 )
+
+// newBudget limits what a team's build or upload may unpack.
+func (s *Service) newBudget(ctx context.Context, team string) (layer.Budget, error) {
+	allows, err := s.options.CheckStorage(ctx, team)
+	return layer.Budget{MaxBytes: s.options.MaxBytes, Quota: allows, Reserve: s.options.Reserve}, err
+}
 
 // sizes measures layers for a build's record. A step that changed nothing has the empty id.
 func (s *Service) sizes(ids []string) map[string]int64 {

@@ -88,7 +88,8 @@ func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader)
 		return sandbox.Errorf(sandbox.Exhausted, "the team has %d uploads of %s in all: each is dropped an hour after its last use",
 			count, units.FormatSize(bytes))
 	}
-	if err := s.options.CheckStorage(ctx, key.team); err != nil {
+	budget, err := s.newBudget(ctx, key.team)
+	if err != nil {
 		return err
 	}
 	s.uploads.countArriving(1)
@@ -108,7 +109,7 @@ func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader)
 		return err
 	}
 	defer tree.Close()
-	writer := layer.Writer{Tree: tree, Budget: &layer.Budget{MaxBytes: s.options.MaxBytes, Reserve: s.options.Reserve}}
+	writer := layer.Writer{Tree: tree, Budget: &budget}
 	if err := writer.Unpack(ctx, archive); err != nil {
 		if kind := sandbox.KindOf(err); kind != sandbox.Internal {
 			return sandbox.Errorf(kind, "the upload was refused: %v", err)

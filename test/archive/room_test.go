@@ -1,6 +1,8 @@
 package archive
 
 import (
+	"database/sql"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -8,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
+	_ "modernc.org/sqlite" // the driver
 
 	"torpor/test/harness"
 	"torpor/test/isolate"
@@ -106,4 +109,13 @@ func TestEvictionPassesABadRecordAndKeepsTheQuota(t *testing.T) {
 	if after := stored(); after < before {
 		t.Errorf("the team stored %.0f bytes, and now %.0f", before, after)
 	}
+
+	// A snapshot that was evicted before records had sizes gets its size from the archive.
+	s.Stop(t)
+	db, err := sql.Open("sqlite", filepath.Join(s.Data, "torpor.db"))
+	must(t, err)
+	_, err = db.ExecContext(t.Context(), `UPDATE snapshots SET record = json_remove(record, '$.saved.diskBytes')`)
+	must(t, errors.Join(err, db.Close()))
+	s.Start(t)
+	harness.Until(t, "the snapshot counts again", func() bool { return stored() >= before })
 }

@@ -26,6 +26,7 @@ func TestPools(t *testing.T) {
 	f.run(t, "templates", templatesEverywhere)
 	f.run(t, "snapshots", snapshotsEverywhere)
 	f.run(t, "volumes", volumesEverywhere)
+	f.run(t, "storage quota", storageQuotaEverywhere)
 	f.run(t, "threads", threadsEverywhere)
 	f.run(t, "hang-ups", hangUpsEverywhere)
 	f.run(t, "keys", keysEverywhere)

@@ -2,6 +2,8 @@ package teams
 
 import (
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -82,5 +84,15 @@ func TestStorageQuotaHoldsForUploadsToAVolume(t *testing.T) {
 	if response := harness.Do(t, request); !strings.Contains(response.Body, storageRefusal) {
 		t.Errorf("the upload got %+v", response)
 	}
+	wantStoredAtMost(t, s, 20)
+}
+
+func TestStorageQuotaHoldsForABuild(t *testing.T) {
+	_, s := limited(t, "builds", "--storage", "20MiB")
+	dockerfile := filepath.Join(t.TempDir(), "Dockerfile")
+	if err := os.WriteFile(dockerfile, []byte("FROM base\nRUN head -c 24M /dev/urandom >/tmp/big\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	s.Fails(t, storageRefusal, "template", "build", "large", "-f", dockerfile, filepath.Dir(dockerfile))
 	wantStoredAtMost(t, s, 20)
 }

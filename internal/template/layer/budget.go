@@ -28,6 +28,8 @@ const (
 // Budget is shared by all the writes of one build or upload.
 type Budget struct {
 	MaxBytes int64
+	// Quota, if set, may refuse the bytes that have been charged in all.
+	Quota func(bytes int64) error
 	// Reserve is nil if the caller has claimed room for all that it writes.
 	Reserve *disk.Reserve
 
@@ -77,7 +79,10 @@ func (b *Budget) spend(size int64) error {
 		return b.TooLarge()
 	}
 	b.bytes += size
-	return nil
+	if b.Quota == nil {
+		return nil
+	}
+	return b.Quota(b.bytes)
 }
 
 // takeRoom refuses a write that would eat into the host's reserve.
