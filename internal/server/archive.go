@@ -37,8 +37,15 @@ func (s *server) openArchive(ctx context.Context) error {
 		return err
 	}
 	s.archive, s.manager.Archive, s.api.Archive = opened, opened, opened
+	s.api.SyncAll = opened.Sync
 	if s.peers != nil {
-		s.peers.Sync, s.api.SyncOthers = opened.Sync, s.peers.SyncOthers
+		s.peers.Sync = opened.Sync
+		s.api.SyncAll = func(ctx context.Context) error {
+			if err := opened.Sync(ctx); err != nil {
+				return err
+			}
+			return s.peers.SyncOthers(ctx)
+		}
 	}
 	s.onClose(func() error {
 		if s.http == nil {

@@ -43,13 +43,9 @@ func (s *server) shareKeys(ctx context.Context) error {
 
 // openAPI comes before sandboxes start, so that quotas cover the first wake.
 func (s *server) openAPI(ctx context.Context) error {
-	commands := relay.New(s.manager)
-	s.api.SandboxDeps = api.SandboxDeps{
-		Sandboxes: s.manager,
-		Relay:     commands,
-		Threads:   thread.New(s.store, s.manager, commands, s.log),
-		Quotas:    &quota.Guard{Store: s.store, Limits: s.keys.Quota, StoredBytes: s.storedBytes},
-	}
+	s.api.Sandboxes, s.api.Relay = s.manager, relay.New(s.manager)
+	s.api.Threads = thread.New(s.store, s.manager, s.api.Relay, s.log)
+	s.api.Quotas = &quota.Guard{Store: s.store, Limits: s.keys.Quota, StoredBytes: s.storedBytes}
 	s.onClose(func() error { s.api.Threads.Close(); return nil })
 	s.manager.Admit, s.manager.HoldStorage = s.api.Quotas.Admit, s.api.Quotas.HoldStorage
 	return s.store.DropStaleAdmissions(ctx)

@@ -38,7 +38,7 @@ type server struct {
 	keys    *auth.Keys
 	manager *lifecycle.Manager
 
-	api api.Deps
+	api api.Options
 	e2b e2b.Options
 	// mux holds the routes beside the two APIs, and handler is what the port serves.
 	mux     *http.ServeMux

@@ -4,18 +4,10 @@ import (
 	"context"
 	"net/http"
 
-	"torpor/internal/archive"
 	"torpor/internal/sandbox"
 	"torpor/internal/team/auth"
 	"torpor/internal/web/apiv1"
 )
-
-// ArchiveDeps are the services behind the archive routes. Archive is nil if the server has none.
-type ArchiveDeps struct {
-	Archive *archive.Archive
-	// SyncOthers has a cluster's other workers copy what they have. It is nil on one machine.
-	SyncOthers func(context.Context) error
-}
 
 // GetArchive says how far the archive lags.
 func (s *Server) GetArchive(w http.ResponseWriter, r *http.Request) {
@@ -37,10 +29,7 @@ func (s *Server) archiveStatus(ctx context.Context, syncFirst bool) (view apiv1.
 		return view, sandbox.Errorf(sandbox.Conflict, "this server has no archive: start it with --archive s3://BUCKET/PREFIX or file:///PATH")
 	}
 	if syncFirst {
-		if err = s.Archive.Sync(ctx); err == nil && s.SyncOthers != nil {
-			err = s.SyncOthers(ctx)
-		}
-		if err != nil {
+		if err := s.SyncAll(ctx); err != nil {
 			// The caller is the operator, who may see the whole text.
 			return view, sandbox.Errorf(sandbox.KindOf(err), "%s", err.Error())
 		}

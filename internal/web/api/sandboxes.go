@@ -7,21 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"torpor/internal/lifecycle"
-	"torpor/internal/relay"
 	"torpor/internal/sandbox"
-	"torpor/internal/team/quota"
-	"torpor/internal/thread"
 	"torpor/internal/web/apiv1"
 )
-
-// SandboxDeps are the services behind the routes of sandboxes, snapshots, commands and files.
-type SandboxDeps struct {
-	Sandboxes *lifecycle.Manager
-	Relay     *relay.Relay
-	Threads   *thread.Service
-	Quotas    *quota.Guard
-}
 
 // CreateSandbox makes a sandbox, or finds the one that has the name.
 func (s *Server) CreateSandbox(w http.ResponseWriter, r *http.Request) {

@@ -1,32 +1,49 @@
 // Package api serves Torpor's own API, /torpor/v1. Each area has a fragment in api/openapi and a
-// file here that holds its dependencies and its handlers.
+// file here that holds its handlers.
 package api
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
 	"strings"
 
+	"torpor/internal/archive"
 	"torpor/internal/base/version"
+	"torpor/internal/cluster"
+	"torpor/internal/lifecycle"
+	"torpor/internal/meter"
+	"torpor/internal/relay"
 	"torpor/internal/sandbox"
 	"torpor/internal/team/auth"
+	"torpor/internal/team/quota"
+	"torpor/internal/template"
+	"torpor/internal/thread"
+	"torpor/internal/volume"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/webhook"
 )
 
 // Prefix is where the API is served.
 const Prefix = apiv1.Prefix
 
-// Deps are the services behind the API.
-type Deps struct {
-	SandboxDeps
-	TemplateDeps
-	VolumeDeps
-	UsageDeps
-	ArchiveDeps
-	ClusterDeps
-
-	Log  *slog.Logger
-	Keys *auth.Keys
+// Options are the services behind the API.
+type Options struct {
+	Log       *slog.Logger
+	Keys      *auth.Keys
+	Quotas    *quota.Guard
+	Sandboxes *lifecycle.Manager
+	Relay     *relay.Relay
+	Threads   *thread.Service
+	Templates *template.Service
+	Volumes   *volume.Service
+	Meter     *meter.Meter
+	Webhooks  *webhook.Service
+	// Archive is nil if the server has none. SyncAll brings it up to date with what every worker has.
+	Archive *archive.Archive
+	SyncAll func(context.Context) error
+	// Cluster is nil on one machine.
+	Cluster *cluster.Member
 	// URL is the server's own, and Domain is what sandbox ports are served beneath.
 	URL, Domain string
 }
@@ -34,14 +51,14 @@ type Deps struct {
 // Server implements apiv1.ServerInterface. A handler runs with the caller as its context's actor,
 // and a read-only key has already been refused any method but GET.
 type Server struct {
-	Deps
+	Options
 
 	routes *http.ServeMux
 }
 
 // New returns the handler of every path beneath Prefix.
-func New(deps Deps) *Server {
-	s := &Server{Deps: deps, routes: http.NewServeMux()}
+func New(options Options) *Server {
+	s := &Server{Options: options, routes: http.NewServeMux()}
 	apiv1.HandlerWithOptions(s, apiv1.StdHTTPServerOptions{
 		BaseURL:    Prefix,
 		BaseRouter: s.routes,

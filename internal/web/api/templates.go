@@ -14,9 +14,6 @@ import (
 
 const buildLogPoll = 100 * time.Millisecond
 
-// TemplateDeps are the services behind the template routes.
-type TemplateDeps struct{ Templates *template.Service }
-
 // ListTemplates lists the built-in templates and the team's own.
 func (s *Server) ListTemplates(w http.ResponseWriter, r *http.Request) {
 	templates, err := s.Templates.List(r.Context())

@@ -10,14 +10,7 @@ import (
 	"torpor/internal/store"
 	"torpor/internal/team/auth"
 	"torpor/internal/web/apiv1"
-	"torpor/internal/webhook"
 )
-
-// UsageDeps are the services behind the usage and webhook routes.
-type UsageDeps struct {
-	Meter    *meter.Meter
-	Webhooks *webhook.Service
-}
 
 // GetUsage adds up and prices usage.
 func (s *Server) GetUsage(w http.ResponseWriter, r *http.Request, params apiv1.GetUsageParams) {

@@ -7,9 +7,6 @@ import (
 	"torpor/internal/web/apiv1"
 )
 
-// VolumeDeps are the services behind the volume routes.
-type VolumeDeps struct{ Volumes *volume.Service }
-
 // ListVolumes lists the team's volumes.
 func (s *Server) ListVolumes(w http.ResponseWriter, r *http.Request) {
 	volumes, err := s.Volumes.List(r.Context())

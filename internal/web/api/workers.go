@@ -15,9 +15,6 @@ import (
 // stoppedShownFor keeps the workers of past upgrades from filling the list.
 const stoppedShownFor = 10 * time.Minute
 
-// ClusterDeps are the services behind the routes of a cluster. Cluster is nil on one machine.
-type ClusterDeps struct{ Cluster *cluster.Member }
-
 // ListWorkers describes the cluster's workers.
 func (s *Server) ListWorkers(w http.ResponseWriter, r *http.Request) {
 	list, err := s.workers(r.Context())

@@ -7,17 +7,28 @@ import (
 	"net/http"
 	"slices"
 
+	"torpor/internal/lifecycle"
+	"torpor/internal/meter"
 	"torpor/internal/sandbox"
 	"torpor/internal/team/auth"
+	"torpor/internal/template"
+	"torpor/internal/volume"
 )
 
 // Options are what the control plane works with.
 type Options struct {
-	Log  *slog.Logger
-	Keys *auth.Keys
-	SandboxOptions
-	TemplateOptions
-	VolumeOptions
+	Log       *slog.Logger
+	Keys      *auth.Keys
+	Sandboxes *lifecycle.Manager
+	Templates *template.Service
+	Volumes   *volume.Service
+	Meter     *meter.Meter
+	// Domain is what follows PORT-ID in the host names of sandbox ports.
+	Domain string
+	// PauseOnTimeout overrides clients that ask for a kill, as older ones do by default.
+	PauseOnTimeout bool
+	// PrivatePorts gives secret URLs to new sandboxes whose ports would be public.
+	PrivatePorts bool
 }
 
 // Access is what a route asks of its caller.

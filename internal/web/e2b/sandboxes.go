@@ -8,7 +8,6 @@ import (
 
 	"torpor/internal/base/units"
 	"torpor/internal/lifecycle"
-	"torpor/internal/meter"
 	"torpor/internal/sandbox"
 	"torpor/internal/team/auth"
 )
@@ -18,18 +17,6 @@ const (
 	maxSeconds       = 100 * 365 * 24 * 60 * 60
 	healthCheckLimit = 10 * time.Second
 )
-
-// SandboxOptions are what the sandbox routes work with.
-type SandboxOptions struct {
-	Sandboxes *lifecycle.Manager
-	Meter     *meter.Meter
-	// Domain is what follows PORT-ID in the host names of sandbox ports.
-	Domain string
-	// PauseOnTimeout overrides clients that ask for a kill, as older ones do unbidden.
-	PauseOnTimeout bool
-	// PrivatePorts gives secret URLs to new sandboxes whose ports would be public.
-	PrivatePorts bool
-}
 
 func (h *Handler) sandboxRoutes() []Route {
 	return []Route{

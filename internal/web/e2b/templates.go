@@ -12,9 +12,6 @@ import (
 	"torpor/internal/template"
 )
 
-// TemplateOptions are what the template routes work with.
-type TemplateOptions struct{ Templates *template.Service }
-
 func (h *Handler) templateRoutes() []Route {
 	return []Route{
 		{"GET /templates", Read, h.listTemplates},

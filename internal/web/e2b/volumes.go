@@ -7,9 +7,6 @@ import (
 	"torpor/internal/volume"
 )
 
-// VolumeOptions are what the volume routes work with.
-type VolumeOptions struct{ Volumes *volume.Service }
-
 func (h *Handler) volumeRoutes() []Route {
 	return []Route{
 		{"POST /volumes", Write, h.createVolume},

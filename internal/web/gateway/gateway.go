@@ -23,9 +23,10 @@ const (
 
 // Options are what a Gateway needs.
 type Options struct {
-	Manager *lifecycle.Manager
-	Records Records
-	Keys    *auth.Keys
+	Sandboxes *lifecycle.Manager
+	Relay     *relay.Relay
+	Records   Records
+	Keys      *auth.Keys
 	// Domain is what follows PORT-ID in a port's host name. A port number at its end is ignored.
 	Domain string
 	Log    *slog.Logger
@@ -46,7 +47,7 @@ type Gateway struct {
 // New returns a Gateway.
 func New(options Options) *Gateway {
 	g := &Gateway{
-		manager: options.Manager, keys: options.Keys, relay: relay.New(options.Manager), domain: hostName(options.Domain), log: options.Log,
+		manager: options.Sandboxes, keys: options.Keys, relay: options.Relay, domain: hostName(options.Domain), log: options.Log,
 		tokens: newTokenIndex(options.Records, options.Keys), ports: newExactTransport(newPortTransport()),
 	}
 	g.dataPlane = g.dataPlaneRoutes()
