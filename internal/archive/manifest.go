@@ -13,14 +13,15 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"torpor/internal/archive/bucket"
 	"torpor/internal/archive/chunk"
 	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 )
 
 const (
-	// format is the version of every document in an archive.
-	format = 1
+	// Format is the version of every document in an archive.
+	Format = 1
 
 	// maxDocument fits the list of chunks of the largest disk, full.
 	maxDocument    = 512 * units.MiB
@@ -30,29 +31,30 @@ const (
 // A document is JSON in a zstd frame, whose checksum guards it.
 type document interface{ validate() error }
 
-type header struct {
+// Header begins every document.
+type Header struct {
 	Format int `json:"format"`
 }
 
-// manifest describes one sandbox or snapshot. It is stored after all that it names.
-type manifest struct {
-	header
-	record
+// Manifest describes one sandbox or snapshot. It is stored after all that it names.
+type Manifest struct {
+	Header
+	Record
 	// At is the instant whose files these are.
 	At     time.Time             `json:"at"`
 	Disk   chunk.File            `json:"disk"`
 	Memory map[string]chunk.File `json:"memory,omitempty"`
 }
 
-func (m *manifest) validate() error {
-	if err := errors.Join(m.record.validate(), m.Disk.Validate()); err != nil {
+func (m *Manifest) validate() error {
+	if err := errors.Join(m.Record.validate(), m.Disk.Validate()); err != nil {
 		return err
 	}
-	f := m.facts()
+	f := m.Facts()
 	switch {
 	case m.Disk.Size == 0 || len(m.Disk.Chunks) == 0:
 		return errors.New("its disk is empty")
-	case (f.saved.Memory == "") != (len(m.Memory) == 0), f.live && len(m.Memory) > 0:
+	case (f.Saved.Memory == "") != (len(m.Memory) == 0), f.Live && len(m.Memory) > 0:
 		return errors.New("its memory image and its record disagree")
 	case len(m.Memory) > maxMemoryFiles:
 		return errors.New("its memory image has too many files")
@@ -65,26 +67,28 @@ func (m *manifest) validate() error {
 	return nil
 }
 
-func (m *manifest) files() []chunk.File {
+// Files returns the disk and the files of the memory image.
+func (m *Manifest) Files() []chunk.File {
 	return append(slices.Collect(maps.Values(m.Memory)), m.Disk)
 }
 
 // runMarker says that a sandbox has run on from a revision, so the memory of that revision and of
 // all before it is spent.
 type runMarker struct {
-	header
+	Header
 	Revision int64 `json:"revision"`
 }
 
 func (*runMarker) validate() error { return nil }
 
 func encode(doc document) ([]byte, error) {
-	// What this build could not read back must not replace what it can.
+	// A document that this build could not read back must not replace one that it can.
 	if err := doc.validate(); err != nil {
 		return nil, err
 	}
 	var packed bytes.Buffer
-	writer, err := zstd.NewWriter(&packed, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(int(units.MiB)))
+	writer, err := zstd.NewWriter(&packed, zstd.WithEncoderLevel(zstd.SpeedFastest),
+		zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(int(units.MiB)))
 	if err != nil {
 		return nil, err
 	}
@@ -106,12 +110,14 @@ func decode(key string, packed []byte, doc document) error {
 }
 
 func parse(key string, text []byte, doc document) error {
-	var head header
+	var head Header
 	if err := json.Unmarshal(text, &head); err != nil {
 		return damaged(key, err)
 	}
-	if head.Format > format {
-		return sandbox.Errorf(sandbox.Conflict, "the archive's %s was written by a newer Torpor (format %d; this build knows %d): run that version or a later one", key, head.Format, format)
+	if head.Format > Format {
+		return sandbox.Errorf(sandbox.Conflict,
+			"the archive's %s was written by a newer Torpor (format %d; this build knows %d): run that version or a later one",
+			key, head.Format, Format)
 	}
 	if head.Format < 1 {
 		return damaged(key, errors.New("it has no format"))
@@ -128,41 +134,69 @@ func parse(key string, text []byte, doc document) error {
 }
 
 func damaged(key string, cause error) error {
-	return sandbox.Errorf(sandbox.Damaged, "the archive is damaged: %s cannot be read (%.300v), and was kept; put it back from a backup of the archive", key, cause)
+	return sandbox.Errorf(sandbox.Damaged,
+		"the archive is damaged: %s cannot be read (%.300v), and was kept; put it back from a backup of the archive", key, cause)
 }
 
-func (a *Archive) get(ctx context.Context, key string, doc document) error {
-	packed, err := a.bucket.Get(ctx, key, maxDocument)
+// Get reads a document and validates it.
+func (v *Vault) Get(ctx context.Context, key string, doc document) error {
+	packed, err := v.Bucket.Get(ctx, key, maxDocument)
 	if err != nil {
 		return err
 	}
 	return decode(key, packed, doc)
 }
 
-func (a *Archive) getManifest(ctx context.Context, key string) (*manifest, error) {
-	m := new(manifest)
-	if err := a.get(ctx, key, m); err != nil {
+// GetManifest is Get, and checks that the manifest is of the record that its key names.
+func (v *Vault) GetManifest(ctx context.Context, key string) (*Manifest, error) {
+	m := new(Manifest)
+	if err := v.Get(ctx, key, m); err != nil {
 		return nil, err
 	}
-	_, name := splitManifestKey(key)
-	if f := m.facts(); manifestKey(f.kind, f.id, name) != key {
-		return nil, damaged(key, fmt.Errorf("it describes %s", f.id))
+	_, name := SplitManifestKey(key)
+	if f := m.Facts(); ManifestKey(f.Kind, f.ID, name) != key {
+		return nil, damaged(key, fmt.Errorf("it describes %s", f.ID))
 	}
 	return m, nil
 }
 
-// put stores a document, provided that the archive is still this server's. upload, which may be nil,
-// holds the objects that it names.
-func (a *Archive) put(ctx context.Context, key string, doc document, upload *chunk.Upload) error {
+// Put stores a document, provided that the archive is still this server's. upload, which may be nil,
+// keeps the objects that the document names.
+func (v *Vault) Put(ctx context.Context, key string, doc document, upload *chunk.Upload) error {
 	packed, err := encode(doc)
 	if err != nil {
 		return fmt.Errorf("encode %s: %w", key, err)
 	}
-	if err := a.checkOwner(ctx); err != nil {
+	if err := v.CheckWriter(ctx); err != nil {
 		return err
 	}
-	if a.Cluster != nil && upload != nil {
-		return a.putSpared(ctx, key, packed, upload)
+	if upload != nil {
+		return v.Protocol.putAfterUpload(ctx, key, packed, upload)
 	}
-	return a.bucket.Put(ctx, key, packed)
+	return v.Bucket.Put(ctx, key, packed)
+}
+
+// PutManifest stores a manifest if its record still exists. It shares a lock with Deleted, so a slow copy
+// cannot bring back what was deleted.
+func (v *Vault) PutManifest(ctx context.Context, upload *chunk.Upload, key string, m *Manifest) error {
+	f := m.Facts()
+	unlock, err := v.locks.Lock(ctx, ManifestKey(f.Kind, f.ID, ""))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, found, err := v.Store.ArchiveState(ctx, f.ID); !found {
+		return errors.Join(err, sandbox.Errorf(sandbox.NotFound, "%s was deleted", f.ID))
+	}
+	return v.Put(ctx, key, m, upload)
+}
+
+// deleteCopies deletes the manifests that a cluster has made of a sandbox, except the one at keptKey.
+func (v *Vault) deleteCopies(ctx context.Context, id, keptKey string) error {
+	return v.Bucket.List(ctx, copiesFolder+"/"+id, func(object bucket.Object) error {
+		if object.Key == keptKey {
+			return nil
+		}
+		return v.Bucket.Delete(ctx, object.Key)
+	})
 }

@@ -11,6 +11,7 @@ import (
 	"torpor/internal/archive/chunk"
 	"torpor/internal/host/datadir"
 	"torpor/internal/sandbox"
+	"torpor/internal/template"
 )
 
 // firstFormat is a manifest as the first release wrote it. Every later build must read it.
@@ -23,8 +24,8 @@ const firstFormat = `{"format": 1, "at": "2026-01-02T03:04:05Z",
 
 const someHash = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
-func firstManifest(t testing.TB) *manifest {
-	m := new(manifest)
+func firstManifest(t testing.TB) *Manifest {
+	m := new(Manifest)
 	if err := parse("key", []byte(firstFormat), m); err != nil {
 		t.Fatal(err)
 	}
@@ -39,12 +40,12 @@ func TestEveryFlippedBitOfAManifestIsNoticed(t *testing.T) {
 	}
 	for i := range packed {
 		packed[i] ^= 1 << (i % 8)
-		got := new(manifest)
+		got := new(Manifest)
 		if err := decode("key", packed, got); sandbox.KindOf(err) != sandbox.Damaged && !reflect.DeepEqual(got, want) {
 			t.Errorf("with byte %d changed: %+v, %v", i, got, err)
 		}
 		packed[i] ^= 1 << (i % 8)
-		if err := decode("key", packed[:i], new(manifest)); sandbox.KindOf(err) != sandbox.Damaged {
+		if err := decode("key", packed[:i], new(Manifest)); sandbox.KindOf(err) != sandbox.Damaged {
 			t.Errorf("cut to %d bytes: %v", i, err)
 		}
 	}
@@ -69,7 +70,7 @@ func TestUnsafeManifestsAreRefused(t *testing.T) {
 		{`"length": 1048576`, `"length": 1048577`, sandbox.Damaged},
 		{`"hash": "e3`, `"hash": "..`, sandbox.Damaged},
 	} {
-		if err := parse("key", []byte(strings.Replace(firstFormat, test.old, test.new, 1)), new(manifest)); sandbox.KindOf(err) != test.want {
+		if err := parse("key", []byte(strings.Replace(firstFormat, test.old, test.new, 1)), new(Manifest)); sandbox.KindOf(err) != test.want {
 			t.Errorf("with %s: got %v, want %s", test.new, err, test.want)
 		}
 	}
@@ -78,7 +79,7 @@ func TestUnsafeManifestsAreRefused(t *testing.T) {
 func TestMemoryComesBackOnlyIfItWasNeverRunFrom(t *testing.T) {
 	for spentTo, wantMemory := range map[int64]bool{-1: true, 3: true, 4: false, 9: false} {
 		m := firstManifest(t)
-		events := revive(m.Sandbox, found{record: m.record, at: m.At, spentTo: spentTo}, nil, time.Now())
+		events := revive(m.Sandbox, unknownRecord{Record: m.Record, at: m.At, spentTo: spentTo}, nil, time.Now())
 		reported := events[len(events)-1].Type == sandbox.EventMemoryLost
 		if hasMemory := m.Sandbox.Saved.Memory != ""; hasMemory != wantMemory || reported == wantMemory || m.Sandbox.Revision <= spentTo {
 			t.Errorf("spent to %d: %+v, %+v", spentTo, m.Sandbox, events)
@@ -93,7 +94,7 @@ func TestTimeWithoutAServerDeletesNothing(t *testing.T) {
 		sb := m.Sandbox
 		sb.State, sb.Policy.AutoDelete, sb.LastUsedAt = state, 48*time.Hour, now.AddDate(-1, 0, 0)
 		sb.DeleteAt, sb.DeleteAnnounced = now.AddDate(0, -1, 0), true
-		revive(sb, found{record: m.record, at: m.At, spentTo: -1}, nil, now)
+		revive(sb, unknownRecord{Record: m.Record, at: m.At, spentTo: -1}, nil, now)
 		if sb.DeleteAt.Before(now.Add(expiredGrace)) || sb.DeleteAnnounced {
 			t.Errorf("a sandbox that is %s will be deleted at %v", state, sb.DeleteAt)
 		}
@@ -103,32 +104,32 @@ func TestTimeWithoutAServerDeletesNothing(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	f.Add([]byte(firstFormat))
 	f.Add([]byte(strings.Replace(firstFormat, `"sandbox"`, `"snapshot"`, 1)))
-	a := &Archive{Options: Options{Data: datadir.Dir("/data")}}
+	v := &Vault{Options: Options{Data: datadir.Dir("/data")}}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		m := new(manifest)
+		m := new(Manifest)
 		if parse("key", text, m) != nil {
 			return
 		}
-		facts := m.facts()
-		paths := []string{a.Data.Join("disks", facts.saved.Disk)}
-		for _, key := range facts.trees() {
-			paths = append(paths, a.treeDir(key))
+		facts := m.Facts()
+		paths := []string{v.Data.Join("disks", facts.Saved.Disk)}
+		for _, key := range facts.Trees() {
+			paths = append(paths, v.treeDir(key))
 		}
 		for name := range m.Memory {
-			paths = append(paths, a.Data.Memory(facts.saved.Memory), filepath.Join("/data/image", name))
+			paths = append(paths, v.Data.Memory(facts.Saved.Memory), filepath.Join("/data/image", name))
 		}
 		for _, path := range paths {
 			if !strings.HasPrefix(path, "/data/") || strings.Count(path, "/") != 3 {
 				t.Errorf("it names the path %q", path)
 			}
 		}
-		for _, file := range m.files() {
+		for _, file := range m.Files() {
 			if size := file.Allocated(); size < 0 || size > file.Size || file.Size > chunk.MaxFileSize {
 				t.Errorf("a file of %d bytes has %d in chunks", file.Size, size)
 			}
 		}
 		if m.Sandbox != nil {
-			if revive(m.Sandbox, found{record: m.portable(), at: m.At, spentTo: -1}, nil, time.Now()); m.Sandbox.State.Live() {
+			if revive(m.Sandbox, unknownRecord{Record: m.Portable(), at: m.At, spentTo: -1}, nil, time.Now()); m.Sandbox.State.Live() {
 				t.Errorf("it is recovered as %s", m.Sandbox.State)
 			}
 		}
@@ -136,10 +137,10 @@ func FuzzManifest(f *testing.F) {
 }
 
 func FuzzDocuments(f *testing.F) {
-	template, _ := json.Marshal(`{"id": "t1", "builds": [{"id": "b1", "image": {"layers": ["l1"]}}]}`)
+	record, _ := json.Marshal(`{"id": "t1", "builds": [{"id": "b1", "image": {"layers": ["l1"]}}]}`)
 	for _, text := range []string{
 		firstFormat, `{"format": 1, "revision": 3}`, `{"format": 1, "archiveID": "a", "serverID": "s"}`,
-		`{"format": 1, "tar": {"size": 1, "chunks": []}}`, `{"format": 1, "tables": {"templates": [{"record": ` + string(template) + `}]}}`,
+		`{"format": 1, "tar": {"size": 1, "chunks": []}}`, `{"format": 1, "tables": {"templates": [{"record": ` + string(record) + `}]}}`,
 	} {
 		f.Add([]byte(text))
 	}
@@ -147,13 +148,13 @@ func FuzzDocuments(f *testing.F) {
 	f.Add(packed)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, read := range []func(string, []byte, document) error{parse, decode} {
-			for _, doc := range []document{new(manifest), new(runMarker), new(owner), new(treeManifest), new(tables)} {
+			for _, doc := range []document{new(Manifest), new(runMarker), new(writer), new(TreeManifest), &TableSet{read: template.References}} {
 				err := read("key", data, doc)
 				if kind := sandbox.KindOf(err); err != nil && kind != sandbox.Damaged && kind != sandbox.Conflict {
 					t.Errorf("%T: damage would be taken for an outage: %v", doc, err)
 				}
-				if rows, ok := doc.(*tables); ok && err == nil {
-					if trees, _, _ := templateNeeds(rows.Tables[templatesTable]); checkTreeKeys(trees) != nil {
+				if rows, ok := doc.(*TableSet); ok && err == nil {
+					if trees, _, _ := rows.Needs(); checkTreeKeys(trees) != nil {
 						t.Errorf("it names the trees %q", trees)
 					}
 				}

@@ -12,28 +12,29 @@ import (
 	"torpor/internal/store"
 )
 
-// record is a sandbox or a snapshot. Exactly one is set.
-type record struct {
+// Record is a sandbox or a snapshot. Exactly one is set.
+type Record struct {
 	Sandbox  *sandbox.Sandbox  `json:"sandbox,omitempty"`
 	Snapshot *sandbox.Snapshot `json:"snapshot,omitempty"`
 }
 
-// facts are what sandboxes and snapshots have in common.
-type facts struct {
-	kind     store.ArchiveKind
-	id, team string
-	image    sandbox.Image
-	build    sandbox.Binaries
-	saved    sandbox.Saved
-	archive  sandbox.Archive
-	owner    sandbox.Owner
-	revision int64
-	live     bool
+// Facts are what sandboxes and snapshots have in common.
+type Facts struct {
+	Kind     store.ArchiveKind
+	ID, Team string
+	Image    sandbox.Image
+	Build    sandbox.Binaries
+	Saved    sandbox.Saved
+	Archive  sandbox.Archive
+	Owner    sandbox.Owner
+	Revision int64
+	Live     bool
 
-	createdAt, usedAt time.Time
+	CreatedAt, UsedAt time.Time
 }
 
-func parseRecord(state store.ArchiveState) (r record, err error) {
+// ParseRecord decodes the record of a row in the store.
+func ParseRecord(state store.ArchiveState) (r Record, err error) {
 	if state.Kind == store.ArchivedSandbox {
 		err = json.Unmarshal([]byte(state.Record), &r.Sandbox)
 	} else {
@@ -42,83 +43,87 @@ func parseRecord(state store.ArchiveState) (r record, err error) {
 	return r, err
 }
 
-func (r record) facts() facts {
+// Facts returns the fields that do not depend on the kind of record.
+func (r Record) Facts() Facts {
 	if s := r.Snapshot; s != nil {
-		return facts{
-			kind: store.ArchivedSnapshot, id: s.ID, team: s.Team, image: s.Image, build: s.Build,
-			saved: s.Saved, archive: s.Archive, owner: s.Owner, createdAt: s.CreatedAt, usedAt: s.CreatedAt,
+		return Facts{
+			Kind: store.ArchivedSnapshot, ID: s.ID, Team: s.Team, Image: s.Image, Build: s.Build,
+			Saved: s.Saved, Archive: s.Archive, Owner: s.Owner, CreatedAt: s.CreatedAt, UsedAt: s.CreatedAt,
 		}
 	}
 	s := r.Sandbox
-	return facts{
-		kind: store.ArchivedSandbox, id: s.ID, team: s.Team, image: s.Image, build: s.Build,
-		saved: s.Saved, archive: s.Archive, owner: s.Owner, createdAt: s.CreatedAt, usedAt: s.LastUsedAt, revision: s.Revision, live: s.State.Live(),
+	return Facts{
+		Kind: store.ArchivedSandbox, ID: s.ID, Team: s.Team, Image: s.Image, Build: s.Build,
+		Saved: s.Saved, Archive: s.Archive, Owner: s.Owner, CreatedAt: s.CreatedAt, UsedAt: s.LastUsedAt,
+		Revision: s.Revision, Live: s.State.Live(),
 	}
 }
 
-// manifestKey is the key of the manifest that the record names.
-func (f facts) manifestKey() string { return manifestKey(f.kind, f.id, f.archive.Manifest) }
+// ManifestKey is the key of the manifest that the record names.
+func (f Facts) ManifestKey() string { return ManifestKey(f.Kind, f.ID, f.Archive.Manifest) }
 
-// manifestKey takes the name of a copy that a cluster made, or none.
-func manifestKey(kind store.ArchiveKind, id, name string) string {
+// ManifestKey returns the key of a manifest. Only the copies that a cluster makes of a sandbox have a name.
+func ManifestKey(kind store.ArchiveKind, id, name string) string {
 	if name != "" {
 		return copiesFolder + "/" + id + "/" + name
 	}
 	return string(kind) + "/" + id
 }
 
-func splitManifestKey(key string) (id, name string) {
+// SplitManifestKey is the inverse of ManifestKey.
+func SplitManifestKey(key string) (id, name string) {
 	_, rest, _ := strings.Cut(key, "/")
 	id, name, _ = strings.Cut(rest, "/")
 	return id, name
 }
 
-// files names the saved state of one that has no guest. Equal names mean equal bytes.
-func (f facts) files() string {
-	return fmt.Sprintf("%s/%s/%d", f.saved.Disk, f.saved.Memory, f.revision)
+// FilesID is sandbox.Sandbox.FilesID, for a snapshot too.
+func (f Facts) FilesID() string {
+	return sandbox.Sandbox{Saved: f.Saved, Revision: f.Revision}.FilesID()
 }
 
-// trees returns the keys of the shared directories that it needs. Without memory it boots under
-// whatever engine and agent its server has.
-func (f facts) trees() []string {
-	keys := layerKeys(f.image.Layers)
-	if f.saved.Memory != "" {
-		keys = append(keys, engineFolder+"/"+f.build.Engine, agentFolder+"/"+f.build.Agent)
+// Trees returns the keys of the trees that the record needs. A sandbox without a memory image boots
+// under whatever engine and agent its server has.
+func (f Facts) Trees() []string {
+	keys := layerKeys(f.Image.Layers)
+	if f.Saved.Memory != "" {
+		keys = append(keys, engineFolder+"/"+f.Build.Engine, agentFolder+"/"+f.Build.Agent)
 	}
 	return keys
 }
 
-// portable returns a copy without what only means something on this host.
-func (r record) portable() record {
+// Portable returns a copy of the record without the fields that only mean something on this host.
+func (r Record) Portable() Record {
 	if r.Snapshot != nil {
 		snap := *r.Snapshot
 		snap.Archive, snap.Owner = sandbox.Archive{}, sandbox.Owner{}
-		return record{Snapshot: &snap}
+		return Record{Snapshot: &snap}
 	}
 	sb := r.Sandbox.Clone()
 	sb.Archive, sb.Host, sb.Scratch, sb.Owner = sandbox.Archive{}, sandbox.Placement{}, "", sandbox.Owner{}
-	sb.Saved.DiskBytes = 0 // It is noted after each copy, which must not call for another.
-	return record{Sandbox: &sb}
+	sb.Saved.DiskBytes = 0 // Each copy updates this field, which must not make another copy due.
+	return Record{Sandbox: &sb}
 }
 
-func digestOf(value any) string {
-	text, _ := json.Marshal(value) // it was read from JSON or SQL
+// DigestOf hashes a record or rows, to tell whether they have changed.
+func DigestOf(value any) string {
+	text, _ := json.Marshal(value) // The value was read from JSON or SQL.
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
 // validate checks all of a downloaded record that becomes a path or sizes a guest.
-func (r record) validate() error {
+func (r Record) validate() error {
 	if (r.Sandbox == nil) == (r.Snapshot == nil) {
 		return errors.New("it must hold one sandbox or one snapshot")
 	}
-	f := r.facts()
-	err := errors.Join(checkName(f.id), checkName(f.saved.Disk), checkTreeKeys(f.trees()))
-	for _, optional := range []string{f.saved.Memory, f.build.Engine, f.build.Agent} {
+	f := r.Facts()
+	err := errors.Join(checkName(f.ID), checkName(f.Saved.Disk), checkTreeKeys(f.Trees()))
+	for _, optional := range []string{f.Saved.Memory, f.Build.Engine, f.Build.Agent} {
 		if optional != "" {
 			err = errors.Join(err, checkName(optional))
 		}
 	}
-	if f.team == "" && r.Sandbox != nil {
+	if f.Team == "" && r.Sandbox != nil {
 		err = errors.Join(err, errors.New("it has no team"))
 	}
 	if s := r.Snapshot; s != nil {
@@ -149,16 +154,16 @@ func checkName(name string) error {
 	return nil
 }
 
-// saved points into the record.
-func (r record) saved() *sandbox.Saved {
+// saved returns a pointer into the record.
+func (r Record) saved() *sandbox.Saved {
 	if r.Snapshot != nil {
 		return &r.Snapshot.Saved
 	}
 	return &r.Sandbox.Saved
 }
 
-// dropMemory changes the record in place.
-func (r record) dropMemory() {
+// DropMemory makes the record, in place, name no memory image.
+func (r Record) DropMemory() {
 	saved := r.saved()
 	*saved = sandbox.Saved{Disk: saved.Disk, DiskBytes: saved.DiskBytes}
 }

@@ -21,63 +21,55 @@ import (
 )
 
 const (
-	// expiredGrace gives the owner of an expired sandbox time to notice it, however long the
+	// expiredGrace gives the user of an expired sandbox time to notice it, however long the
 	// archive lay unused.
 	expiredGrace = 24 * time.Hour
-	parallelGets = 16
+	// ParallelGets is how many objects are read at once.
+	ParallelGets = 16
 )
 
-// found is a record that only the archive has.
-type found struct {
-	record
+// unknownRecord is a record that only the archive has.
+type unknownRecord struct {
+	Record
 	at time.Time
-	// name is that of its manifest, if a cluster made that.
+	// name is the name of the manifest, if a cluster made it.
 	name string
 	// spentTo is the last revision that the sandbox is known to have run on from, or -1.
 	spentTo int64
 }
 
-// recover adds the records that this host has never known, as evicted. It can be interrupted at
-// any point and run again.
-func (a *Archive) recover(ctx context.Context) error {
-	if !a.binding.Recovered {
-		if err := errors.Join(a.importTables(ctx, settingsKey), a.importTables(ctx, templatesKey)); err != nil {
-			return err
-		}
-	}
-	if a.Cluster == nil { // Each worker fetches a template when it first needs it, and has no local volumes.
-		if err := a.fetchTemplates(ctx); err != nil {
-			return err
-		}
-		if err := a.recoverVolumes(ctx); err != nil {
-			return err
-		}
-	}
-	strangers, err := a.findStrangers(ctx)
+// recoverRecords adds the sandboxes and snapshots that the store has never known, as evicted. It is the
+// last step of a recovery.
+func (v *Vault) recoverRecords(ctx context.Context) error {
+	unknowns, err := v.findUnknownRecords(ctx)
 	if err != nil {
 		return err
 	}
-	for _, stranger := range strangers {
+	for _, unknown := range unknowns {
 		if err := fault.Point("recover.record"); err != nil {
 			return err
 		}
-		if err := a.adopt(ctx, stranger); err != nil {
-			return fmt.Errorf("recover %s: %w", stranger.facts().id, err)
+		if err := v.adopt(ctx, unknown); err != nil {
+			return fmt.Errorf("recover %s: %w", unknown.Facts().ID, err)
 		}
 	}
-	if len(strangers) > 0 {
-		a.Log.Info("recovered sandboxes and snapshots from the archive", "count", len(strangers))
+	if len(unknowns) > 0 {
+		v.Log.Info("recovered sandboxes and snapshots from the archive", "count", len(unknowns))
 	}
-	return a.Store.MarkArchiveRecovered(ctx)
+	return v.Store.MarkArchiveRecovered(ctx)
 }
 
 // fetchTemplates downloads the layers of templates now. Those of a sandbox wait for its wake.
-func (a *Archive) fetchTemplates(ctx context.Context) error {
-	trees, err := a.templateTrees(ctx)
+func (v *Vault) fetchTemplates(ctx context.Context) error {
+	rows, err := v.Store.ExportRows(ctx, templatesTable)
+	if err != nil {
+		return err
+	}
+	trees, _, err := v.ReadTemplate.Needs(rows)
 	for _, key := range trees {
-		// One damaged layer must not keep back all that is made of others.
-		if err := a.fetchTree(ctx, key); sandbox.KindOf(err) == sandbox.Damaged {
-			a.note(ctx, "recover "+key, err)
+		// One damaged layer must not keep back the templates that do not use it.
+		if err := v.fetchTree(ctx, key); sandbox.KindOf(err) == sandbox.Damaged {
+			v.Jobs.Note(ctx, recoverJob(key), err)
 		} else if err != nil {
 			return err
 		}
@@ -86,9 +78,9 @@ func (a *Archive) fetchTemplates(ctx context.Context) error {
 }
 
 // missingVolumes names the volumes of a sandbox that were not recovered.
-func (a *Archive) missingVolumes(ctx context.Context, sb *sandbox.Sandbox) (names []string, err error) {
+func (v *Vault) missingVolumes(ctx context.Context, sb *sandbox.Sandbox) (names []string, err error) {
 	for _, mount := range sb.Mounts {
-		volumes, err := a.Store.Volumes(ctx, store.VolumeFilter{ID: mount.VolumeID})
+		volumes, err := v.Store.Volumes(ctx, store.VolumeFilter{ID: mount.VolumeID})
 		if err != nil {
 			return nil, err
 		} else if len(volumes) == 0 {
@@ -98,18 +90,18 @@ func (a *Archive) missingVolumes(ctx context.Context, sb *sandbox.Sandbox) (name
 	return names, nil
 }
 
-// strangeKeys returns the key of the last manifest of each id that the store has never known.
-func (a *Archive) strangeKeys(ctx context.Context) (map[string]string, error) {
-	deleted, deletedErr := a.Store.DeletedArchiveEntries(ctx)
-	local, err := a.Store.AllArchiveStates(ctx)
+// unknownKeys returns the key of the last manifest of each id that the store has never known.
+func (v *Vault) unknownKeys(ctx context.Context) (map[string]string, error) {
+	deleted, deletedErr := v.Store.DeletedArchiveEntries(ctx)
+	local, err := v.Store.AllArchiveStates(ctx)
 	if err := errors.Join(deletedErr, err); err != nil {
 		return nil, err
 	}
 	keys := map[string]string{}
-	for _, folder := range manifestFolders {
-		err := a.bucket.List(ctx, folder, func(object bucket.Object) error {
-			id, name := splitManifestKey(object.Key)
-			if _, best := splitManifestKey(keys[id]); name >= best {
+	for _, folder := range ManifestFolders {
+		err := v.Bucket.List(ctx, folder, func(object bucket.Object) error {
+			id, name := SplitManifestKey(object.Key)
+			if _, best := SplitManifestKey(keys[id]); name >= best {
 				keys[id] = object.Key
 			}
 			return nil
@@ -127,109 +119,95 @@ func (a *Archive) strangeKeys(ctx context.Context) (map[string]string, error) {
 	return keys, nil
 }
 
-// findStrangers returns them newest first, which is who keeps a name that two have.
-func (a *Archive) findStrangers(ctx context.Context) ([]found, error) {
-	keys, err := a.strangeKeys(ctx)
+// findUnknownRecords returns the records newest first, so that the newer of two with one name keeps it.
+func (v *Vault) findUnknownRecords(ctx context.Context) ([]unknownRecord, error) {
+	keys, err := v.unknownKeys(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var (
-		mu        sync.Mutex
-		strangers []found
+		mu       sync.Mutex
+		unknowns []unknownRecord
 	)
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelGets)
+	group.SetLimit(ParallelGets)
 	for _, key := range keys {
 		group.Go(func() error {
-			stranger, err := a.readStranger(ctx, key)
+			unknown, err := v.readUnknownRecord(ctx, key)
 			if sandbox.KindOf(err) == sandbox.Damaged {
-				a.note(ctx, "recover "+key, err)
+				v.Jobs.Note(ctx, recoverJob(key), err)
 				return nil
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			strangers = append(strangers, stranger)
+			unknowns = append(unknowns, unknown)
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	slices.SortFunc(strangers, func(x, y found) int { return y.at.Compare(x.at) })
-	return strangers, nil
+	slices.SortFunc(unknowns, func(x, y unknownRecord) int { return y.at.Compare(x.at) })
+	return unknowns, nil
 }
 
-// eachObject lists a folder, and works on several of its objects at once.
-func (a *Archive) eachObject(ctx context.Context, folder string, work func(context.Context, bucket.Object) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelGets)
-	listErr := a.bucket.List(ctx, folder, func(object bucket.Object) error {
-		group.Go(func() error { return work(ctx, object) })
-		return nil
-	})
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return listErr
-}
-
-func (a *Archive) readStranger(ctx context.Context, key string) (found, error) {
-	m, err := a.getManifest(ctx, key)
+func (v *Vault) readUnknownRecord(ctx context.Context, key string) (unknownRecord, error) {
+	m, err := v.GetManifest(ctx, key)
 	if err != nil {
-		return found{}, err
+		return unknownRecord{}, err
 	}
-	stranger := found{record: m.portable(), at: m.At, spentTo: -1}
-	_, stranger.name = splitManifestKey(key)
-	stranger.saved().DiskBytes = cmp.Or(stranger.saved().DiskBytes, m.Disk.Allocated())
+	unknown := unknownRecord{Record: m.Portable(), at: m.At, spentTo: -1}
+	_, unknown.name = SplitManifestKey(key)
+	unknown.saved().DiskBytes = cmp.Or(unknown.saved().DiskBytes, m.Disk.Allocated())
 	if m.Sandbox == nil {
-		return stranger, nil
+		return unknown, nil
 	}
 	var marker runMarker
-	switch err := a.get(ctx, runKey(m.Sandbox.ID), &marker); {
+	switch err := v.Get(ctx, RunKey(m.Sandbox.ID), &marker); {
 	case err == nil:
-		stranger.spentTo = min(marker.Revision, math.MaxInt64-1)
+		unknown.spentTo = min(marker.Revision, math.MaxInt64-1)
 	case sandbox.KindOf(err) == sandbox.Damaged:
-		stranger.spentTo = m.Sandbox.Revision // in doubt, nothing is replayed
+		unknown.spentTo = m.Sandbox.Revision // In doubt the memory counts as spent, so no step is taken twice.
 	case !errors.Is(err, fs.ErrNotExist):
-		return found{}, err
+		return unknownRecord{}, err
 	}
-	return stranger, nil
+	return unknown, nil
 }
 
-func (a *Archive) adopt(ctx context.Context, stranger found) error {
+func (v *Vault) adopt(ctx context.Context, unknown unknownRecord) error {
 	var commit store.Commit
-	if snap := stranger.Snapshot; snap != nil {
-		snap.Archive = sandbox.Archive{At: stranger.at, Evicted: true}
-		if _, taken, err := a.Store.Snapshot(ctx, snap.Team, snap.Name); err != nil {
+	if snap := unknown.Snapshot; snap != nil {
+		snap.Archive = sandbox.Archive{At: unknown.at, Evicted: true}
+		if _, taken, err := v.Store.Snapshot(ctx, snap.Team, snap.Name); err != nil {
 			return err
 		} else if taken {
 			snap.Name = ""
 		}
 		commit.Snapshot = snap
 	} else {
-		sb := stranger.Sandbox
-		if _, taken, err := a.Store.Sandbox(ctx, sb.Team, sb.Name); err != nil {
+		sb := unknown.Sandbox
+		if _, taken, err := v.Store.Sandbox(ctx, sb.Team, sb.Name); err != nil {
 			return err
 		} else if taken {
 			sb.Name = ""
 		}
-		missing, err := a.missingVolumes(ctx, sb)
-		if err == nil && stranger.name != "" { // Fences start afresh, so an old one would outrank the next copy.
-			err = a.deleteCopies(ctx, sb.ID, manifestKey(store.ArchivedSandbox, sb.ID, stranger.name))
+		missing, err := v.missingVolumes(ctx, sb)
+		if err == nil && unknown.name != "" { // Fences start afresh, so an old one would outrank the next copy.
+			err = v.deleteCopies(ctx, sb.ID, ManifestKey(store.ArchivedSandbox, sb.ID, unknown.name))
 		}
 		if err != nil {
 			return err
 		}
-		commit = store.Commit{Sandbox: sb, Labels: true, Events: revive(sb, stranger, missing, time.Now().UTC())}
+		commit = store.Commit{Sandbox: sb, Labels: true, Events: revive(sb, unknown, missing, time.Now().UTC())}
 	}
-	f := stranger.facts()
-	return a.Store.ApplyRecovered(ctx, commit, store.ArchiveEntry{
-		ID: f.id, Kind: f.kind, Digest: digestOf(stranger.portable()), Files: f.files(), Asleep: true,
+	f := unknown.Facts()
+	return v.Store.ApplyRecovered(ctx, commit, store.ArchiveEntry{
+		ID: f.ID, Kind: f.Kind, Digest: DigestOf(unknown.Portable()), Files: f.FilesID(), Asleep: true,
 	})
 }
 
 // revive turns an archived record into that of an evicted sleeper, and says what was lost.
-func revive(sb *sandbox.Sandbox, from found, missingVolumes []string, now time.Time) []sandbox.Event {
+func revive(sb *sandbox.Sandbox, from unknownRecord, missingVolumes []string, now time.Time) []sandbox.Event {
 	copied := "its copy of " + from.at.UTC().Format(time.RFC3339)
 	var loss string
 	switch {
@@ -239,7 +217,7 @@ func revive(sb *sandbox.Sandbox, from found, missingVolumes []string, now time.T
 		loss = "its processes may hold files of local volumes that were not recovered"
 	}
 	if loss != "" {
-		record{Sandbox: sb}.dropMemory()
+		Record{Sandbox: sb}.DropMemory()
 		sb.MemoryLostAt, sb.Interrupted = now, false
 	}
 	if sb.State.Live() {

@@ -5,35 +5,37 @@ import (
 	"context"
 	"time"
 
+	"torpor/internal/archive/bucket"
 	"torpor/internal/base/units"
 	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 )
 
 // A server that would take over an archive first calls the roll: it writes a random word, which a
-// live owner writes back. That keeps a mistyped --archive from taking a working server's sandboxes,
-// and costs the owner only a read each second. An owner that cannot answer is fenced by checkOwner.
+// live writer writes back. That keeps a mistyped --archive from taking a working server's sandboxes,
+// and costs the writer only a read each second. A writer that cannot answer is fenced by CheckWriter.
 const (
 	callKey   = "roll/call"
 	answerKey = "roll/answer"
 
-	answerEvery = time.Second
-	// The caller counts its looks rather than time, since a slow archive slows the owner too.
-	lookEvery     = answerEvery / 4
+	// AnswerInterval is how often AnswerRollCall must be called.
+	AnswerInterval = time.Second
+	// The caller counts its looks rather than time, since a slow archive slows the writer too.
+	lookInterval  = AnswerInterval / 4
 	rollCallLooks = 20
 )
 
-func (a *Archive) callRoll(ctx context.Context, current owner) error {
+func (v *Vault) callRoll(ctx context.Context, current writer) error {
 	word := []byte(sandbox.NewToken())
-	if err := a.bucket.Put(ctx, callKey, word); err != nil {
+	if err := v.Bucket.Put(ctx, callKey, word); err != nil {
 		return err
 	}
 	for range rollCallLooks {
-		if !wait.For(ctx, lookEvery) {
+		if !wait.For(ctx, lookInterval) {
 			return ctx.Err()
 		}
-		answer, err := a.bucket.Get(ctx, answerKey, units.KiB)
-		if unlessMissing(err) != nil {
+		answer, err := v.Bucket.Get(ctx, answerKey, units.KiB)
+		if bucket.UnlessMissing(err) != nil {
 			return err
 		}
 		if bytes.Equal(answer, word) {
@@ -44,20 +46,20 @@ func (a *Archive) callRoll(ctx context.Context, current owner) error {
 	return nil
 }
 
-// answerRollCall also notices a takeover, since each begins with a call.
-func (a *Archive) answerRollCall(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+// AnswerRollCall answers a new call, if there is one. It also notices a takeover, since each begins with a call.
+func (v *Vault) AnswerRollCall(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
 	defer cancel()
-	word, err := a.bucket.Get(ctx, callKey, units.KiB)
-	if err != nil || bytes.Equal(word, a.answered) {
-		return unlessMissing(err)
+	word, err := v.Bucket.Get(ctx, callKey, units.KiB)
+	if err != nil || bytes.Equal(word, v.answered) {
+		return bucket.UnlessMissing(err)
 	}
-	if err := a.checkOwner(ctx); err != nil {
+	if err := v.CheckWriter(ctx); err != nil {
 		return err
 	}
-	if err := a.bucket.Put(ctx, answerKey, word); err != nil {
+	if err := v.Bucket.Put(ctx, answerKey, word); err != nil {
 		return err
 	}
-	a.answered = word
+	v.answered = word
 	return nil
 }

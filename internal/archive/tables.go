@@ -2,145 +2,108 @@ package archive
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 
+	"torpor/internal/archive/bucket"
 	"torpor/internal/store"
-	"torpor/internal/template"
 )
 
-// Settings are apart from templates so that a key's revocation never waits for a layer's upload.
+// The keys of the two TableSets. They are separate so that a key's revocation never waits for a layer's upload.
 const (
-	settingsKey  = recordsFolder + "/settings"
-	templatesKey = recordsFolder + "/templates"
+	SettingsKey  = recordsFolder + "/settings"
+	TemplatesKey = recordsFolder + "/templates"
 
 	templatesTable = "templates"
+	volumesTable   = "volumes"
 )
 
-// tables holds rows of the database by table.
-type tables struct {
-	header
+var tablesByKey = map[string][]string{SettingsKey: {"api_keys", "quotas", volumesTable}, TemplatesKey: {templatesTable}}
+
+// TableSet is a document that holds rows of the database, by table.
+type TableSet struct {
+	Header
 	Tables map[string][]store.Row `json:"tables"`
+
+	read TemplateReader
 }
 
-func (t *tables) validate() error {
-	_, _, err := templateNeeds(t.Tables[templatesTable])
+func (t *TableSet) validate() error {
+	_, _, err := t.Needs()
 	return err
 }
 
-// templateNeeds returns the trees and the snapshots that templates are made of.
-func templateNeeds(rows []store.Row) (trees, snapshots []string, err error) {
+// Needs returns the trees and the snapshots that the document's templates are made of.
+func (t *TableSet) Needs() (trees, snapshots []string, err error) {
+	return t.read.Needs(t.Tables[templatesTable])
+}
+
+// TemplateReader parses a template's record. It returns the layers and snapshots that the template needs,
+// and every name in the record that may become part of a path.
+type TemplateReader func(record []byte) (layers, snapshots, names []string, err error)
+
+// Needs returns the trees and the snapshots that some rows of templates are made of.
+func (read TemplateReader) Needs(rows []store.Row) (trees, snapshots []string, unsafe error) {
 	for _, row := range rows {
-		var record template.Template
 		text, _ := row["record"].(string)
-		if err := json.Unmarshal([]byte(text), &record); err != nil {
+		layers, own, names, err := read([]byte(text))
+		if err != nil {
 			return nil, nil, err
 		}
-		err = errors.Join(err, checkName(record.ID))
-		trees = append(trees, layerKeys(record.Layers())...)
-		for _, build := range record.Builds {
-			err = errors.Join(err, checkName(build.ID), checkTreeKeys(layerKeys(build.Image.Layers)))
-			for _, cached := range build.Cache {
-				if cached != "" {
-					err = errors.Join(err, checkName(cached))
-				}
-			}
-			if build.SnapshotID != "" && len(record.TagsOf(build.ID)) > 0 {
-				snapshots = append(snapshots, build.SnapshotID)
-			}
+		for _, name := range names {
+			unsafe = errors.Join(unsafe, checkName(name))
+		}
+		trees, snapshots = append(trees, layerKeys(layers)...), append(snapshots, own...)
+	}
+	return trees, snapshots, unsafe
+}
+
+// ExportTables reads from the store the document that belongs at SettingsKey or TemplatesKey.
+func (v *Vault) ExportTables(ctx context.Context, key string) (doc *TableSet, err error) {
+	doc = &TableSet{Header{Format}, map[string][]store.Row{}, v.ReadTemplate}
+	for _, name := range tablesByKey[key] {
+		if doc.Tables[name], err = v.Store.ExportRows(ctx, name); err != nil {
+			return nil, err
 		}
 	}
-	return trees, snapshots, err
+	return doc, nil
 }
 
-func (a *Archive) copySettings(ctx context.Context) error {
-	return a.copyTables(ctx, settingsKey, "api_keys", "quotas", volumesTable)
+// TemplateTrees returns the trees that collection must keep for templates.
+func (v *Vault) TemplateTrees(ctx context.Context) ([]string, error) {
+	doc := TableSet{read: v.ReadTemplate}
+	if err := v.Get(ctx, TemplatesKey, &doc); bucket.UnlessMissing(err) != nil {
+		return nil, err
+	}
+	shared, err := v.Protocol.sharedTemplates(ctx)
+	if err != nil {
+		return nil, err
+	}
+	trees, _, err := v.ReadTemplate.Needs(append(doc.Tables[templatesTable], shared...))
+	return trees, err
 }
 
-func (a *Archive) copyTemplates(ctx context.Context) error {
-	return a.copyTables(ctx, templatesKey, templatesTable)
-}
-
-// copyTables stores the tables, if they have changed, after all that they need.
-func (a *Archive) copyTables(ctx context.Context, key string, names ...string) error {
-	unlock, err := a.locks.lock(ctx, key)
-	if err != nil {
-		return err
+// recoverTables imports the settings and templates, unless an earlier start has finished its recovery.
+func (v *Vault) recoverTables(ctx context.Context) error {
+	if v.binding.Recovered {
+		return nil
 	}
-	defer unlock()
-	if _, changed, err := a.exportTables(ctx, key, names); !changed {
-		return err
-	}
-	// Rows that are read under this lock cannot replace newer ones from another worker.
-	unlockWorkers, err := a.Store.Lock(ctx, key)
-	if err != nil {
-		return err
-	}
-	defer unlockWorkers()
-	doc, _, err := a.exportTables(ctx, key, names)
-	if err != nil {
-		return err
-	}
-	trees, snapshots, err := templateNeeds(doc.Tables[templatesTable])
-	if err != nil {
-		return err
-	}
-	upload := a.chunks.BeginUpload()
-	defer upload.Close()
-	if err := a.putTrees(ctx, upload, trees); err != nil {
-		return err
-	}
-	for _, id := range snapshots {
-		if err := a.copyInTurn(ctx, id); err != nil {
-			return err
-		}
-	}
-	if err := a.put(ctx, key, doc, upload); err != nil {
-		return err
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.written[key] = digestOf(doc)
-	return nil
-}
-
-func (a *Archive) exportTables(ctx context.Context, key string, names []string) (doc *tables, changed bool, err error) {
-	doc = &tables{header{format}, map[string][]store.Row{}}
-	for _, name := range names {
-		if doc.Tables[name], err = a.Store.ExportRows(ctx, name); err != nil {
-			return nil, false, err
-		}
-	}
-	digest := digestOf(doc)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return doc, digest != a.written[key], nil
+	return errors.Join(v.importTables(ctx, SettingsKey), v.importTables(ctx, TemplatesKey))
 }
 
 // importTables fails on a damaged document, since the next copy would replace it.
-func (a *Archive) importTables(ctx context.Context, key string) error {
-	var doc tables
-	if err := a.get(ctx, key, &doc); errors.Is(err, fs.ErrNotExist) {
+func (v *Vault) importTables(ctx context.Context, key string) error {
+	doc := TableSet{read: v.ReadTemplate}
+	if err := v.Get(ctx, key, &doc); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("%w (or remove it, to go on without)", err)
 	}
 	for name, rows := range doc.Tables {
-		if err := a.Store.ImportRows(ctx, name, rows); err != nil {
+		if err := v.Store.ImportRows(ctx, name, rows); err != nil {
 			return fmt.Errorf("%w (was the archive written by a newer Torpor?)", err)
 		}
 	}
 	return nil
-}
-
-// templateTrees returns what this host's templates are made of.
-func (a *Archive) templateTrees(ctx context.Context) ([]string, error) {
-	rows, err := a.Store.ExportRows(ctx, templatesTable)
-	if err != nil {
-		return nil, err
-	}
-	trees, _, err := templateNeeds(rows)
-	return trees, err
 }

@@ -26,14 +26,16 @@ const (
 	agentFolder  = "agents"
 )
 
-var treeFolders = []string{layerFolder, engineFolder, agentFolder}
+// TreeFolders hold the manifests of trees.
+var TreeFolders = []string{layerFolder, engineFolder, agentFolder}
 
-type treeManifest struct {
-	header
+// TreeManifest describes one tree, as a tar file.
+type TreeManifest struct {
+	Header
 	Tar chunk.File `json:"tar"`
 }
 
-func (t *treeManifest) validate() error {
+func (t *TreeManifest) validate() error {
 	if t.Tar.Size == 0 {
 		return errors.New("it is empty")
 	}
@@ -58,38 +60,38 @@ func checkTreeKeys(keys []string) error {
 	return nil
 }
 
-func (a *Archive) treeDir(key string) string {
+func (v *Vault) treeDir(key string) string {
 	switch folder, name, _ := strings.Cut(key, "/"); folder {
 	case engineFolder:
-		return a.Data.Engine(name)
+		return v.Data.Engine(name)
 	case agentFolder:
-		return a.Data.Agent(name)
+		return v.Data.Agent(name)
 	default:
-		return a.Data.Layer(name)
+		return v.Data.Layer(name)
 	}
 }
 
-// putTrees stores those of the trees that the archive lacks.
-func (a *Archive) putTrees(ctx context.Context, upload *chunk.Upload, keys []string) error {
+// PutTrees stores those of the trees that the archive lacks.
+func (v *Vault) PutTrees(ctx context.Context, upload *chunk.Upload, keys []string) error {
 	for _, key := range keys {
-		upload.Hold(key)
-		if err := a.putTree(ctx, upload, key); err != nil {
+		upload.Keep(key)
+		if err := v.putTree(ctx, upload, key); err != nil {
 			return fmt.Errorf("copy %s: %w", key, err)
 		}
 	}
 	return nil
 }
 
-func (a *Archive) putTree(ctx context.Context, upload *chunk.Upload, key string) error {
-	unlock, err := a.locks.lock(ctx, key)
+func (v *Vault) putTree(ctx context.Context, upload *chunk.Upload, key string) error {
+	unlock, err := v.locks.Lock(ctx, key)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if found, err := a.bucket.Has(ctx, key); found || err != nil {
+	if found, err := v.Bucket.Has(ctx, key); found || err != nil {
 		return err
 	}
-	tree, err := layer.Open(a.treeDir(key))
+	tree, err := layer.Open(v.treeDir(key))
 	if err != nil {
 		return err
 	}
@@ -99,31 +101,31 @@ func (a *Archive) putTree(ctx context.Context, upload *chunk.Upload, key string)
 		return err
 	}
 	// A tree is renamed before it is removed, so one that is still in place was read whole.
-	if _, err := os.Stat(a.treeDir(key)); err != nil {
+	if _, err := os.Stat(v.treeDir(key)); err != nil {
 		return err
 	}
 	if err := fault.Point("archive.tree"); err != nil {
 		return err
 	}
-	return a.put(ctx, key, &treeManifest{header{format}, tar}, upload)
+	return v.Put(ctx, key, &TreeManifest{Header{Format}, tar}, upload)
 }
 
 // fetchTrees downloads those of the trees that this host lacks.
-func (a *Archive) fetchTrees(ctx context.Context, keys []string) error {
+func (v *Vault) fetchTrees(ctx context.Context, keys []string) error {
 	for _, key := range keys {
-		if err := a.fetchTree(ctx, key); err != nil {
+		if err := v.fetchTree(ctx, key); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (a *Archive) fetchTree(ctx context.Context, key string) error {
-	dir := a.treeDir(key)
+func (v *Vault) fetchTree(ctx context.Context, key string) error {
+	dir := v.treeDir(key)
 	if exists(dir) {
 		return nil
 	}
-	unlock, err := a.locks.lock(ctx, key)
+	unlock, err := v.locks.Lock(ctx, key)
 	if err != nil {
 		return err
 	}
@@ -131,24 +133,24 @@ func (a *Archive) fetchTree(ctx context.Context, key string) error {
 	if exists(dir) {
 		return nil
 	}
-	var stored treeManifest
-	if err := a.get(ctx, key, &stored); err != nil {
-		return damagedIfMissing(key, err)
+	var stored TreeManifest
+	if err := v.Get(ctx, key, &stored); err != nil {
+		return DamagedIfMissing(key, err)
 	}
-	release, err := a.claimRoomToFetch(ctx, stored.Tar)
+	release, err := v.reserveRoomToFetch(ctx, stored.Tar)
 	if err != nil {
 		return err
 	}
 	defer release()
-	a.Log.Info("fetching from the archive", "what", key, "bytes", stored.Tar.Size)
-	return a.placeDir(dir, func(partial string) error {
+	v.Log.Info("fetching from the archive", "what", key, "bytes", stored.Tar.Size)
+	return v.placeDir(dir, func(partial string) error {
 		tree, err := layer.Create(partial)
 		if err != nil {
 			return err
 		}
 		defer tree.Close()
 		writer := layer.Writer{Tree: tree, Budget: &layer.Budget{MaxBytes: math.MaxInt64}, Raw: true}
-		err = a.chunks.GetStream(ctx, stored.Tar, func(tar io.Reader) error { return writer.Unpack(ctx, tar) })
+		err = v.Chunks.GetStream(ctx, stored.Tar, func(tar io.Reader) error { return writer.Unpack(ctx, tar) })
 		if sandbox.KindOf(err) == sandbox.Invalid {
 			return damaged(key, err)
 		} else if err != nil {
@@ -158,11 +160,11 @@ func (a *Archive) fetchTree(ctx context.Context, key string) error {
 	})
 }
 
-// placeDir has fill make and sync a directory, which then appears at dir whole or not at all.
-func (a *Archive) placeDir(dir string, fill func(partial string) error) error {
-	partial := filepath.Join(a.workDir(), sandbox.NewID("fetch"))
+// placeDir calls fill to make and sync a directory, and then renames that to dir, so it appears whole or not at all.
+func (v *Vault) placeDir(dir string, fill func(partial string) error) error {
+	partial := filepath.Join(v.workDir(), sandbox.NewID("fetch"))
 	defer os.RemoveAll(partial)
-	if err := errors.Join(os.MkdirAll(a.workDir(), 0o700), os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
+	if err := errors.Join(os.MkdirAll(v.workDir(), 0o700), os.MkdirAll(filepath.Dir(dir), 0o700)); err != nil {
 		return err
 	}
 	if err := fill(partial); err != nil {
@@ -174,16 +176,40 @@ func (a *Archive) placeDir(dir string, fill func(partial string) error) error {
 	return durable.Rename(partial, dir)
 }
 
-func (a *Archive) workDir() string { return a.Data.Join("downloads") }
+func (v *Vault) workDir() string { return v.Data.Join("downloads") }
 
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
 }
 
-func damagedIfMissing(key string, err error) error {
+// DamagedIfMissing turns the absence of an object that must exist into damage.
+func DamagedIfMissing(key string, err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return sandbox.Errorf(sandbox.Damaged, "the archive lacks %s: check that it is mounted, or put the object back from a backup", key)
+	}
+	return err
+}
+
+// PutLayers stores those of a template's layers that the archive lacks. They are safe from collection
+// until release, by when a record must name them.
+func (v *Vault) PutLayers(ctx context.Context, layers []string) (release func(), err error) {
+	upload := v.Chunks.BeginUpload()
+	if err = v.PutTrees(ctx, upload, layerKeys(layers)); err == nil {
+		err = v.Store.UnmarkObjects(ctx, upload.Kept(), upload.Began())
+	}
+	if err != nil {
+		upload.Close()
+		return nil, err
+	}
+	return upload.Close, nil
+}
+
+// FetchLayers downloads the layers that this worker lacks.
+func (v *Vault) FetchLayers(ctx context.Context, layers []string) error {
+	err := v.fetchTrees(ctx, layerKeys(layers))
+	if err != nil && sandbox.KindOf(err) == sandbox.Internal {
+		return sandbox.Errorf(sandbox.Unavailable, "the template could not be fetched from the archive: %v; try again", err)
 	}
 	return err
 }

@@ -5,7 +5,8 @@ import (
 	"fmt"
 
 	"torpor/internal/archive"
-	"torpor/internal/sandbox"
+	"torpor/internal/archive/replicate"
+	"torpor/internal/template"
 )
 
 // ArchiveConfig holds the flags of the archive.
@@ -13,7 +14,13 @@ type ArchiveConfig struct{ Archive archive.Config }
 
 type archiveParts struct {
 	// archive is nil unless the operator gave one.
-	archive *archive.Archive
+	archive *wholeArchive
+}
+
+// wholeArchive joins the two halves, for as long as lifecycle.Archiver has Publish.
+type wholeArchive struct {
+	*archive.Vault
+	*replicate.Replicator
 }
 
 // openArchive comes before all that reads records, since it may add to them.
@@ -27,36 +34,44 @@ func (s *server) openArchive(ctx context.Context) error {
 	}
 	opened, err := archive.Open(ctx, archive.Options{
 		Config: s.config.Archive, Data: s.data, Store: s.store, Disks: s.host.Disks, Reserve: s.reserve,
-		Host: s.manager, Log: s.log, Cluster: s.member,
-		AwaitVolumes: func(ctx context.Context, mounts []sandbox.Mount) error {
-			return s.api.Volumes.AwaitUploads(ctx, mounts)
-		},
-		FlushVolume: func(id string) error { return s.api.Volumes.Flush(id) },
+		Log: s.log, Cluster: s.member, ReadTemplate: template.References,
 	})
 	if err != nil {
 		return err
 	}
-	s.archive, s.manager.Archive, s.api.Archive = opened, opened, opened
-	s.api.SyncAll = opened.Sync
-	if s.peers != nil {
-		s.peers.Sync = opened.Sync
-		s.api.SyncAll = func(ctx context.Context) error {
-			if err := opened.Sync(ctx); err != nil {
-				return err
-			}
-			return s.peers.SyncOthers(ctx)
-		}
-	}
+	s.archive = &wholeArchive{Vault: opened}
+	s.manager.Archive = s.archive
+	// The last copy is registered here so that it runs after the volumes have been unmounted.
 	s.onClose(func() error {
 		if s.http == nil {
 			return nil
 		}
 		s.log.Info("bringing the archive up to date")
-		if err := opened.Sync(context.WithoutCancel(ctx)); err != nil {
+		if err := s.archive.Sync(context.WithoutCancel(ctx)); err != nil {
 			return fmt.Errorf("the sandboxes are saved in %s, but not all are archived: %w", s.data, err)
 		}
 		return nil
 	})
+	return nil
+}
+
+// newReplicator comes after the manager and the volumes, which it calls.
+func (s *server) newReplicator(context.Context) error {
+	if s.archive == nil {
+		return nil
+	}
+	replicator := replicate.New(s.archive.Vault, s.manager, s.api.Volumes)
+	s.archive.Replicator, s.api.Archive = replicator, replicator
+	s.api.SyncAll = replicator.Sync
+	if s.peers != nil {
+		s.peers.Sync = replicator.Sync
+		s.api.SyncAll = func(ctx context.Context) error {
+			if err := replicator.Sync(ctx); err != nil {
+				return err
+			}
+			return s.peers.SyncOthers(ctx)
+		}
+	}
 	return nil
 }
 

@@ -71,7 +71,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	// Parts close in the reverse order, so those before startSandboxes outlast the last hibernation.
 	for _, step := range []func(context.Context) error{
 		s.openData, s.openHost, s.newManager, s.joinCluster, s.openArchive, s.openAuth, s.openAPI,
-		s.openVolumes, s.openTemplates, s.openMeter,
+		s.openVolumes, s.newReplicator, s.openTemplates, s.openMeter,
 		s.startSandboxes,
 		s.startTemplates, s.startArchive, s.routeAPI, s.routeE2B, s.routeDashboard, s.routeGateway, s.routeProbes, s.servePeers, s.serve,
 	} {

@@ -83,17 +83,17 @@ func TestAnArchivedSleeperIsClaimedAtOnceUnlessItHasChanged(t *testing.T) {
 
 func TestCollectionAndUploadsNeverBothWin(t *testing.T) {
 	ctx, s := t.Context(), newWorkers(t, 1)[0]
-	ripe := func(grace time.Duration) bool { return must(s.DoomObject(ctx, "key", grace, time.Hour))(t) }
+	expired := func(grace time.Duration) bool { return must(s.MarkObject(ctx, "key", grace, time.Hour))(t) }
 	began := time.Now()
-	expect(t, "ripe at first", ripe(0), false)
-	expect(t, "ripe within its grace", ripe(time.Hour), false)
-	check(t, s.SpareObjects(ctx, []string{"other", "key"}, began))
-	expect(t, "ripe after it was spared", ripe(0), false)
-	expect(t, "ripe", ripe(0), true)
-	expectError(t, "an upload during the delete", s.SpareObjects(ctx, []string{"key"}, time.Now()), ErrCollected)
+	expect(t, "expired at first", expired(0), false)
+	expect(t, "expired within its grace", expired(time.Hour), false)
+	check(t, s.UnmarkObjects(ctx, []string{"other", "key"}, began))
+	expect(t, "expired after it was unmarked", expired(0), false)
+	expect(t, "expired", expired(0), true)
+	expectError(t, "an upload during the delete", s.UnmarkObjects(ctx, []string{"key"}, time.Now()), ErrCollected)
 	check(t, errors.Join(s.ObjectDeleted(ctx, "key"), s.ForgetDeletedObjects(ctx)))
-	expectError(t, "an upload from before the delete", s.SpareObjects(ctx, []string{"key"}, began), ErrCollected)
-	check(t, s.SpareObjects(ctx, []string{"key"}, time.Now().Add(time.Minute)))
+	expectError(t, "an upload from before the delete", s.UnmarkObjects(ctx, []string{"key"}, began), ErrCollected)
+	check(t, s.UnmarkObjects(ctx, []string{"key"}, time.Now().Add(time.Minute)))
 }
 
 func TestAnOutageIsNamedAndPasses(t *testing.T) {

@@ -74,7 +74,7 @@ func (d directory) Has(ctx context.Context, key string) (bool, error) {
 		return false, err
 	}
 	_, err = os.Stat(path)
-	return err == nil, unlessMissing(err)
+	return err == nil, UnlessMissing(err)
 }
 
 func (d directory) Delete(ctx context.Context, key string) error {
@@ -83,7 +83,7 @@ func (d directory) Delete(ctx context.Context, key string) error {
 		return err
 	}
 	if err := os.Remove(path); err != nil {
-		return unlessMissing(err)
+		return UnlessMissing(err)
 	}
 	return durable.Sync(filepath.Dir(path))
 }
@@ -95,11 +95,11 @@ func (d directory) List(ctx context.Context, folder string, visit func(Object) e
 	}
 	return filepath.WalkDir(top+"/", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
-			return errors.Join(ctx.Err(), unlessMissing(err))
+			return errors.Join(ctx.Err(), UnlessMissing(err))
 		}
 		info, err := entry.Info()
 		if err != nil {
-			return unlessMissing(err)
+			return UnlessMissing(err)
 		}
 		key := folder + strings.TrimPrefix(path, top)
 		if checkKey(key) == nil {
@@ -112,7 +112,8 @@ func (d directory) List(ctx context.Context, folder string, visit func(Object) e
 	})
 }
 
-func unlessMissing(err error) error {
+// UnlessMissing returns nil for the error of a missing object, and any other error as it is.
+func UnlessMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

@@ -21,7 +21,7 @@ import (
 
 const (
 	amazonEndpoint = "https://s3.amazonaws.com"
-	requestLimit   = 5 * time.Minute
+	requestTimeout = 5 * time.Minute
 	// The archive tries again by itself, and a wake should hear of an outage soon.
 	maxAttempts = 4
 )
@@ -93,7 +93,7 @@ func (s *s3) call(ctx context.Context, verb, key string, request func(ctx contex
 	if err := checkKey(key); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	err := request(ctx, s.prefix+key)
 	if response, ok := errors.AsType[minio.ErrorResponse](err); ok && response.Code == minio.NoSuchKey {
@@ -132,11 +132,11 @@ func (s *s3) Has(ctx context.Context, key string) (bool, error) {
 		_, err := s.client.StatObject(ctx, s.bucket, name, minio.StatObjectOptions{})
 		return err
 	})
-	return err == nil, unlessMissing(err)
+	return err == nil, UnlessMissing(err)
 }
 
 func (s *s3) Delete(ctx context.Context, key string) error {
-	return unlessMissing(s.call(ctx, "delete", key, func(ctx context.Context, name string) error {
+	return UnlessMissing(s.call(ctx, "delete", key, func(ctx context.Context, name string) error {
 		return s.client.RemoveObject(ctx, s.bucket, name, minio.RemoveObjectOptions{})
 	}))
 }
@@ -155,5 +155,5 @@ func (s *s3) List(ctx context.Context, folder string, visit func(Object) error) 
 			}
 		}
 	}
-	return ctx.Err() // a cancelled listing just ends, and must not pass for a whole one
+	return ctx.Err() // A cancelled listing just ends, and must not pass for a whole one.
 }

@@ -48,7 +48,7 @@ func (s *Store) Verify(ctx context.Context, file File) error {
 	return cmp.Or(<-damage, err)
 }
 
-// GetStream gives read the file's bytes in order. An error of the download comes before read's own.
+// GetStream gives read the file's bytes in order. If both fail, the download's error is returned.
 func (s *Store) GetStream(ctx context.Context, file File, read func(io.Reader) error) error {
 	reader, writer := io.Pipe()
 	fetched := make(chan error, 1)
@@ -71,7 +71,8 @@ func (s *Store) writeInOrder(ctx context.Context, file File, w io.Writer) error 
 		for ; written < offset && err == nil; written += min(Size, offset-written) {
 			_, err = w.Write(zeros[:min(Size, offset-written)])
 		}
-		if written += int64(len(data)); err == nil && len(data) > 0 {
+		written += int64(len(data))
+		if err == nil && len(data) > 0 {
 			_, err = w.Write(data)
 		}
 		return err
@@ -139,13 +140,15 @@ func (s *Store) get(ctx context.Context, chunk Chunk) ([]byte, error) {
 	// An upload may now write over the chunk. If this copy fails, the error below still stands.
 	_ = s.bucket.Put(ctx, damagedFolder+"/"+chunk.Hash, packed)
 	if missing {
-		return nil, sandbox.Errorf(sandbox.Damaged, "the archive is damaged: %s is missing; put it back from a backup of the archive", chunk.Key())
+		return nil, sandbox.Errorf(sandbox.Damaged,
+			"the archive is damaged: %s is missing; put it back from a backup of the archive", chunk.Key())
 	}
-	return nil, sandbox.Errorf(sandbox.Damaged, "the archive is damaged: %s does not match its checksum, and was kept; put it back from a backup of the archive", chunk.Key())
+	return nil, sandbox.Errorf(sandbox.Damaged,
+		"the archive is damaged: %s does not match its checksum, and was kept; put it back from a backup of the archive", chunk.Key())
 }
 
 func writeSparse(file *os.File, offset int64, data []byte) error {
-	start := 0 // of the run of blocks that is not yet written
+	start := 0 // start is where the run of unwritten blocks begins.
 	flush := func(end int) error {
 		_, err := file.WriteAt(data[start:end], offset+int64(start))
 		return err

@@ -22,7 +22,8 @@ func FuzzFile(f *testing.F) {
 			return
 		}
 		for i := range file.Chunks {
-			if file.Chunks[i].Hash = hashOf(piece); file.Chunks[i].Length != int64(len(piece)) {
+			file.Chunks[i].Hash = hashOf(piece)
+			if file.Chunks[i].Length != int64(len(piece)) {
 				return
 			}
 		}

@@ -28,17 +28,18 @@ type Store struct {
 	encoder *zstd.Encoder
 	decoder *zstd.Decoder
 
-	// sweepMu is held while an object is deleted, so that an upload never counts on one that is going.
+	// sweepMu is kept while an object is deleted, so that an upload never counts on one that is going.
 	sweepMu sync.Mutex
-	uploads map[*Upload]bool // true once closed; those stay until the sweep that they overlapped ends
+	uploads map[*Upload]bool // A closed upload maps to true, and stays until the sweeps that it overlapped end.
 	sweeps  int
 
 	damaged sync.Map // hashes that the next upload must send again
 }
 
-// NewStore sends no request.
+// NewStore makes no request to the bucket.
 func NewStore(b bucket.Bucket) (*Store, error) {
-	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(compressors), zstd.WithWindowSize(int(Size)))
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest),
+		zstd.WithEncoderConcurrency(compressors), zstd.WithWindowSize(int(Size)))
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +55,7 @@ func (s *Store) LoadDamaged(ctx context.Context) error {
 	})
 }
 
-// Sweep deletes objects, but spares those that any upload has held since the sweep began. Begin it
+// Sweep deletes objects, except those that any upload has kept since the sweep began. Begin it
 // before reading the manifests that say what is in use.
 type Sweep struct{ store *Store }
 
@@ -71,7 +72,7 @@ func (w Sweep) Delete(ctx context.Context, key string) (bool, error) {
 	w.store.sweepMu.Lock()
 	defer w.store.sweepMu.Unlock()
 	for upload := range w.store.uploads {
-		if upload.held[key] {
+		if upload.kept[key] {
 			return false, nil
 		}
 	}

@@ -35,7 +35,7 @@ var buffers = sync.Pool{New: func() any { return new([Size]byte) }}
 type Upload struct {
 	store  *Store
 	began  time.Time
-	held   map[string]bool // guarded by store.sweepMu
+	kept   map[string]bool // guarded by store.sweepMu
 	stored sync.Map        // hashes that need no request
 	sent   atomic.Int64
 }
@@ -43,7 +43,7 @@ type Upload struct {
 // BeginUpload takes the files of the manifest that this one will replace. Their chunks are known
 // to be stored.
 func (s *Store) BeginUpload(previous ...File) *Upload {
-	upload := &Upload{store: s, began: time.Now(), held: map[string]bool{}}
+	upload := &Upload{store: s, began: time.Now(), kept: map[string]bool{}}
 	for _, file := range previous {
 		for _, chunk := range file.Chunks {
 			upload.stored.Store(chunk.Hash, true)
@@ -63,18 +63,18 @@ func (u *Upload) Close() {
 	u.store.dropClosedUploads()
 }
 
-// Hold keeps any object from being swept. Call it before looking whether the object is there.
-func (u *Upload) Hold(key string) {
+// Keep protects any object from being swept. Call it before looking whether the object is there.
+func (u *Upload) Keep(key string) {
 	u.store.sweepMu.Lock()
 	defer u.store.sweepMu.Unlock()
-	u.held[key] = true
+	u.kept[key] = true
 }
 
-// Held returns the keys of the objects that the upload counts on so far.
-func (u *Upload) Held() []string {
+// Kept returns the keys of the objects that the upload counts on so far.
+func (u *Upload) Kept() []string {
 	u.store.sweepMu.Lock()
 	defer u.store.sweepMu.Unlock()
-	return slices.Collect(maps.Keys(u.held))
+	return slices.Collect(maps.Keys(u.kept))
 }
 
 // Began is when the upload first looked for an object, or earlier.
@@ -142,7 +142,7 @@ func (u *Upload) PutStream(ctx context.Context, write func(io.Writer) error) (Fi
 	var whole File
 	chunks, err := u.putAll(ctx, func(buffer []byte) (int64, []byte, error) {
 		start := whole.Size
-		n, _ := io.ReadFull(reader, buffer) // the pipe only ever ends
+		n, _ := io.ReadFull(reader, buffer) // The only error of this pipe is its end.
 		whole.Size += int64(n)
 		return start, buffer[:n], nil
 	})
@@ -188,7 +188,7 @@ func (u *Upload) putAll(ctx context.Context, next func(buffer []byte) (offset in
 }
 
 func (u *Upload) put(ctx context.Context, chunk Chunk, data []byte) error {
-	u.Hold(chunk.Key())
+	u.Keep(chunk.Key())
 	// If another goroutine is still sending this hash and fails, the whole upload fails with it.
 	_, known := u.stored.Swap(chunk.Hash, true)
 	if _, damaged := u.store.damaged.Load(chunk.Hash); !damaged {

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"strings"
 
-	"torpor/internal/archive"
+	"torpor/internal/archive/replicate"
 	"torpor/internal/base/version"
 	"torpor/internal/cluster"
 	"torpor/internal/lifecycle"
@@ -40,7 +40,7 @@ type Options struct {
 	Meter     *meter.Meter
 	Webhooks  *webhook.Service
 	// Archive is nil if the server has none. SyncAll brings it up to date with what every worker has.
-	Archive *archive.Archive
+	Archive *replicate.Replicator
 	SyncAll func(context.Context) error
 	// Cluster is nil on one machine.
 	Cluster *cluster.Member

@@ -16,16 +16,16 @@ const tombstoneLife = 24 * time.Hour
 // ErrCollected refuses an upload that counts on an object which may be gone.
 var ErrCollected = sandbox.Errorf(sandbox.Unavailable, "an unused object of the archive was deleted just as this copy came to need it: try again")
 
-// DoomObject announces that an object of a cluster's archive is unused. If that was announced at
-// least grace ago, and SpareObjects has not named it since, the caller must delete it within limit
-// and then call ObjectDeleted.
-func (s *Store) DoomObject(ctx context.Context, key string, grace, limit time.Duration) (ripe bool, err error) {
+// MarkObject marks an object of a cluster's archive as unused. The mark has expired if it was made at
+// least grace ago, and UnmarkObjects has not named the object since. The caller must then delete the
+// object within timeout, and call ObjectDeleted.
+func (s *Store) MarkObject(ctx context.Context, key string, grace, timeout time.Duration) (expired bool, err error) {
 	err = s.write.QueryRowContext(ctx, `INSERT INTO archive_doomed AS d (key, doomed_at) VALUES ($1, `+s.now+`)
 		ON CONFLICT (key) DO UPDATE SET
 			doomed_at = CASE WHEN d.doomed_at < excluded.doomed_at - $2 THEN NULL ELSE COALESCE(d.doomed_at, excluded.doomed_at) END,
 			deleted_by = CASE WHEN d.doomed_at < excluded.doomed_at - $2 THEN excluded.doomed_at + $3 ELSE d.deleted_by END
-		RETURNING doomed_at IS NULL`, key, grace.Microseconds(), limit.Microseconds()).Scan(&ripe)
-	return ripe, s.explain(err)
+		RETURNING doomed_at IS NULL`, key, grace.Microseconds(), timeout.Microseconds()).Scan(&expired)
+	return expired, s.explain(err)
 }
 
 // ObjectDeleted lets the uploads that begin from now on store the object again.
@@ -33,9 +33,9 @@ func (s *Store) ObjectDeleted(ctx context.Context, key string) error {
 	return s.exec(ctx, `UPDATE archive_doomed SET deleted_by = `+s.now+` WHERE key = $1`, key)
 }
 
-// SpareObjects takes back any doom of the objects that an upload counts on. It gives ErrCollected
+// UnmarkObjects removes any mark from the objects that an upload counts on. It gives ErrCollected
 // if one may have been deleted since the upload began.
-func (s *Store) SpareObjects(ctx context.Context, keys []string, began time.Time) error {
+func (s *Store) UnmarkObjects(ctx context.Context, keys []string, began time.Time) error {
 	age := time.Since(began)
 	late, err := queryAll(ctx, s, func(rows *sql.Rows) (late bool, err error) {
 		var left int64

@@ -1,10 +1,10 @@
-package archive
+package replicate
 
 import (
 	"context"
-	"slices"
 	"time"
 
+	"torpor/internal/archive"
 	"torpor/internal/sandbox"
 )
 
@@ -25,43 +25,38 @@ type Status struct {
 	Problems []string
 }
 
-// Status sends no request.
-func (a *Archive) Status(ctx context.Context) (Status, error) {
-	states, err := a.Store.AllArchiveStates(ctx)
+// Status reads only the store, so it also works during an outage of the archive.
+func (r *Replicator) Status(ctx context.Context) (Status, error) {
+	states, err := r.Store.AllArchiveStates(ctx)
 	if err != nil {
 		return Status{}, err
 	}
 	var status Status
 	for _, state := range states {
-		r, err := parseRecord(state)
+		rec, err := archive.ParseRecord(state)
 		if err != nil {
 			return Status{}, err
 		}
-		f := r.facts()
+		f := rec.Facts()
 		switch {
-		case f.live:
+		case f.Live:
 			status.Awake++
-		case f.archive.Evicted:
+		case f.Archive.Evicted:
 			status.Evicted++
 			fallthrough
-		case state.Files == f.files():
+		case state.Files == f.FilesID():
 			status.Current++
 			continue
 		default:
 			status.Waiting++
 		}
-		copiedAt := f.archive.At
+		copiedAt := f.Archive.At
 		if copiedAt.IsZero() {
-			copiedAt = f.createdAt
+			copiedAt = f.CreatedAt
 		}
 		status.OldestCopy = sandbox.Earliest(status.OldestCopy, copiedAt)
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for job, failure := range a.failures {
-		status.Problems = append(status.Problems, job+": "+failure.err.Error())
-	}
-	slices.Sort(status.Problems)
-	status.Problems = status.Problems[:min(len(status.Problems), maxProblems)]
+	problems := r.vault.Jobs.Problems()
+	status.Problems = problems[:min(len(problems), maxProblems)]
 	return status, nil
 }

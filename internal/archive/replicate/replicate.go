@@ -1,0 +1,129 @@
+// Package replicate keeps the archive up to date: it copies sandboxes, snapshots, volumes and settings, evicts
+// files from a host that is short of disk, and collects unused objects. It calls the lifecycle, which never calls it.
+//
+// Locks are taken in this order:
+//  1. archive.TemplatesKey
+//  2. the id of a sandbox or snapshot, for a whole copy or eviction
+//  3. the sandbox's turn, which the Host takes, or else the id of one of its volumes
+//  4. archive.SettingsKey
+//  5. the Vault's own locks
+package replicate
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"torpor/internal/archive"
+	"torpor/internal/base/keyed"
+	"torpor/internal/base/units"
+	"torpor/internal/sandbox"
+)
+
+// Host is the lifecycle, which alone changes records and touches the files of sandboxes.
+type Host interface {
+	// Capture calls open while the sandbox cannot change. diskPath is a copy of its disk, which is
+	// removed when open returns. For a sandbox with a guest, version names the state of its files,
+	// and diskPath is empty if that equals known. If wantedAwake refuses such a sandbox,
+	// open is not called.
+	Capture(ctx context.Context, id, known string, wantedAwake func(sandbox.Sandbox) bool,
+		open func(sb sandbox.Sandbox, diskPath, version string) error) error
+	// SetArchived records the time and revision of the archive's copy of a sandbox or snapshot. It
+	// gives sandbox.ErrMoved unless a sandbox is still this worker's, under that fence.
+	SetArchived(ctx context.Context, id string, fence int64, copied sandbox.Archive) error
+	// Evict removes the saved files of a sandbox or snapshot, if they are still those given.
+	Evict(ctx context.Context, id string, saved sandbox.Saved, revision int64) (evicted bool, err error)
+	// Busy reports whether a sandbox is in a transition other than those above.
+	Busy(id string) bool
+}
+
+// Volumes is the service that mounts volumes.
+type Volumes interface {
+	// AwaitUploads waits a while for what this worker has yet to upload to some volumes.
+	AwaitUploads(ctx context.Context, mounts []sandbox.Mount) error
+	// Flush writes to a volume's disk image all that has been written to the volume.
+	Flush(id string) error
+}
+
+// Replicator is safe for concurrent use.
+type Replicator struct {
+	archive.Options
+	vault   *archive.Vault
+	host    Host
+	volumes Volumes
+	locks   keyed.Locks[string]
+
+	// volumesCopiedAt is when the periodic copy of volumes last began. Only that job uses it.
+	volumesCopiedAt time.Time
+	// copied tells eviction that it has a new candidate.
+	copied chan struct{}
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu sync.Mutex
+	// written has the digest of each TableSet as it was last stored, by key.
+	written map[string]string
+}
+
+// New returns a Replicator that does nothing by itself until Start. Publish and Sync work at once.
+func New(vault *archive.Vault, host Host, volumes Volumes) *Replicator {
+	return &Replicator{
+		Options: vault.Options, vault: vault, host: host, volumes: volumes,
+		volumesCopiedAt: time.Now(), copied: make(chan struct{}, 1), stop: func() {}, written: map[string]string{},
+	}
+}
+
+// Start begins copying, evicting and collecting in the background. The Host must be ready for changes.
+func (r *Replicator) Start() {
+	ctx, cancel := context.WithCancel(sandbox.AsSystem(context.Background()))
+	r.stop = cancel
+	go r.serveRoom(r.vault.RoomRequests())
+	r.running.Go(func() { r.copyChanges(ctx) })
+	r.repeat(ctx, jobAnswer, archive.AnswerInterval, nil, r.vault.AnswerRollCall)
+	r.repeat(ctx, jobNotices, pollInterval, nil, r.whenLeading(r.sendNotices))
+	r.repeat(ctx, jobTemplates, pollInterval, nil, r.whenLeading(r.copyTemplates))
+	r.repeat(ctx, jobVolumes, pollInterval, nil, r.copyDueVolumes)
+	r.repeat(ctx, jobEvict, pollInterval, r.copied, r.keepFree)
+	if r.CollectEvery != units.Never {
+		r.repeat(ctx, jobCollect, r.CollectEvery, nil, r.whenLeading(r.collect))
+	}
+}
+
+// Stop ends the background work. Publish and Sync still work, and requests for room are still served, since
+// the hibernations of a shutdown come later and may need evictions.
+func (r *Replicator) Stop() {
+	r.stop()
+	r.running.Wait()
+}
+
+// repeat runs a job at each interval, and also at each signal on sooner.
+func (r *Replicator) repeat(ctx context.Context, job string, every time.Duration, sooner <-chan struct{},
+	work func(context.Context) error) {
+	r.running.Go(func() {
+		for {
+			select {
+			case <-time.After(every):
+			case <-sooner:
+			case <-ctx.Done():
+				return
+			}
+			if r.vault.Jobs.MayTry(job) {
+				r.vault.Jobs.Note(ctx, job, work(ctx))
+			}
+		}
+	})
+}
+
+// whenLeading returns a job that only one worker of a cluster does.
+func (r *Replicator) whenLeading(work func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if r.vault.Protocol.Leads() {
+			return work(ctx)
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		clear(r.written) // The leader may replace the documents that this worker stored.
+		return nil
+	}
+}
