@@ -18,6 +18,7 @@ import (
 
 const (
 	maxThreads = 256
+	maxWaiting = 100
 	// A history keeps every command, but only so much of each.
 	maxCommandBytes = 8 << 10
 	maxOutputBytes  = 32 << 10
@@ -39,7 +40,12 @@ func (s *Service) Start(ctx context.Context, ref, name string, command agentclie
 		}
 		lease.Release()
 	}
-	release, err := s.turns.take(ctx, key{sb.ID, name}, true)
+	release, err := s.turns.LockIf(ctx, key{sb.ID, name}, func(ahead int) error {
+		if ahead <= maxWaiting {
+			return nil
+		}
+		return sandbox.Errorf(sandbox.Exhausted, "%d commands already wait in thread %s: try later, or use another thread", maxWaiting, name)
+	})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"math"
 	"sync"
 
+	"torpor/internal/base/keyed"
 	"torpor/internal/lifecycle"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
@@ -20,12 +21,15 @@ type Service struct {
 	sandboxes *lifecycle.Manager
 	relay     *relay.Relay
 	log       *slog.Logger
-	turns     turns
+	// turns gives each thread to one caller at a time, in the order that they came.
+	turns keyed.Locks[key]
 
 	life      context.Context // ends the recorders
 	stop      context.CancelFunc
 	recorders sync.WaitGroup
 }
+
+type key struct{ sandboxID, name string }
 
 // Status is a thread and who wants it.
 type Status struct {
@@ -56,7 +60,7 @@ func (s *Service) List(ctx context.Context, ref string) ([]Status, error) {
 	threads, err := s.store.Threads(ctx, sb.ID, "")
 	statuses := make([]Status, len(threads))
 	for i, thread := range threads {
-		statuses[i] = Status{Thread: thread, Pending: s.turns.count(key{sb.ID, thread.Name})}
+		statuses[i] = Status{Thread: thread, Pending: s.turns.Count(key{sb.ID, thread.Name})}
 	}
 	return statuses, err
 }
@@ -79,7 +83,12 @@ func (s *Service) Remove(ctx context.Context, ref, name string) error {
 	if err != nil {
 		return err
 	}
-	release, err := s.turns.take(ctx, key{thread.SandboxID, name}, false)
+	release, err := s.turns.LockIf(ctx, key{thread.SandboxID, name}, func(ahead int) error {
+		if ahead == 0 {
+			return nil
+		}
+		return sandbox.Errorf(sandbox.Conflict, "a command is running in thread %s: wait for it, or end it with `torpor ps` and `torpor kill`", name)
+	})
 	if err != nil {
 		return err
 	}
