@@ -8,7 +8,10 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"go/format"
 	"os"
+	"regexp"
+	"strings"
 
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/oapi-codegen/oapi-codegen/v2/pkg/codegen"
@@ -81,5 +84,23 @@ func generate(spec []byte, options codegen.GenerateOptions) ([]byte, error) {
 			UserTemplates: map[string]string{"client-with-responses.tmpl": "\n"},
 		},
 	})
-	return []byte(code), err
+	if err != nil || !options.StdHTTPServer {
+		return []byte(code), err
+	}
+	return format.Source([]byte(returnErrors(code)))
+}
+
+var (
+	handlerMethod = regexp.MustCompile(`(?m)^\t\w+\(w http\.ResponseWriter, r \*http\.Request.*\)$`)
+	handlerCall   = regexp.MustCompile(`siw\.Handler\.\w+\(w, r.*\)`)
+)
+
+// returnErrors makes each handler of the generated server return an error, which is passed to Fail.
+// The generator has no such option for net/http, but for a strict mode that would decode bodies itself.
+func returnErrors(code string) string {
+	code = handlerMethod.ReplaceAllString(code, "$0 error")
+	code = handlerCall.ReplaceAllString(code, "if err := $0; err != nil {\nsiw.Handler.Fail(w, r, err)\n}")
+	const start = "type ServerInterface interface {\n"
+	const fail = "// Fail answers with a handler's error.\nFail(w http.ResponseWriter, r *http.Request, err error)\n"
+	return strings.Replace(code, start, start+fail, 1)
 }

@@ -2,7 +2,6 @@ package relay
 
 import (
 	"context"
-	"slices"
 	"syscall"
 	"time"
 
@@ -11,11 +10,7 @@ import (
 	"torpor/internal/lifecycle"
 )
 
-const (
-	inputBytes = 256 << 10
-
-	hostKillNotice = "torpor: out of memory: a process was killed because the sandbox went over its limit\n"
-)
+const hostKillNotice = "torpor: out of memory: a process was killed because the sandbox went over its limit\n"
 
 // Command is one client's hold on a command. Next, Offset and Close belong to one goroutine; the
 // other methods may be called beside them.
@@ -25,6 +20,7 @@ type Command struct {
 	Terminal bool
 
 	stream
+	Control
 	cursor   *agentclient.Cursor
 	unattend func()
 	// hostKills is what the guest killsOf had lost to the host's OOM killer when it was first seen.
@@ -71,6 +67,10 @@ func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context
 		return nil, err
 	}
 	c.ID, c.PID, c.Terminal = c.cursor.CommandID, c.cursor.PID, c.cursor.Terminal
+	c.Control = Control{process: agentclient.ByID(c.ID), run: func(ctx context.Context, call Call) error {
+		_, err := r.do(ctx, c.sandboxID, c.boots, call)
+		return err
+	}}
 	c.countHostKills()
 	if !c.Terminal {
 		c.unattend = r.manager.AddWaiter(c.sandboxID, c.busy)
@@ -141,26 +141,4 @@ func (c *Command) Close() {
 	if c.exit == nil {
 		c.farewell(func(ctx context.Context, client *agentclient.Client) error { return client.Detach(ctx, c.cursor) })
 	}
-}
-
-// Write sends input, and waits while the command is slow to take it.
-func (c *Command) Write(ctx context.Context, data []byte) error {
-	for piece := range slices.Chunk(data, inputBytes) {
-		request := &processpb.SendInputRequest{Process: agentclient.ByID(c.ID), Input: &processpb.ProcessInput{Input: &processpb.ProcessInput_Stdin{Stdin: piece}}}
-		if err := c.do(ctx, func(ctx context.Context, client *agentclient.Client) error {
-			_, err := client.Process.SendInput(ctx, request)
-			return err
-		}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// CloseStdin ends the command's input.
-func (c *Command) CloseStdin(ctx context.Context) error {
-	return c.do(ctx, func(ctx context.Context, client *agentclient.Client) error {
-		_, err := client.Process.CloseStdin(ctx, &processpb.CloseStdinRequest{Process: agentclient.ByID(c.ID)})
-		return err
-	})
 }

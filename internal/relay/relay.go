@@ -10,15 +10,17 @@ import (
 	"errors"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
 )
 
 const (
-	// A guest that is up gets maxFailures tries to give a proper answer, a little further apart each time.
-	maxFailures = 4
-	retryPause  = 100 * time.Millisecond
+	// A guest that is up but fails to answer is tried again after delays that double from firstDelay.
+	// The call fails once it has waited lastDelay, which is after four tries.
+	firstDelay = 100 * time.Millisecond
+	lastDelay  = 8 * firstDelay
 	// farewellLimit bounds telling a guest that a reader has gone. It may be paused.
 	farewellLimit = 2 * time.Second
 )
@@ -71,7 +73,8 @@ const anyBoot = 0
 // do keeps to one boot, since the same ids mean other processes in the next. It returns the guest that answered.
 func (r *Relay) do(ctx context.Context, ref string, boots int, call Call) (*lifecycle.Guest, error) {
 	key := sandbox.NewToken()
-	for failures := 0; ; {
+	backoff := wait.Backoff{Min: firstDelay, Max: lastDelay}
+	for delay := backoff.Next(); ; {
 		lease, err := r.manager.Acquire(ctx, ref)
 		switch {
 		case err != nil && boots != anyBoot:
@@ -90,10 +93,11 @@ func (r *Relay) do(ctx context.Context, ref string, boots int, call Call) (*life
 		if !errors.Is(err, agentclient.ErrUnreachable) {
 			return lease.Guest, err
 		}
-		if !endsSoon(ctx, lease.Guest, failures) {
-			if failures++; failures == maxFailures {
+		if !endsSoon(ctx, lease.Guest, delay) {
+			if delay == lastDelay {
 				return nil, err
 			}
+			delay = backoff.Next()
 		}
 	}
 }
@@ -106,7 +110,7 @@ func (r *Relay) Once(ctx context.Context, ref string, call Call) error {
 	}
 	defer lease.Release()
 	err = call(ctx, lease.Agent)
-	if !errors.Is(err, agentclient.ErrUnreachable) || !endsSoon(ctx, lease.Guest, 0) {
+	if !errors.Is(err, agentclient.ErrUnreachable) || !endsSoon(ctx, lease.Guest, firstDelay) {
 		return err
 	}
 	if _, err := r.find(ctx, ref); err != nil {
@@ -125,12 +129,12 @@ func (r *Relay) find(ctx context.Context, ref string) (sandbox.Sandbox, error) {
 }
 
 // endsSoon reports whether a guest that has just failed to answer turns out to have ended.
-func endsSoon(ctx context.Context, guest *lifecycle.Guest, failures int) bool {
+func endsSoon(ctx context.Context, guest *lifecycle.Guest, delay time.Duration) bool {
 	select {
 	case <-guest.Done():
 		return true
 	case <-ctx.Done():
-	case <-time.After(retryPause << failures):
+	case <-time.After(delay):
 	}
 	return false
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
@@ -34,24 +35,20 @@ func (r *Relay) open(ctx context.Context, ref string, call Call) (stream, error)
 // Boots names the boot of the sandbox that the stream belongs to.
 func (s *stream) Boots() int { return s.boots }
 
-// do is Relay.Do within the stream's boot.
-func (s *stream) do(ctx context.Context, call Call) error {
-	_, err := s.relay.do(ctx, s.sandboxID, s.boots, call)
-	return err
-}
-
 // follow makes a call that is safe to repeat, for as long as it takes. It never wakes the sandbox.
 func (s *stream) follow(ctx context.Context, call Call) error {
-	for failures := 0; ; {
+	backoff := wait.Backoff{Min: firstDelay, Max: lastDelay}
+	for delay := backoff.Next(); ; {
 		err := call(ctx, s.guest.Agent)
 		if !errors.Is(err, agentclient.ErrUnreachable) {
 			return err
 		}
-		if endsSoon(ctx, s.guest, failures) {
+		if endsSoon(ctx, s.guest, delay) {
 			if err := s.awaitNextGuest(ctx); err != nil {
 				return err
 			}
-			failures = 0
+			backoff.Reset()
+			delay = backoff.Next()
 			continue
 		}
 		sb, findErr := s.relay.find(ctx, s.sandboxID)
@@ -59,9 +56,10 @@ func (s *stream) follow(ctx context.Context, call Call) error {
 			return findErr
 		}
 		if sb.State == sandbox.Running && s.relay.manager.Cluster.CheckLease() == nil { // a frozen guest cannot be blamed for not answering
-			if failures++; failures == maxFailures {
+			if delay == lastDelay {
 				return err
 			}
+			delay = backoff.Next()
 		}
 	}
 }
@@ -90,6 +88,6 @@ func (s *stream) farewell(call Call) {
 	}()
 	select {
 	case <-done:
-	case <-time.After(retryPause):
+	case <-time.After(firstDelay):
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"torpor/internal/team/auth"
 	"torpor/internal/web/apiv1"
 	"torpor/internal/web/gateway"
+	"torpor/internal/web/httpx"
 )
 
 const (
@@ -16,40 +17,39 @@ const (
 )
 
 // GetSandboxSecrets returns what sandboxView leaves out. The tokens are the calling key's own.
-func (s *Server) GetSandboxSecrets(w http.ResponseWriter, r *http.Request, ref string) {
-	if !s.allowMember(w, r) {
-		return
+func (s *Server) GetSandboxSecrets(w http.ResponseWriter, r *http.Request, ref string) error {
+	if err := auth.RequireMember(r.Context()); err != nil {
+		return err
 	}
 	ctx := r.Context()
 	sb, err := s.Sandboxes.Get(ctx, ref)
-	s.respond(w, r, http.StatusOK, apiv1.SandboxSecrets{
+	return respond(w, http.StatusOK, apiv1.SandboxSecrets{
 		AccessToken: s.Keys.Token(ctx, auth.AccessScope(sb)), TrafficToken: s.Keys.Token(ctx, auth.TrafficScope(sb)), Env: notNil(sb.Env),
 	}, err)
 }
 
 // RotateSandboxTokens renews all of a sandbox's tokens.
-func (s *Server) RotateSandboxTokens(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) RotateSandboxTokens(w http.ResponseWriter, r *http.Request, ref string) error {
 	sb, err := s.Sandboxes.RotateTokens(r.Context(), ref)
-	s.respondSandbox(w, r, sb, err)
+	return respondSandbox(w, sb, err)
 }
 
 // GetPort says how to reach a server inside a sandbox.
-func (s *Server) GetPort(w http.ResponseWriter, r *http.Request, ref string, number int) {
+func (s *Server) GetPort(w http.ResponseWriter, r *http.Request, ref string, number int) error {
 	ctx := r.Context()
 	sb, err := s.Sandboxes.Get(ctx, ref)
 	if err == nil && (number < 1 || number > math.MaxUint16) {
 		err = sandbox.Errorf(sandbox.Invalid, "%d is not a port: give a number from 1 to 65535", number)
 	}
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	var port apiv1.Port
 	var secret string
 	switch sb.Ports.Guard(number) {
 	case sandbox.BySecretURL:
-		if !s.allowMember(w, r) {
-			return
+		if err := auth.RequireMember(r.Context()); err != nil {
+			return err
 		}
 		port.Secret, secret = true, s.Keys.Token(ctx, auth.PortScope(sb, number))
 	case sandbox.ByToken:
@@ -63,5 +63,5 @@ func (s *Server) GetPort(w http.ResponseWriter, r *http.Request, ref string, num
 		}
 	}
 	port.URL = gateway.PortURL(s.URL, s.Domain, sb.ID, number, secret)
-	writeJSON(w, http.StatusOK, port)
+	return httpx.WriteJSON(w, http.StatusOK, port)
 }

@@ -10,15 +10,15 @@ import (
 )
 
 // GetArchive says how far the archive lags.
-func (s *Server) GetArchive(w http.ResponseWriter, r *http.Request) {
+func (s *Server) GetArchive(w http.ResponseWriter, r *http.Request) error {
 	status, err := s.archiveStatus(r.Context(), false)
-	s.respond(w, r, http.StatusOK, status, err)
+	return respond(w, http.StatusOK, status, err)
 }
 
 // SyncArchive brings the archive up to date.
-func (s *Server) SyncArchive(w http.ResponseWriter, r *http.Request) {
+func (s *Server) SyncArchive(w http.ResponseWriter, r *http.Request) error {
 	status, err := s.archiveStatus(r.Context(), true)
-	s.respond(w, r, http.StatusOK, status, err)
+	return respond(w, http.StatusOK, status, err)
 }
 
 func (s *Server) archiveStatus(ctx context.Context, syncFirst bool) (view apiv1.ArchiveStatus, err error) {

@@ -16,6 +16,7 @@ import (
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
+	"torpor/internal/team/auth"
 	"torpor/internal/web/apiv1"
 )
 
@@ -46,26 +47,24 @@ func (c running) next(ctx context.Context) (agentclient.Event, error) {
 }
 
 // Exec runs a command to its end.
-func (s *Server) Exec(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) Exec(w http.ResponseWriter, r *http.Request, ref string) error {
 	var body apiv1.CommandRequest
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	if body.Background || body.Stdin || body.Terminal != nil {
-		s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "this route takes no background, stdin or terminal: post to commands instead"))
-		return
+		return sandbox.Errorf(sandbox.Invalid, "this route takes no background, stdin or terminal: post to commands instead")
 	}
 	command, err := s.start(r.Context(), ref, body)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	defer command.Close()
 	result, err := collect(r.Context(), command)
 	if err != nil && body.HangUp {
 		command.Depart(syscall.SIGHUP)
 	}
-	s.respond(w, r, http.StatusOK, result, err)
+	return respond(w, http.StatusOK, result, err)
 }
 
 func collect(ctx context.Context, command running) (apiv1.ExecResult, error) {
@@ -92,15 +91,14 @@ func collect(ctx context.Context, command running) (apiv1.ExecResult, error) {
 }
 
 // StartCommand starts a command and streams its output.
-func (s *Server) StartCommand(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) StartCommand(w http.ResponseWriter, r *http.Request, ref string) error {
 	var body apiv1.CommandRequest
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	command, err := s.start(r.Context(), ref, body)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	defer command.Close()
 	if body.Background {
@@ -108,24 +106,24 @@ func (s *Server) StartCommand(w http.ResponseWriter, r *http.Request, ref string
 	} else if exited := s.stream(w, r, command); !exited && body.HangUp {
 		command.Depart(syscall.SIGHUP)
 	}
+	return nil
 }
 
 // AttachCommand streams a command's output from an offset.
-func (s *Server) AttachCommand(w http.ResponseWriter, r *http.Request, ref, commandRef string, params apiv1.AttachCommandParams) {
-	if !s.allowMember(w, r) {
-		return
+func (s *Server) AttachCommand(w http.ResponseWriter, r *http.Request, ref, commandRef string, params apiv1.AttachCommandParams) error {
+	if err := auth.RequireMember(r.Context()); err != nil {
+		return err
 	}
 	if params.Offset < 0 {
-		s.fail(w, r, errNegativeOffset)
-		return
+		return errNegativeOffset
 	}
 	command, err := s.Relay.Attach(r.Context(), ref, selectorOf(commandRef), params.Offset)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	defer command.Close()
 	s.stream(w, r, running{Command: command})
+	return nil
 }
 
 func (s *Server) start(ctx context.Context, ref string, body apiv1.CommandRequest) (running, error) {

@@ -14,7 +14,9 @@ import (
 	"torpor/internal/guest/wire/processpb"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
+	"torpor/internal/team/auth"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 const (
@@ -23,41 +25,32 @@ const (
 )
 
 // ListCommands lists the commands that run in a sandbox.
-func (s *Server) ListCommands(w http.ResponseWriter, r *http.Request, ref string) {
-	if !s.allowMember(w, r) {
-		return
+func (s *Server) ListCommands(w http.ResponseWriter, r *http.Request, ref string) error {
+	if err := auth.RequireMember(r.Context()); err != nil {
+		return err
 	}
 	var list *processpb.ListResponse
 	err := s.Relay.Do(r.Context(), ref, func(ctx context.Context, guest *agentclient.Client) (err error) {
 		list, err = guest.Process.List(ctx, &processpb.ListRequest{})
 		return err
 	})
-	commands := mapAll(list.GetProcesses(), func(process *processpb.ProcessInfo) apiv1.Command {
+	commands := httpx.Map(list.GetProcesses(), func(process *processpb.ProcessInfo) apiv1.Command {
 		config := process.GetConfig()
 		return apiv1.Command{
 			PID: int(process.GetPid()), Args: append([]string{config.GetCmd()}, config.GetArgs()...), Cwd: config.GetCwd(), Tag: process.GetTag(),
 		}
 	})
-	s.respond(w, r, http.StatusOK, apiv1.CommandList{Commands: commands}, err)
+	return respond(w, http.StatusOK, apiv1.CommandList{Commands: commands}, err)
 }
 
 // SendInput writes the request's body to a command.
-func (s *Server) SendInput(w http.ResponseWriter, r *http.Request, ref, commandRef string, params apiv1.SendInputParams) {
-	selector := selectorOf(commandRef)
-	err := sendChunks(r.Body, func(chunk []byte) error {
-		return s.Relay.Do(r.Context(), ref, func(ctx context.Context, guest *agentclient.Client) error {
-			input := &processpb.ProcessInput{Input: &processpb.ProcessInput_Stdin{Stdin: chunk}}
-			_, err := guest.Process.SendInput(ctx, &processpb.SendInputRequest{Process: selector, Input: input})
-			return err
-		})
-	})
+func (s *Server) SendInput(w http.ResponseWriter, r *http.Request, ref, commandRef string, params apiv1.SendInputParams) error {
+	command := s.Relay.Control(ref, selectorOf(commandRef))
+	err := sendChunks(r.Body, func(chunk []byte) error { return command.Write(r.Context(), chunk) })
 	if err == nil && params.Close {
-		err = s.Relay.Do(r.Context(), ref, func(ctx context.Context, guest *agentclient.Client) error {
-			_, err := guest.Process.CloseStdin(ctx, &processpb.CloseStdinRequest{Process: selector})
-			return err
-		})
+		err = command.CloseStdin(r.Context())
 	}
-	s.respond(w, r, http.StatusNoContent, nil, err)
+	return httpx.NoContent(w, err)
 }
 
 // sendChunks calls send at least once, so that even an empty body finds out if it has a place to go.
@@ -77,45 +70,38 @@ func sendChunks(body io.Reader, send func([]byte) error) error {
 }
 
 // ResizeTerminal changes the size of a command's terminal.
-func (s *Server) ResizeTerminal(w http.ResponseWriter, r *http.Request, ref, commandRef string) {
+func (s *Server) ResizeTerminal(w http.ResponseWriter, r *http.Request, ref, commandRef string) error {
 	var body apiv1.TerminalSize
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	size, err := sizeOf(body)
 	if err == nil {
-		err = s.Relay.Do(r.Context(), ref, func(ctx context.Context, guest *agentclient.Client) error {
-			_, err := guest.Process.Update(ctx, &processpb.UpdateRequest{Process: selectorOf(commandRef), Pty: size.PTY()})
-			return err
-		})
+		err = s.Relay.Control(ref, selectorOf(commandRef)).Resize(r.Context(), size)
 	}
-	s.respond(w, r, http.StatusNoContent, nil, err)
+	return httpx.NoContent(w, err)
 }
 
 // SignalCommand signals a command's tree.
-func (s *Server) SignalCommand(w http.ResponseWriter, r *http.Request, ref, commandRef string) {
+func (s *Server) SignalCommand(w http.ResponseWriter, r *http.Request, ref, commandRef string) error {
 	var body apiv1.SignalRequest
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	signal, err := signalOf(cmp.Or(body.Signal, "TERM"))
 	if err == nil {
-		err = s.Relay.Do(r.Context(), ref, func(ctx context.Context, guest *agentclient.Client) error {
-			_, err := guest.Process.SendSignal(ctx, &processpb.SendSignalRequest{Process: selectorOf(commandRef), Signal: signal})
-			return err
-		})
+		err = s.Relay.Control(ref, selectorOf(commandRef)).Signal(r.Context(), signal)
 	}
-	s.respond(w, r, http.StatusNoContent, nil, err)
+	return httpx.NoContent(w, err)
 }
 
 // HangUpCommand sends SIGHUP for a client that is leaving.
-func (s *Server) HangUpCommand(w http.ResponseWriter, r *http.Request, ref, commandRef string, params apiv1.HangUpCommandParams) {
+func (s *Server) HangUpCommand(w http.ResponseWriter, r *http.Request, ref, commandRef string, params apiv1.HangUpCommandParams) error {
 	if params.Boots < 0 {
-		s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "boots cannot be negative: give that of the command's start event"))
-		return
+		return sandbox.Errorf(sandbox.Invalid, "boots cannot be negative: give that of the command's start event")
 	}
 	err := s.Relay.Depart(r.Context(), ref, relay.Departure{Command: selectorOf(commandRef), Boots: params.Boots, Signal: unix.SIGHUP})
-	s.respond(w, r, http.StatusNoContent, nil, err)
+	return httpx.NoContent(w, err)
 }
 
 func signalOf(name string) (processpb.Signal, error) {

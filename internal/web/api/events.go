@@ -7,68 +7,54 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 // ListEvents returns the newest events, or a page of those after one.
-func (s *Server) ListEvents(w http.ResponseWriter, r *http.Request, params apiv1.ListEventsParams) {
-	limit, limitErr := pageLimit(params.Limit)
-	id, err := s.pastOrPresentID(r.Context(), params.Sandbox)
-	if err = cmp.Or(limitErr, err); err != nil {
-		s.fail(w, r, err)
-		return
+func (s *Server) ListEvents(w http.ResponseWriter, r *http.Request, params apiv1.ListEventsParams) error {
+	limit, err := httpx.PageLimit(params.Limit)
+	if err != nil {
+		return err
 	}
-	filter := sandbox.EventFilter{SandboxID: id, Since: params.Since, Limit: limit, Newest: params.After == nil}
+	filter := sandbox.EventFilter{SandboxID: params.Sandbox, Since: params.Since, Limit: limit, Newest: params.After == nil}
 	if params.After != nil {
 		filter.AfterSeq = *params.After
 	}
 	events, err := s.Sandboxes.Events(r.Context(), filter)
-	s.respond(w, r, http.StatusOK, apiv1.EventList{Events: mapAll(events, eventView)}, err)
+	return respond(w, http.StatusOK, apiv1.EventList{Events: httpx.Map(events, eventView)}, err)
 }
 
 // FollowEvents streams events until the caller leaves.
-func (s *Server) FollowEvents(w http.ResponseWriter, r *http.Request, params apiv1.FollowEventsParams) {
-	filter, err := s.followFilter(r.Context(), params)
+func (s *Server) FollowEvents(w http.ResponseWriter, r *http.Request, params apiv1.FollowEventsParams) error {
+	newest, err := s.newestEvent(r.Context(), params.Sandbox)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
+	}
+	filter := sandbox.EventFilter{AfterSeq: newest.Seq}
+	if params.Sandbox != "" { // The id stays valid if the sandbox is deleted meanwhile, and a name does not.
+		filter.SandboxID = cmp.Or(newest.SandboxID, params.Sandbox)
+	}
+	if params.After != nil {
+		filter.AfterSeq = *params.After
 	}
 	stream := lineStream{w: w}
 	defer stream.keepAlive()()
 	if stream.start() != nil {
-		return
+		return nil
 	}
 	err = s.Sandboxes.FollowEvents(r.Context(), filter, func(event sandbox.Event) error { return stream.send(eventView(event)) })
 	if err != nil && r.Context().Err() == nil {
 		s.Log.Warn("event stream ended", "error", err)
 	}
+	return nil
 }
 
-func (s *Server) followFilter(ctx context.Context, params apiv1.FollowEventsParams) (sandbox.EventFilter, error) {
-	id, err := s.pastOrPresentID(ctx, params.Sandbox)
-	if err != nil {
-		return sandbox.EventFilter{}, err
+// newestEvent returns the last event of a sandbox, or of the team if ref is empty. It fails unless
+// ref names a sandbox or is the id of a deleted one.
+func (s *Server) newestEvent(ctx context.Context, ref string) (sandbox.Event, error) {
+	events, err := s.Sandboxes.Events(ctx, sandbox.EventFilter{SandboxID: ref, Limit: 1, Newest: true})
+	if len(events) == 0 {
+		return sandbox.Event{}, err
 	}
-	if params.After != nil {
-		return sandbox.EventFilter{SandboxID: id, AfterSeq: *params.After}, nil
-	}
-	filter := sandbox.EventFilter{SandboxID: id}
-	newest, err := s.Sandboxes.Events(ctx, sandbox.EventFilter{SandboxID: id, Limit: 1, Newest: true})
-	if len(newest) > 0 {
-		filter.AfterSeq = newest[0].Seq
-	}
-	return filter, err
-}
-
-// pastOrPresentID resolves an optional ref, which may be the id of a sandbox that was deleted.
-func (s *Server) pastOrPresentID(ctx context.Context, ref string) (string, error) {
-	if ref == "" {
-		return "", nil
-	}
-	sb, err := s.Sandboxes.Get(ctx, ref)
-	if sandbox.KindOf(err) == sandbox.NotFound {
-		if events, eventsErr := s.Sandboxes.Events(ctx, sandbox.EventFilter{SandboxID: ref, Limit: 1}); eventsErr != nil || len(events) > 0 {
-			return ref, eventsErr
-		}
-	}
-	return sb.ID, err
+	return events[0], err
 }

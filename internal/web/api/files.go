@@ -14,20 +14,19 @@ import (
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/guest/wire/filesystempb"
 	"torpor/internal/sandbox"
+	"torpor/internal/team/auth"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 	"torpor/internal/web/stall"
 )
 
-const maxPathBytes = 4096
-
 // ReadFile sends a file's content.
-func (s *Server) ReadFile(w http.ResponseWriter, r *http.Request, ref string, params apiv1.ReadFileParams) {
-	if !s.allowFile(w, r, params.Path) {
-		return
+func (s *Server) ReadFile(w http.ResponseWriter, r *http.Request, ref string, params apiv1.ReadFileParams) error {
+	if err := checkFileRequest(r, params.Path); err != nil {
+		return err
 	}
 	if params.Offset < 0 {
-		s.fail(w, r, errNegativeOffset)
-		return
+		return errNegativeOffset
 	}
 	begun, part := false, ""
 	if params.Offset > 0 {
@@ -50,20 +49,19 @@ func (s *Server) ReadFile(w http.ResponseWriter, r *http.Request, ref string, pa
 		_, err = io.Copy(w, content)
 		return err
 	})
-	s.endDownload(w, r, begun, err)
+	return endDownload(w, begun, err)
 }
 
 // WriteFile replaces a file with the request's body.
-func (s *Server) WriteFile(w http.ResponseWriter, r *http.Request, ref string, params apiv1.WriteFileParams) {
-	if !s.allowFile(w, r, params.Path) {
-		return
+func (s *Server) WriteFile(w http.ResponseWriter, r *http.Request, ref string, params apiv1.WriteFileParams) error {
+	if err := checkFileRequest(r, params.Path); err != nil {
+		return err
 	}
 	file := agentclient.File{Path: params.Path, User: params.User}
 	if params.Mode != "" {
 		mode, err := strconv.ParseUint(params.Mode, 8, 9)
 		if err != nil || mode == 0 {
-			s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "%.20q is not a mode: give permissions in octal, such as 644", params.Mode))
-			return
+			return sandbox.Errorf(sandbox.Invalid, "%.20q is not a mode: give permissions in octal, such as 644", params.Mode)
 		}
 		file.Mode = fs.FileMode(mode)
 	}
@@ -73,40 +71,41 @@ func (s *Server) WriteFile(w http.ResponseWriter, r *http.Request, ref string, p
 		entry, err = guest.Upload(ctx, file, r.Body)
 		return err
 	})
-	s.respond(w, r, http.StatusOK, fileView(entry), err)
+	return respond(w, http.StatusOK, fileView(entry), err)
 }
 
 // RemoveFile removes a file or folder.
-func (s *Server) RemoveFile(w http.ResponseWriter, r *http.Request, ref string, params apiv1.RemoveFileParams) {
-	if !s.allowFile(w, r, params.Path) {
-		return
+func (s *Server) RemoveFile(w http.ResponseWriter, r *http.Request, ref string, params apiv1.RemoveFileParams) error {
+	if err := checkFileRequest(r, params.Path); err != nil {
+		return err
 	}
 	err := s.Relay.Do(r.Context(), ref, func(ctx context.Context, guest *agentclient.Client) error {
 		_, err := guest.Filesystem.Remove(agentclient.AsUser(ctx, params.User), &filesystempb.RemoveRequest{Path: params.Path})
 		return err
 	})
-	s.respond(w, r, http.StatusNoContent, nil, err)
+	return httpx.NoContent(w, err)
 }
 
 // StatFile describes a file or folder.
-func (s *Server) StatFile(w http.ResponseWriter, r *http.Request, ref string, params apiv1.StatFileParams) {
-	if s.allowFile(w, r, params.Path) {
-		entry, err := s.stat(r.Context(), ref, params.Path, params.User)
-		s.respond(w, r, http.StatusOK, fileView(entry), err)
+func (s *Server) StatFile(w http.ResponseWriter, r *http.Request, ref string, params apiv1.StatFileParams) error {
+	if err := checkFileRequest(r, params.Path); err != nil {
+		return err
 	}
+	entry, err := s.stat(r.Context(), ref, params.Path, params.User)
+	return respond(w, http.StatusOK, fileView(entry), err)
 }
 
 // ListFiles lists what a folder holds.
-func (s *Server) ListFiles(w http.ResponseWriter, r *http.Request, ref string, params apiv1.ListFilesParams) {
-	if !s.allowFile(w, r, params.Path) {
-		return
+func (s *Server) ListFiles(w http.ResponseWriter, r *http.Request, ref string, params apiv1.ListFilesParams) error {
+	if err := checkFileRequest(r, params.Path); err != nil {
+		return err
 	}
 	var list *filesystempb.ListDirResponse
 	err := s.Relay.Do(r.Context(), ref, func(ctx context.Context, guest *agentclient.Client) (err error) {
 		list, err = guest.Filesystem.ListDir(agentclient.AsUser(ctx, params.User), &filesystempb.ListDirRequest{Path: params.Path})
 		return err
 	})
-	s.respond(w, r, http.StatusOK, apiv1.GuestFileList{Files: mapAll(list.GetEntries(), fileView)}, err)
+	return respond(w, http.StatusOK, apiv1.GuestFileList{Files: httpx.Map(list.GetEntries(), fileView)}, err)
 }
 
 func (s *Server) stat(ctx context.Context, ref, path, user string) (*filesystempb.EntryInfo, error) {
@@ -118,25 +117,23 @@ func (s *Server) stat(ctx context.Context, ref, path, user string) (*filesystemp
 	return found.GetEntry(), err
 }
 
-// allowFile returns false, having answered the request, if the key is read-only or the path is not valid.
-func (s *Server) allowFile(w http.ResponseWriter, r *http.Request, path string) bool {
-	if !s.allowMember(w, r) {
-		return false
+// checkFileRequest refuses a read-only key and a path that is not valid.
+func checkFileRequest(r *http.Request, path string) error {
+	if err := auth.RequireMember(r.Context()); err != nil {
+		return err
 	}
-	if path == "" || len(path) > maxPathBytes || !utf8.ValidString(path) || strings.ContainsRune(path, 0) {
-		s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "a path is 1 to %d bytes of UTF-8 text without NUL", maxPathBytes))
-		return false
+	if path == "" || len(path) > httpx.MaxPathBytes || !utf8.ValidString(path) || strings.ContainsRune(path, 0) {
+		return sandbox.Errorf(sandbox.Invalid, "a path is 1 to %d bytes of UTF-8 text without NUL", httpx.MaxPathBytes)
 	}
-	return true
+	return nil
 }
 
-func (s *Server) endDownload(w http.ResponseWriter, r *http.Request, begun bool, err error) {
-	switch {
-	case err != nil && begun:
+// endDownload returns err if nothing has been sent yet, and otherwise cuts a failed download off.
+func endDownload(w http.ResponseWriter, begun bool, err error) error {
+	if err != nil && begun {
 		breakOff(w)
-	case err != nil:
-		s.fail(w, r, err)
 	}
+	return err
 }
 
 func fileView(entry *filesystempb.EntryInfo) apiv1.GuestFile {

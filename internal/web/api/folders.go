@@ -14,6 +14,7 @@ import (
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 	"torpor/internal/web/stall"
 )
 
@@ -25,21 +26,19 @@ const (
 )
 
 // ReadFolder sends what a folder holds, packed by the sandbox's own tar.
-func (s *Server) ReadFolder(w http.ResponseWriter, r *http.Request, ref string, params apiv1.ReadFolderParams) {
-	if !s.allowFile(w, r, params.Path) {
-		return
+func (s *Server) ReadFolder(w http.ResponseWriter, r *http.Request, ref string, params apiv1.ReadFolderParams) error {
+	if err := checkFileRequest(r, params.Path); err != nil {
+		return err
 	}
 	dir, err := s.folderPath(r.Context(), ref, params.Path, params.User)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	stall.Watch(w)
 	// Single files are read as root too.
 	tar, err := s.Relay.Start(r.Context(), ref, agentclient.Command{Line: "exec tar -cf - .", Dir: dir, User: "root", Unlisted: true})
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	defer tar.Close()
 	w.Header().Set("Content-Type", "application/x-tar")
@@ -48,17 +47,14 @@ func (s *Server) ReadFolder(w http.ResponseWriter, r *http.Request, ref string, 
 	if err == nil && code != 0 && (code != tarFileChanged || !strings.Contains(complaint, "as we read it")) {
 		err = tarFailure(code, complaint)
 	}
-	s.endDownload(w, r, begun, err)
+	return endDownload(w, begun, err)
 }
 
 // WriteFolder has the sandbox's own tar unpack the request's body.
-func (s *Server) WriteFolder(w http.ResponseWriter, r *http.Request, ref string, params apiv1.WriteFolderParams) {
-	if s.allowFile(w, r, params.Path) {
-		s.respond(w, r, http.StatusNoContent, nil, s.unpack(w, r, ref, params))
+func (s *Server) WriteFolder(w http.ResponseWriter, r *http.Request, ref string, params apiv1.WriteFolderParams) error {
+	if err := checkFileRequest(r, params.Path); err != nil {
+		return err
 	}
-}
-
-func (s *Server) unpack(w http.ResponseWriter, r *http.Request, ref string, params apiv1.WriteFolderParams) error {
 	ctx := r.Context()
 	err := s.Relay.Do(ctx, ref, func(ctx context.Context, guest *agentclient.Client) error {
 		_, err := guest.Filesystem.MakeDir(agentclient.AsUser(ctx, params.User), &filesystempb.MakeDirRequest{Path: params.Path})
@@ -97,7 +93,7 @@ func (s *Server) unpack(w http.ResponseWriter, r *http.Request, ref string, para
 	} else if sendErr != nil {
 		tar.Depart(syscall.SIGKILL)
 	}
-	return cmp.Or(sendErr, <-outcome)
+	return httpx.NoContent(w, cmp.Or(sendErr, <-outcome))
 }
 
 // folderPath returns the absolute path of a folder.
@@ -114,7 +110,8 @@ func awaitTar(ctx context.Context, tar *relay.Command, out io.Writer) (code int,
 	complaints := tail.New(maxComplaintBytes)
 	for err == nil {
 		var event agentclient.Event
-		switch event, err = tar.Next(ctx); {
+		event, err = tar.Next(ctx)
+		switch {
 		case err != nil:
 		case event.Exit != nil:
 			return event.Exit.ShellCode(), complaints.String(), nil

@@ -9,66 +9,64 @@ import (
 
 	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 // CreateSandbox makes a sandbox, or finds the one that has the name.
-func (s *Server) CreateSandbox(w http.ResponseWriter, r *http.Request) {
+func (s *Server) CreateSandbox(w http.ResponseWriter, r *http.Request) error {
 	var body apiv1.SandboxRequest
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	request, err := requestOf(body)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	sb, created, err := s.Sandboxes.Create(r.Context(), request)
 	status := http.StatusOK
 	if created {
 		status = http.StatusCreated
 	}
-	s.respond(w, r, status, sandboxView(sb), err)
+	return respond(w, status, sandboxView(sb), err)
 }
 
 // ListSandboxes returns one page of the team's sandboxes.
-func (s *Server) ListSandboxes(w http.ResponseWriter, r *http.Request, params apiv1.ListSandboxesParams) {
+func (s *Server) ListSandboxes(w http.ResponseWriter, r *http.Request, params apiv1.ListSandboxesParams) error {
 	filter, err := filterOf(params)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	page, next, err := s.Sandboxes.List(r.Context(), filter)
-	s.respond(w, r, http.StatusOK, apiv1.SandboxList{Sandboxes: mapAll(page, sandboxView), NextCursor: next}, err)
+	return respond(w, http.StatusOK, apiv1.SandboxList{Sandboxes: httpx.Map(page, sandboxView), NextCursor: next}, err)
 }
 
 // GetSandbox describes a sandbox.
-func (s *Server) GetSandbox(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) GetSandbox(w http.ResponseWriter, r *http.Request, ref string) error {
 	sb, err := s.Sandboxes.Get(r.Context(), ref)
-	s.respondSandbox(w, r, sb, err)
+	return respondSandbox(w, sb, err)
 }
 
 // UpdateSandbox changes a sandbox's settings.
-func (s *Server) UpdateSandbox(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) UpdateSandbox(w http.ResponseWriter, r *http.Request, ref string) error {
 	var body apiv1.SandboxChange
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	change, err := changeOf(body)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	sb, err := s.Sandboxes.Update(r.Context(), ref, change)
-	s.respondSandbox(w, r, sb, err)
+	return respondSandbox(w, sb, err)
 }
 
 // DeleteSandbox deletes a sandbox.
-func (s *Server) DeleteSandbox(w http.ResponseWriter, r *http.Request, ref string) {
-	s.respond(w, r, http.StatusNoContent, nil, s.Sandboxes.Delete(r.Context(), ref))
+func (s *Server) DeleteSandbox(w http.ResponseWriter, r *http.Request, ref string) error {
+	return httpx.NoContent(w, s.Sandboxes.Delete(r.Context(), ref))
 }
 
-func (s *Server) respondSandbox(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox, err error) {
-	s.respond(w, r, http.StatusOK, sandboxView(sb), err)
+func respondSandbox(w http.ResponseWriter, sb sandbox.Sandbox, err error) error {
+	return respond(w, http.StatusOK, sandboxView(sb), err)
 }
 
 func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
@@ -89,7 +87,7 @@ func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
 		Policy: policy,
 		Egress: egressOf(body.Egress),
 		Ports:  sandbox.Ports{Private: body.PrivatePorts, Public: body.PublicPorts}.OrSecretURLs(),
-		Mounts: mapAll(body.Volumes, func(mount apiv1.VolumeMount) sandbox.Mount {
+		Mounts: httpx.Map(body.Volumes, func(mount apiv1.VolumeMount) sandbox.Mount {
 			return sandbox.Mount{Name: mount.Volume, Path: mount.Path, ReadOnly: mount.ReadOnly}
 		}),
 		Hooks: sandbox.Hooks{OnStart: body.Hooks.OnStart, OnPause: body.Hooks.OnPause, OnResume: body.Hooks.OnResume, Timeout: hookTimeout},
@@ -157,6 +155,6 @@ func filterOf(params apiv1.ListSandboxesParams) (sandbox.Filter, error) {
 		filter.Labels[key] = value
 	}
 	var err error
-	filter.Limit, err = pageLimit(params.Limit)
+	filter.Limit, err = httpx.PageLimit(params.Limit)
 	return filter, cmp.Or(err, sandbox.ValidateLabels(filter.Labels))
 }

@@ -21,6 +21,7 @@ import (
 	"torpor/internal/thread"
 	"torpor/internal/volume"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 	"torpor/internal/webhook"
 )
 
@@ -49,7 +50,8 @@ type Options struct {
 }
 
 // Server implements apiv1.ServerInterface. A handler runs with the caller as its context's actor,
-// and a read-only key has already been refused any method but GET.
+// and a read-only key has already been refused any method but GET. A handler returns an error
+// only if it has written nothing.
 type Server struct {
 	Options
 
@@ -63,7 +65,7 @@ func New(options Options) *Server {
 		BaseURL:    Prefix,
 		BaseRouter: s.routes,
 		ErrorHandlerFunc: func(w http.ResponseWriter, r *http.Request, err error) {
-			s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "%.300s", err))
+			s.Fail(w, r, sandbox.Errorf(sandbox.Invalid, "%.300s", err))
 		},
 	})
 	s.routes.HandleFunc("/", s.noRoute)
@@ -73,37 +75,30 @@ func New(options Options) *Server {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	actor, ok := s.authenticate(w, r)
-	if !ok {
+	actor, err := s.authenticate(w, r)
+	if err != nil {
+		s.Fail(w, r, err)
 		return
 	}
 	ctx, cancel := s.Keys.UntilRevoked(r)
 	defer cancel()
 	r = r.WithContext(sandbox.WithActor(ctx, actor))
-	if r.Method == http.MethodGet || r.Method == http.MethodHead || s.allowMember(w, r) {
-		s.routes.ServeHTTP(w, r)
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		if err := auth.RequireMember(r.Context()); err != nil {
+			s.Fail(w, r, err)
+			return
+		}
 	}
+	s.routes.ServeHTTP(w, r)
 }
 
-// authenticate returns false, having answered the request, if its key may not be used now.
-func (s *Server) authenticate(w http.ResponseWriter, r *http.Request) (sandbox.Actor, bool) {
+// authenticate returns the caller. If the key is over its request rate, the answer will say when to retry.
+func (s *Server) authenticate(w http.ResponseWriter, r *http.Request) (sandbox.Actor, error) {
 	actor, err := s.Keys.Authenticate(r)
-	if sandbox.KindOf(err) == sandbox.Exhausted { // Of all the quotas, only the rate's passes by itself.
+	if sandbox.KindOf(err) == sandbox.Exhausted { // The request rate is the only quota that recovers by itself.
 		w.Header().Set("Retry-After", "1")
 	}
-	if err != nil {
-		s.fail(w, r, err)
-	}
-	return actor, err == nil
-}
-
-// allowMember returns false, having answered the request, if the key is read-only.
-func (s *Server) allowMember(w http.ResponseWriter, r *http.Request) bool {
-	err := auth.RequireMember(r.Context())
-	if err != nil {
-		s.fail(w, r, err)
-	}
-	return err == nil
+	return actor, err
 }
 
 // noRoute answers in JSON what the mux would answer in plain text.
@@ -117,18 +112,19 @@ func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if len(allowed) == 0 {
-		s.fail(w, r, sandbox.Errorf(sandbox.NotFound, "there is no route %.200q: is the client newer than the server?", r.URL.Path))
+		s.Fail(w, r, sandbox.Errorf(sandbox.NotFound, "there is no route %.200q: is the client newer than the server?", r.URL.Path))
 		return
 	}
 	methods := strings.Join(allowed, ", ")
 	w.Header().Set("Allow", methods)
-	writeJSON(w, http.StatusMethodNotAllowed, apiv1.Error{Code: string(sandbox.Invalid), Message: "this route takes only " + methods})
+	refusal := apiv1.Error{Code: string(sandbox.Invalid), Message: "this route takes only " + methods}
+	_ = httpx.WriteJSON(w, http.StatusMethodNotAllowed, refusal)
 }
 
 // GetServer describes the server and the calling key.
-func (s *Server) GetServer(w http.ResponseWriter, r *http.Request) {
+func (s *Server) GetServer(w http.ResponseWriter, r *http.Request) error {
 	actor := sandbox.ActorOf(r.Context())
-	writeJSON(w, http.StatusOK, apiv1.ServerInfo{
+	return httpx.WriteJSON(w, http.StatusOK, apiv1.ServerInfo{
 		Version: version.String(), Domain: s.Domain,
 		Team: actor.Team, KeyID: actor.KeyID, Role: apiv1.Role(actor.Role), Operator: auth.IsOperator(actor),
 	})

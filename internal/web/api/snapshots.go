@@ -7,46 +7,49 @@ import (
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 // CreateSnapshot saves a sandbox's state.
-func (s *Server) CreateSnapshot(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) CreateSnapshot(w http.ResponseWriter, r *http.Request, ref string) error {
 	var body apiv1.SnapshotRequest
-	if s.readJSON(w, r, &body) {
-		options := lifecycle.SnapshotOptions{Name: body.Name, FilesOnly: body.FilesOnly, Reason: sandbox.ReasonUser}
-		snapshot, err := s.Sandboxes.Snapshot(r.Context(), ref, options)
-		s.respond(w, r, http.StatusCreated, snapshotView(snapshot), err)
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
+	options := lifecycle.SnapshotOptions{Name: body.Name, FilesOnly: body.FilesOnly, Reason: sandbox.ReasonUser}
+	snapshot, err := s.Sandboxes.Snapshot(r.Context(), ref, options)
+	return respond(w, http.StatusCreated, snapshotView(snapshot), err)
 }
 
 // ListSnapshots returns one page of the team's snapshots.
-func (s *Server) ListSnapshots(w http.ResponseWriter, r *http.Request, params apiv1.ListSnapshotsParams) {
-	limit, limitErr := pageLimit(params.Limit)
-	id, err := s.pastOrPresentID(r.Context(), params.Sandbox)
-	if err = cmp.Or(limitErr, err); err != nil {
-		s.fail(w, r, err)
-		return
+func (s *Server) ListSnapshots(w http.ResponseWriter, r *http.Request, params apiv1.ListSnapshotsParams) error {
+	limit, err := httpx.PageLimit(params.Limit)
+	if err == nil && params.Sandbox != "" {
+		_, err = s.newestEvent(r.Context(), params.Sandbox) // An unknown sandbox is an error, not an empty list.
 	}
-	page, next, err := s.Sandboxes.ListSnapshots(r.Context(), sandbox.SnapshotFilter{SandboxID: id, Limit: limit, Cursor: params.Cursor})
-	s.respond(w, r, http.StatusOK, apiv1.SnapshotList{Snapshots: mapAll(page, snapshotView), NextCursor: next}, err)
+	if err != nil {
+		return err
+	}
+	page, next, err := s.Sandboxes.ListSnapshots(r.Context(), sandbox.SnapshotFilter{SandboxID: params.Sandbox, Limit: limit, Cursor: params.Cursor})
+	return respond(w, http.StatusOK, apiv1.SnapshotList{Snapshots: httpx.Map(page, snapshotView), NextCursor: next}, err)
 }
 
 // GetSnapshot describes a snapshot.
-func (s *Server) GetSnapshot(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) GetSnapshot(w http.ResponseWriter, r *http.Request, ref string) error {
 	snapshot, err := s.Sandboxes.GetSnapshot(r.Context(), ref)
-	s.respond(w, r, http.StatusOK, snapshotView(snapshot), err)
+	return respond(w, http.StatusOK, snapshotView(snapshot), err)
 }
 
 // DeleteSnapshot deletes a snapshot.
-func (s *Server) DeleteSnapshot(w http.ResponseWriter, r *http.Request, ref string) {
-	s.respond(w, r, http.StatusNoContent, nil, s.Sandboxes.DeleteSnapshot(r.Context(), ref))
+func (s *Server) DeleteSnapshot(w http.ResponseWriter, r *http.Request, ref string) error {
+	return httpx.NoContent(w, s.Sandboxes.DeleteSnapshot(r.Context(), ref))
 }
 
 // ForkSandbox copies a sandbox. It fails only if no copy was made.
-func (s *Server) ForkSandbox(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) ForkSandbox(w http.ResponseWriter, r *http.Request, ref string) error {
 	var body apiv1.ForkRequest
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	children, err := s.Sandboxes.Fork(r.Context(), ref, lifecycle.ForkOptions{Count: cmp.Or(body.Count, 1), SecretURLs: true})
 	result := apiv1.ForkResult{Errors: []apiv1.Error{}}
@@ -60,19 +63,18 @@ func (s *Server) ForkSandbox(w http.ResponseWriter, r *http.Request, ref string)
 	if len(result.Sandboxes) == 0 && len(result.Errors) > 0 {
 		err = result.Errors[0].Err()
 	}
-	s.respond(w, r, http.StatusCreated, result, err)
+	return respond(w, http.StatusCreated, result, err)
 }
 
 // RollbackSandbox returns a sandbox to a snapshot.
-func (s *Server) RollbackSandbox(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) RollbackSandbox(w http.ResponseWriter, r *http.Request, ref string) error {
 	var body apiv1.RollbackRequest
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	if body.Snapshot == "" {
-		s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "snapshot is missing: give the id or name of the one to return to"))
-		return
+		return sandbox.Errorf(sandbox.Invalid, "snapshot is missing: give the id or name of the one to return to")
 	}
 	sb, kept, err := s.Sandboxes.Rollback(r.Context(), ref, body.Snapshot)
-	s.respond(w, r, http.StatusOK, apiv1.RollbackResult{Sandbox: sandboxView(sb), Kept: snapshotView(kept)}, err)
+	return respond(w, http.StatusOK, apiv1.RollbackResult{Sandbox: sandboxView(sb), Kept: snapshotView(kept)}, err)
 }

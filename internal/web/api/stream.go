@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"torpor/internal/web/httpx"
 )
 
 // keepAliveInterval is shorter than the idle limits of common proxies.
@@ -70,9 +72,8 @@ func (l *lineStream) keepAlive() (stop func()) {
 	}
 }
 
-// breakOff cuts a response that has begun, so that the client does not take it for whole. It does not
-// return: net/http recovers, and logs nothing.
+// breakOff sends what has been written, and then aborts the response. It does not return.
 func breakOff(w http.ResponseWriter) {
 	_ = http.NewResponseController(w).Flush()
-	panic(http.ErrAbortHandler)
+	httpx.Abort()
 }

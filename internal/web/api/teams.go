@@ -6,32 +6,31 @@ import (
 
 	"torpor/internal/store"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 // ListTeams shows the quota and use of the teams that the caller may see.
-func (s *Server) ListTeams(w http.ResponseWriter, r *http.Request) {
+func (s *Server) ListTeams(w http.ResponseWriter, r *http.Request) error {
 	names, err := s.Keys.Teams(r.Context())
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	var list apiv1.TeamList
 	for _, name := range names {
 		team, err := s.teamView(r.Context(), name)
 		if err != nil {
-			s.fail(w, r, err)
-			return
+			return err
 		}
 		list.Teams = append(list.Teams, team)
 	}
-	writeJSON(w, http.StatusOK, list)
+	return httpx.WriteJSON(w, http.StatusOK, list)
 }
 
 // UpdateQuota changes a team's quota.
-func (s *Server) UpdateQuota(w http.ResponseWriter, r *http.Request, name string) {
+func (s *Server) UpdateQuota(w http.ResponseWriter, r *http.Request, name string) error {
 	var body apiv1.QuotaChange
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	err := s.Keys.ChangeQuota(r.Context(), name, func(quota *store.Quota) {
 		setIfGiven(&quota.Awake, body.Awake)
@@ -41,11 +40,10 @@ func (s *Server) UpdateQuota(w http.ResponseWriter, r *http.Request, name string
 		setIfGiven(&quota.RequestRate, body.RequestRate)
 	})
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	team, err := s.teamView(r.Context(), name)
-	s.respond(w, r, http.StatusOK, team, err)
+	return respond(w, http.StatusOK, team, err)
 }
 
 func (s *Server) teamView(ctx context.Context, name string) (apiv1.Team, error) {

@@ -5,57 +5,59 @@ import (
 	"slices"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/template"
 	"torpor/internal/template/dockerfile"
 	"torpor/internal/template/oci"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
-const buildLogPoll = 100 * time.Millisecond
+const buildLogInterval = 100 * time.Millisecond
 
 // ListTemplates lists the built-in templates and the team's own.
-func (s *Server) ListTemplates(w http.ResponseWriter, r *http.Request) {
+func (s *Server) ListTemplates(w http.ResponseWriter, r *http.Request) error {
 	templates, err := s.Templates.List(r.Context())
-	s.respond(w, r, http.StatusOK, apiv1.TemplateList{Templates: mapAll(templates, templateView)}, err)
+	return respond(w, http.StatusOK, apiv1.TemplateList{Templates: httpx.Map(templates, templateView)}, err)
 }
 
 // GetTemplate describes a template.
-func (s *Server) GetTemplate(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) GetTemplate(w http.ResponseWriter, r *http.Request, ref string) error {
 	t, err := s.Templates.Get(r.Context(), ref)
-	s.respond(w, r, http.StatusOK, templateView(t), err)
+	return respond(w, http.StatusOK, templateView(t), err)
 }
 
 // DeleteTemplate deletes a template or one of its tags.
-func (s *Server) DeleteTemplate(w http.ResponseWriter, r *http.Request, ref string) {
-	s.respond(w, r, http.StatusNoContent, nil, s.Templates.Delete(r.Context(), ref))
+func (s *Server) DeleteTemplate(w http.ResponseWriter, r *http.Request, ref string) error {
+	return httpx.NoContent(w, s.Templates.Delete(r.Context(), ref))
 }
 
 // TagTemplate moves tags to a build.
-func (s *Server) TagTemplate(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) TagTemplate(w http.ResponseWriter, r *http.Request, ref string) error {
 	var body apiv1.TemplateTagRequest
-	if s.readJSON(w, r, &body) {
-		_, err := s.Templates.AddTags(r.Context(), ref, body.Tags)
-		s.respond(w, r, http.StatusNoContent, nil, err)
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
+	_, err := s.Templates.AddTags(r.Context(), ref, body.Tags)
+	return httpx.NoContent(w, err)
 }
 
 // UploadTemplateFiles takes a build's context or an image.
-func (s *Server) UploadTemplateFiles(w http.ResponseWriter, r *http.Request) {
+func (s *Server) UploadTemplateFiles(w http.ResponseWriter, r *http.Request) error {
 	id, err := s.Templates.Upload(r.Context(), r.Body)
-	s.respond(w, r, http.StatusCreated, apiv1.TemplateUpload{ID: id}, err)
+	return respond(w, http.StatusCreated, apiv1.TemplateUpload{ID: id}, err)
 }
 
 // BuildTemplate starts a build.
-func (s *Server) BuildTemplate(w http.ResponseWriter, r *http.Request, name string) {
+func (s *Server) BuildTemplate(w http.ResponseWriter, r *http.Request, name string) error {
 	var body apiv1.TemplateBuildRequest
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	timeout, err := parseDuration("readyTimeout", body.ReadyTimeout)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	size := body.Resources
 	t, b, err := s.Templates.Build(r.Context(),
@@ -69,62 +71,60 @@ func (s *Server) BuildTemplate(w http.ResponseWriter, r *http.Request, name stri
 		},
 		template.Spec{
 			SkipCache: body.NoCache, Start: body.Start, Ready: body.Ready, ReadyTimeout: timeout,
-			Credentials: mapAll(body.Credentials, func(c apiv1.RegistryCredential) oci.Credential {
+			Credentials: httpx.Map(body.Credentials, func(c apiv1.RegistryCredential) oci.Credential {
 				return oci.Credential{Registry: c.Registry, Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}
 			}),
 		})
-	s.respond(w, r, http.StatusAccepted, buildView(t, b), err)
+	return respond(w, http.StatusAccepted, buildView(t, b), err)
 }
 
 // GetTemplateBuild describes a build.
-func (s *Server) GetTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string) {
+func (s *Server) GetTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string) error {
 	t, b, err := s.Templates.GetBuild(r.Context(), ref, buildID)
-	s.respond(w, r, http.StatusOK, buildView(t, b), err)
+	return respond(w, http.StatusOK, buildView(t, b), err)
 }
 
 // CancelTemplateBuild fails a build that has not ended.
-func (s *Server) CancelTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string) {
-	s.respond(w, r, http.StatusNoContent, nil, s.Templates.CancelBuild(r.Context(), ref, buildID))
+func (s *Server) CancelTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string) error {
+	return httpx.NoContent(w, s.Templates.CancelBuild(r.Context(), ref, buildID))
 }
 
 // FollowTemplateBuild streams a build's log until the build ends.
-func (s *Server) FollowTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string, params apiv1.FollowTemplateBuildParams) {
+func (s *Server) FollowTemplateBuild(w http.ResponseWriter, r *http.Request, ref, buildID string, params apiv1.FollowTemplateBuildParams) error {
 	offset := params.Offset
-	b, lines, err := s.Templates.BuildLog(r.Context(), ref, buildID, offset, maxLimit)
+	b, lines, err := s.Templates.BuildLog(r.Context(), ref, buildID, offset, httpx.MaxPage)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	stream := &lineStream{w: w}
 	defer stream.keepAlive()()
-	for err = stream.start(); err == nil; b, lines, err = s.Templates.BuildLog(r.Context(), ref, buildID, offset, maxLimit) {
+	for err = stream.start(); err == nil; b, lines, err = s.Templates.BuildLog(r.Context(), ref, buildID, offset, httpx.MaxPage) {
 		for _, line := range lines {
 			if stream.send(apiv1.TemplateLogLine{Time: line.Time, Level: line.Level, Message: line.Message}) != nil {
-				return
+				return nil
 			}
 		}
-		if offset += len(lines); len(lines) == maxLimit {
+		offset += len(lines)
+		if len(lines) == httpx.MaxPage {
 			continue
 		}
 		if b.Status.Final() {
-			return
+			return nil
 		}
-		select {
-		case <-r.Context().Done(): // the next read fails
-		case <-time.After(buildLogPoll):
-		}
+		wait.For(r.Context(), buildLogInterval) // If the request has ended, the next read fails.
 	}
 	// The reader learns that a template was deleted when it asks for the build's result.
 	if sandbox.KindOf(err) != sandbox.NotFound {
 		breakOff(w)
 	}
+	return nil
 }
 
 func templateView(t template.Template) apiv1.Template {
 	view := apiv1.Template{
 		ID: t.ID, Name: t.Name, Team: t.Team, BuiltIn: t.BuiltIn(), Public: t.Public, Ready: len(t.Tags) > 0,
 		Tags: map[string]string{}, CreatedAt: t.CreatedAt, UpdatedAt: t.UpdatedAt,
-		Builds: mapAll(t.Builds, func(b template.Build) apiv1.TemplateBuild { return buildView(t, b) }),
+		Builds: httpx.Map(t.Builds, func(b template.Build) apiv1.TemplateBuild { return buildView(t, b) }),
 	}
 	slices.Reverse(view.Builds)
 	for name, tag := range t.Tags {

@@ -4,33 +4,34 @@ import (
 	"net/http"
 
 	"torpor/internal/store"
+	"torpor/internal/team/auth"
 	"torpor/internal/thread"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 // ListThreads lists a sandbox's threads.
-func (s *Server) ListThreads(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) ListThreads(w http.ResponseWriter, r *http.Request, ref string) error {
 	threads, err := s.Threads.List(r.Context(), ref)
-	s.respond(w, r, http.StatusOK, apiv1.ThreadList{Threads: mapAll(threads, threadView)}, err)
+	return respond(w, http.StatusOK, apiv1.ThreadList{Threads: httpx.Map(threads, threadView)}, err)
 }
 
 // GetThreadLog returns the end of a thread's history.
-func (s *Server) GetThreadLog(w http.ResponseWriter, r *http.Request, ref, name string, params apiv1.GetThreadLogParams) {
-	if !s.allowMember(w, r) {
-		return
+func (s *Server) GetThreadLog(w http.ResponseWriter, r *http.Request, ref, name string, params apiv1.GetThreadLogParams) error {
+	if err := auth.RequireMember(r.Context()); err != nil {
+		return err
 	}
-	limit, err := pageLimit(params.Limit)
+	limit, err := httpx.PageLimit(params.Limit)
 	if err != nil {
-		s.fail(w, r, err)
-		return
+		return err
 	}
 	entries, err := s.Threads.Log(r.Context(), ref, name, params.Before, limit)
-	s.respond(w, r, http.StatusOK, apiv1.ThreadLog{Entries: mapAll(entries, threadEntryView)}, err)
+	return respond(w, http.StatusOK, apiv1.ThreadLog{Entries: httpx.Map(entries, threadEntryView)}, err)
 }
 
 // DeleteThread forgets a thread.
-func (s *Server) DeleteThread(w http.ResponseWriter, r *http.Request, ref, name string) {
-	s.respond(w, r, http.StatusNoContent, nil, s.Threads.Remove(r.Context(), ref, name))
+func (s *Server) DeleteThread(w http.ResponseWriter, r *http.Request, ref, name string) error {
+	return httpx.NoContent(w, s.Threads.Remove(r.Context(), ref, name))
 }
 
 func threadView(status thread.Status) apiv1.Thread {

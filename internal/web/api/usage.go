@@ -10,51 +10,50 @@ import (
 	"torpor/internal/store"
 	"torpor/internal/team/auth"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 // GetUsage adds up and prices usage.
-func (s *Server) GetUsage(w http.ResponseWriter, r *http.Request, params apiv1.GetUsageParams) {
+func (s *Server) GetUsage(w http.ResponseWriter, r *http.Request, params apiv1.GetUsageParams) error {
 	query := meter.Query{By: params.By, From: params.Since, To: params.Until, Team: params.Team, Sandbox: params.Sandbox, Labels: map[string]string{}}
 	for _, label := range params.Label {
 		key, value, found := strings.Cut(label, "=")
 		if !found {
-			s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "label %.100q must be written as KEY=VALUE", label))
-			return
+			return sandbox.Errorf(sandbox.Invalid, "label %.100q must be written as KEY=VALUE", label)
 		}
 		query.Labels[key] = value
 	}
 	if params.Top < 0 {
-		s.fail(w, r, sandbox.Errorf(sandbox.Invalid, "top must be at least 1"))
-		return
+		return sandbox.Errorf(sandbox.Invalid, "top must be at least 1")
 	}
 	report, err := s.Meter.Report(withUsageSight(r.Context()), query)
 	rows := report.Rows
 	if params.Top > 0 {
 		rows = rows[:min(params.Top, len(rows))]
 	}
-	s.respond(w, r, http.StatusOK, apiv1.UsageReport{
+	return respond(w, http.StatusOK, apiv1.UsageReport{
 		By: report.By, Since: report.From.UTC(), Until: report.To.UTC(), Groups: len(report.Rows),
-		Rows: mapAll(rows, usageView), Total: usageView(&report.Total), Cost: report.Cost,
+		Rows: httpx.Map(rows, usageView), Total: usageView(&report.Total), Cost: report.Cost,
 	}, err)
 }
 
 // GetStateTotals counts the team's sandboxes by state.
-func (s *Server) GetStateTotals(w http.ResponseWriter, r *http.Request) {
+func (s *Server) GetStateTotals(w http.ResponseWriter, r *http.Request) error {
 	totals, err := s.Meter.StateTotals(r.Context(), sandbox.ActorOf(r.Context()).Team)
-	s.respond(w, r, http.StatusOK, apiv1.StateTotalList{States: mapAll(totals, func(t store.StateTotal) apiv1.StateTotal {
+	return respond(w, http.StatusOK, apiv1.StateTotalList{States: httpx.Map(totals, func(t store.StateTotal) apiv1.StateTotal {
 		return apiv1.StateTotal{State: string(t.State), Sandboxes: t.Sandboxes, CPUs: t.CPUs, MemoryBytes: t.MemoryBytes, StoredBytes: t.StoredBytes}
 	})}, err)
 }
 
 // GetTimeline returns a sandbox's states and use over time.
-func (s *Server) GetTimeline(w http.ResponseWriter, r *http.Request, ref string, params apiv1.GetTimelineParams) {
+func (s *Server) GetTimeline(w http.ResponseWriter, r *http.Request, ref string, params apiv1.GetTimelineParams) error {
 	timeline, err := s.Meter.Timeline(r.Context(), ref, params.Since)
-	s.respond(w, r, http.StatusOK, apiv1.Timeline{
+	return respond(w, http.StatusOK, apiv1.Timeline{
 		Since: timeline.From.UTC(), Until: timeline.To.UTC(), StepSeconds: timeline.Step.Seconds(),
-		Points: mapAll(timeline.Points, func(p meter.Point) apiv1.TimelinePoint {
+		Points: httpx.Map(timeline.Points, func(p meter.Point) apiv1.TimelinePoint {
 			return apiv1.TimelinePoint{Time: p.Time.UTC(), CPUPercent: p.CPUPercent, MemoryBytes: p.MemoryBytes, DiskBytes: p.DiskBytes}
 		}),
-		States: mapAll(timeline.Stays, func(stay meter.Stay) apiv1.TimelineState {
+		States: httpx.Map(timeline.Stays, func(stay meter.Stay) apiv1.TimelineState {
 			return apiv1.TimelineState{State: string(stay.State), Since: stay.From.UTC(), Until: stay.To.UTC()}
 		}),
 	}, err)
@@ -62,8 +61,9 @@ func (s *Server) GetTimeline(w http.ResponseWriter, r *http.Request, ref string,
 
 // ServeMetrics answers Prometheus, which expects its route outside Prefix.
 func (s *Server) ServeMetrics(w http.ResponseWriter, r *http.Request) {
-	actor, ok := s.authenticate(w, r)
-	if !ok {
+	actor, err := s.authenticate(w, r)
+	if err != nil {
+		s.Fail(w, r, err)
 		return
 	}
 	w.Header().Set("Cache-Control", "no-store")

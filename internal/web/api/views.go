@@ -7,6 +7,7 @@ import (
 	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 // sandboxView is shown in lists and to read-only keys, so it holds no token and no variable.
@@ -30,7 +31,7 @@ func sandboxView(sb sandbox.Sandbox) apiv1.Sandbox {
 		RuntimeLeft:  runtimeLeft(sb),
 		Egress:       apiv1.Egress{NoInternet: sb.Egress.NoInternet, Allow: sb.Egress.Allow, Deny: sb.Egress.Deny},
 		PrivatePorts: sb.Ports.Private && !sb.Ports.SecretURLs, PublicPorts: !sb.Ports.Private,
-		Volumes: mapAll(sb.Mounts, func(mount sandbox.Mount) apiv1.VolumeMount {
+		Volumes: httpx.Map(sb.Mounts, func(mount sandbox.Mount) apiv1.VolumeMount {
 			return apiv1.VolumeMount{Volume: mount.Name, Path: mount.Path, ReadOnly: mount.ReadOnly}
 		}),
 		Hooks: apiv1.Hooks{

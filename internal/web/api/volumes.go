@@ -5,33 +5,34 @@ import (
 
 	"torpor/internal/volume"
 	"torpor/internal/web/apiv1"
+	"torpor/internal/web/httpx"
 )
 
 // ListVolumes lists the team's volumes.
-func (s *Server) ListVolumes(w http.ResponseWriter, r *http.Request) {
+func (s *Server) ListVolumes(w http.ResponseWriter, r *http.Request) error {
 	volumes, err := s.Volumes.List(r.Context())
-	s.respond(w, r, http.StatusOK, apiv1.VolumeList{Volumes: mapAll(volumes, volumeView)}, err)
+	return respond(w, http.StatusOK, apiv1.VolumeList{Volumes: httpx.Map(volumes, volumeView)}, err)
 }
 
 // CreateVolume makes a volume.
-func (s *Server) CreateVolume(w http.ResponseWriter, r *http.Request) {
+func (s *Server) CreateVolume(w http.ResponseWriter, r *http.Request) error {
 	var body apiv1.VolumeRequest
-	if !s.readJSON(w, r, &body) {
-		return
+	if err := readJSON(r, &body); err != nil {
+		return err
 	}
 	v, err := s.Volumes.Create(r.Context(), volume.Request{Name: body.Name, Team: body.Team, SizeBytes: body.SizeBytes, S3: body.S3})
-	s.respond(w, r, http.StatusCreated, volumeView(v), err)
+	return respond(w, http.StatusCreated, volumeView(v), err)
 }
 
 // GetVolume describes a volume.
-func (s *Server) GetVolume(w http.ResponseWriter, r *http.Request, ref string) {
+func (s *Server) GetVolume(w http.ResponseWriter, r *http.Request, ref string) error {
 	v, err := s.Volumes.Get(r.Context(), ref)
-	s.respond(w, r, http.StatusOK, volumeView(v), err)
+	return respond(w, http.StatusOK, volumeView(v), err)
 }
 
 // DeleteVolume deletes a volume that no sandbox mounts.
-func (s *Server) DeleteVolume(w http.ResponseWriter, r *http.Request, ref string, params apiv1.DeleteVolumeParams) {
-	s.respond(w, r, http.StatusNoContent, nil, s.Volumes.Delete(r.Context(), ref, params.Force))
+func (s *Server) DeleteVolume(w http.ResponseWriter, r *http.Request, ref string, params apiv1.DeleteVolumeParams) error {
+	return httpx.NoContent(w, s.Volumes.Delete(r.Context(), ref, params.Force))
 }
 
 func volumeView(v volume.Info) apiv1.Volume {

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"net/http"
 	"time"
 
@@ -16,32 +15,27 @@ import (
 const stoppedShownFor = 10 * time.Minute
 
 // ListWorkers describes the cluster's workers.
-func (s *Server) ListWorkers(w http.ResponseWriter, r *http.Request) {
-	list, err := s.workers(r.Context())
-	s.respond(w, r, http.StatusOK, list, err)
-}
-
-func (s *Server) workers(ctx context.Context) (list apiv1.WorkerList, err error) {
-	if err := auth.RequireOperator(ctx); err != nil {
-		return list, err
+func (s *Server) ListWorkers(w http.ResponseWriter, r *http.Request) error {
+	if err := auth.RequireOperator(r.Context()); err != nil {
+		return err
 	}
 	if s.Cluster == nil {
-		return list, sandbox.Errorf(sandbox.Conflict, "this server is one machine, and has no workers: see docs/kubernetes.md")
+		return sandbox.Errorf(sandbox.Conflict, "this server is one machine, and has no workers: see docs/kubernetes.md")
 	}
-	workers, err := s.Cluster.Workers(ctx)
-	list.Workers = []apiv1.Worker{}
-	for _, w := range workers {
-		state := string(w.Phase)
-		if w.Phase == store.Stopped && w.LeaseLeft < -stoppedShownFor {
+	workers, err := s.Cluster.Workers(r.Context())
+	list := apiv1.WorkerList{Workers: []apiv1.Worker{}}
+	for _, worker := range workers {
+		state := string(worker.Phase)
+		if worker.Phase == store.Stopped && worker.LeaseLeft < -stoppedShownFor {
 			continue
-		} else if w.Phase != store.Stopped && !w.Live() {
+		} else if worker.Phase != store.Stopped && !worker.Live() {
 			state = "lost"
 		}
 		list.Workers = append(list.Workers, apiv1.Worker{
-			ID: w.ID, Name: w.Name, Pool: w.Pool, Region: w.Region, State: state, Version: w.Version, JoinedAt: w.JoinedAt,
-			Sandboxes: w.Load.Sandboxes, MaxSandboxes: w.MaxSandboxes, CPUs: w.Load.CPUs, BusyCPUs: w.Load.BusyCPUs,
-			MemoryBytes: w.Load.MemoryBytes, FreeBytes: w.Load.FreeBytes, Load: cluster.Fullness(w),
+			ID: worker.ID, Name: worker.Name, Pool: worker.Pool, Region: worker.Region, State: state, Version: worker.Version, JoinedAt: worker.JoinedAt,
+			Sandboxes: worker.Load.Sandboxes, MaxSandboxes: worker.MaxSandboxes, CPUs: worker.Load.CPUs, BusyCPUs: worker.Load.BusyCPUs,
+			MemoryBytes: worker.Load.MemoryBytes, FreeBytes: worker.Load.FreeBytes, Load: cluster.Fullness(worker),
 		})
 	}
-	return list, err
+	return respond(w, http.StatusOK, list, err)
 }

@@ -15,213 +15,215 @@ import (
 
 // ServerInterface represents all server handlers.
 type ServerInterface interface {
+	// Fail answers with a handler's error.
+	Fail(w http.ResponseWriter, r *http.Request, err error)
 	// GetArchive Say how far the archive lags. It needs an operator's key.
 	// (GET /archive)
-	GetArchive(w http.ResponseWriter, r *http.Request)
+	GetArchive(w http.ResponseWriter, r *http.Request) error
 	// SyncArchive Copy all that has changed, the files of awake sandboxes included, and wait for that. It needs an operator's key.
 	// (POST /archive/sync)
-	SyncArchive(w http.ResponseWriter, r *http.Request)
+	SyncArchive(w http.ResponseWriter, r *http.Request) error
 	// ListEvents List the newest events, or those that follow `after`, oldest first.
 	// (GET /events)
-	ListEvents(w http.ResponseWriter, r *http.Request, params ListEventsParams)
+	ListEvents(w http.ResponseWriter, r *http.Request, params ListEventsParams) error
 	// FollowEvents Stream events as they happen, beginning with any that follow `after`.
 	// (GET /events/stream)
-	FollowEvents(w http.ResponseWriter, r *http.Request, params FollowEventsParams)
+	FollowEvents(w http.ResponseWriter, r *http.Request, params FollowEventsParams) error
 	// ListKeys List the team's keys, or every team's for an operator. Needs an admin key.
 	// (GET /keys)
-	ListKeys(w http.ResponseWriter, r *http.Request, params ListKeysParams)
+	ListKeys(w http.ResponseWriter, r *http.Request, params ListKeysParams) error
 	// CreateKey Make a key. Needs an admin key, and an operator's for another team.
 	// (POST /keys)
-	CreateKey(w http.ResponseWriter, r *http.Request)
+	CreateKey(w http.ResponseWriter, r *http.Request) error
 	// RevokeKey Revoke a key. Needs an admin key.
 	// (DELETE /keys/{key})
-	RevokeKey(w http.ResponseWriter, r *http.Request, key string)
+	RevokeKey(w http.ResponseWriter, r *http.Request, key string) error
 	// ListSandboxes List sandboxes, newest first. None is woken.
 	// (GET /sandboxes)
-	ListSandboxes(w http.ResponseWriter, r *http.Request, params ListSandboxesParams)
+	ListSandboxes(w http.ResponseWriter, r *http.Request, params ListSandboxesParams) error
 	// CreateSandbox Create a sandbox (201), or return the one that already has the name (200).
 	// (POST /sandboxes)
-	CreateSandbox(w http.ResponseWriter, r *http.Request)
+	CreateSandbox(w http.ResponseWriter, r *http.Request) error
 	// DeleteSandbox Delete a sandbox for good. Its snapshots, events and usage stay.
 	// (DELETE /sandboxes/{sandbox})
-	DeleteSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	DeleteSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// GetSandbox Describe a sandbox without waking it.
 	// (GET /sandboxes/{sandbox})
-	GetSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	GetSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// UpdateSandbox Change labels, clocks or outbound rules without waking the sandbox.
 	// (PATCH /sandboxes/{sandbox})
-	UpdateSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	UpdateSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// ListCommands List the commands that are running. It wakes the sandbox, and is refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/commands)
-	ListCommands(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	ListCommands(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// StartCommand Start a command or a terminal, and stream its output.
 	// (POST /sandboxes/{sandbox}/commands)
-	StartCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	StartCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// HangUpCommand Send SIGHUP to a command that the caller is leaving, without waking the sandbox.
 	// (POST /sandboxes/{sandbox}/commands/{command}/hang-up)
-	HangUpCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params HangUpCommandParams)
+	HangUpCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params HangUpCommandParams) error
 	// SendInput Write to a command's standard input or terminal. Wait for the answer before sending more.
 	// (POST /sandboxes/{sandbox}/commands/{command}/input)
-	SendInput(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params SendInputParams)
+	SendInput(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params SendInputParams) error
 	// AttachCommand Stream the output of a command that is running or has ended. Refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/commands/{command}/output)
-	AttachCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params AttachCommandParams)
+	AttachCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params AttachCommandParams) error
 	// ResizeTerminal Change the size of a command's terminal.
 	// (POST /sandboxes/{sandbox}/commands/{command}/resize)
-	ResizeTerminal(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef)
+	ResizeTerminal(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef) error
 	// SignalCommand Send a signal to a command and all that descends from it.
 	// (POST /sandboxes/{sandbox}/commands/{command}/signal)
-	SignalCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef)
+	SignalCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef) error
 	// Exec Run a command to its end and return its output as text.
 	// (POST /sandboxes/{sandbox}/exec)
-	Exec(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	Exec(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// ExtendSandbox Add to a sandbox's max runtime.
 	// (POST /sandboxes/{sandbox}/extend)
-	ExtendSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	ExtendSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// RemoveFile Remove a file, or a folder and all that it holds.
 	// (DELETE /sandboxes/{sandbox}/files)
-	RemoveFile(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params RemoveFileParams)
+	RemoveFile(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params RemoveFileParams) error
 	// ReadFile Download a file. Like every route of files, it wakes the sandbox and is refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/files)
-	ReadFile(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params ReadFileParams)
+	ReadFile(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params ReadFileParams) error
 	// WriteFile Upload a file and make its parents. An upload that is cut short leaves the old file.
 	// (PUT /sandboxes/{sandbox}/files)
-	WriteFile(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params WriteFileParams)
+	WriteFile(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params WriteFileParams) error
 	// StatFile Describe a file or folder.
 	// (GET /sandboxes/{sandbox}/files/info)
-	StatFile(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params StatFileParams)
+	StatFile(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params StatFileParams) error
 	// ListFiles List what a folder holds.
 	// (GET /sandboxes/{sandbox}/files/list)
-	ListFiles(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params ListFilesParams)
+	ListFiles(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params ListFilesParams) error
 	// ReadFolder Download what a folder holds as a tar stream. The sandbox needs tar.
 	// (GET /sandboxes/{sandbox}/files/tar)
-	ReadFolder(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params ReadFolderParams)
+	ReadFolder(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params ReadFolderParams) error
 	// WriteFolder Unpack a tar stream into a folder, which is made if it is missing. The sandbox needs tar.
 	// (PUT /sandboxes/{sandbox}/files/tar)
-	WriteFolder(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params WriteFolderParams)
+	WriteFolder(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params WriteFolderParams) error
 	// ForkSandbox Copy a sandbox, with its running processes.
 	// (POST /sandboxes/{sandbox}/fork)
-	ForkSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	ForkSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// HibernateSandbox Save a sandbox to disk and free its memory.
 	// (POST /sandboxes/{sandbox}/hibernate)
-	HibernateSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	HibernateSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// KeepSandboxAwake Wake a sandbox and keep it from idle sleep for a time.
 	// (POST /sandboxes/{sandbox}/keep-awake)
-	KeepSandboxAwake(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	KeepSandboxAwake(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// PauseSandbox Freeze a sandbox in memory.
 	// (POST /sandboxes/{sandbox}/pause)
-	PauseSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	PauseSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// GetPort Return the URL of a port without waking the sandbox. A secret URL is refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/ports/{port})
-	GetPort(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, port int)
+	GetPort(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, port int) error
 	// RebootSandbox End every process and boot from the disk, under the newest engine.
 	// (POST /sandboxes/{sandbox}/reboot)
-	RebootSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	RebootSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// RecoverSandbox Bring back an expired sandbox.
 	// (POST /sandboxes/{sandbox}/recover)
-	RecoverSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	RecoverSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// ResumeSandbox Wake a sandbox, and renew its max runtime.
 	// (POST /sandboxes/{sandbox}/resume)
-	ResumeSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	ResumeSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// RollbackSandbox Return a sandbox to a snapshot, after keeping its present state as another.
 	// (POST /sandboxes/{sandbox}/rollback)
-	RollbackSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	RollbackSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// RotateSandboxTokens Renew every key's tokens and secret URLs for a sandbox, without waking it.
 	// (POST /sandboxes/{sandbox}/rotate-tokens)
-	RotateSandboxTokens(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	RotateSandboxTokens(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// GetSandboxSecrets Return a sandbox's variables, and the calling key's tokens for it. Refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/secrets)
-	GetSandboxSecrets(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	GetSandboxSecrets(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// CreateSnapshot Save a sandbox's files and memory while it runs on.
 	// (POST /sandboxes/{sandbox}/snapshots)
-	CreateSnapshot(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	CreateSnapshot(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// ListThreads List a sandbox's threads without waking it. A command that names a thread makes it.
 	// (GET /sandboxes/{sandbox}/threads)
-	ListThreads(w http.ResponseWriter, r *http.Request, sandbox SandboxRef)
+	ListThreads(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// DeleteThread Forget a thread's directory, variables and history.
 	// (DELETE /sandboxes/{sandbox}/threads/{thread})
-	DeleteThread(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, thread ThreadName)
+	DeleteThread(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, thread ThreadName) error
 	// GetThreadLog Return the end of a thread's history without waking the sandbox. Refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/threads/{thread}/log)
-	GetThreadLog(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, thread ThreadName, params GetThreadLogParams)
+	GetThreadLog(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, thread ThreadName, params GetThreadLogParams) error
 	// GetTimeline Return a sandbox's states, CPU, memory and disk over time, without waking it. It may have been deleted.
 	// (GET /sandboxes/{sandbox}/timeline)
-	GetTimeline(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params GetTimelineParams)
+	GetTimeline(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params GetTimelineParams) error
 	// GetServer Describe the server and the calling key.
 	// (GET /server)
-	GetServer(w http.ResponseWriter, r *http.Request)
+	GetServer(w http.ResponseWriter, r *http.Request) error
 	// ListSnapshots List snapshots, newest first.
 	// (GET /snapshots)
-	ListSnapshots(w http.ResponseWriter, r *http.Request, params ListSnapshotsParams)
+	ListSnapshots(w http.ResponseWriter, r *http.Request, params ListSnapshotsParams) error
 	// DeleteSnapshot Delete a snapshot. Sandboxes made from it are not affected.
 	// (DELETE /snapshots/{snapshot})
-	DeleteSnapshot(w http.ResponseWriter, r *http.Request, snapshot string)
+	DeleteSnapshot(w http.ResponseWriter, r *http.Request, snapshot string) error
 	// GetSnapshot Describe a snapshot.
 	// (GET /snapshots/{snapshot})
-	GetSnapshot(w http.ResponseWriter, r *http.Request, snapshot string)
+	GetSnapshot(w http.ResponseWriter, r *http.Request, snapshot string) error
 	// ListTeams Show the quota and use of the caller's team, or of every team for an operator.
 	// (GET /teams)
-	ListTeams(w http.ResponseWriter, r *http.Request)
+	ListTeams(w http.ResponseWriter, r *http.Request) error
 	// UpdateQuota Change a team's quota. Needs an operator's key. What already runs is left alone.
 	// (PATCH /teams/{team}/quota)
-	UpdateQuota(w http.ResponseWriter, r *http.Request, team string)
+	UpdateQuota(w http.ResponseWriter, r *http.Request, team string) error
 	// UploadTemplateFiles Send a build's context or an image, for one build within the hour.
 	// (POST /template-uploads)
-	UploadTemplateFiles(w http.ResponseWriter, r *http.Request)
+	UploadTemplateFiles(w http.ResponseWriter, r *http.Request) error
 	// ListTemplates List the built-in templates and the team's own.
 	// (GET /templates)
-	ListTemplates(w http.ResponseWriter, r *http.Request)
+	ListTemplates(w http.ResponseWriter, r *http.Request) error
 	// DeleteTemplate Delete a template, or with NAME:TAG only that tag. Its sandboxes and snapshots are not affected.
 	// (DELETE /templates/{template})
-	DeleteTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef)
+	DeleteTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef) error
 	// GetTemplate Describe a template.
 	// (GET /templates/{template})
-	GetTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef)
+	GetTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef) error
 	// BuildTemplate Start a build of NAME or NAME:TAG, and make the template if it is new.
 	// (POST /templates/{template}/builds)
-	BuildTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef)
+	BuildTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef) error
 	// GetTemplateBuild Describe a build.
 	// (GET /templates/{template}/builds/{build})
-	GetTemplateBuild(w http.ResponseWriter, r *http.Request, template TemplateRef, build TemplateBuildID)
+	GetTemplateBuild(w http.ResponseWriter, r *http.Request, template TemplateRef, build TemplateBuildID) error
 	// CancelTemplateBuild Fail a build, unless it has ended.
 	// (POST /templates/{template}/builds/{build}/cancel)
-	CancelTemplateBuild(w http.ResponseWriter, r *http.Request, template TemplateRef, build TemplateBuildID)
+	CancelTemplateBuild(w http.ResponseWriter, r *http.Request, template TemplateRef, build TemplateBuildID) error
 	// FollowTemplateBuild Stream a build's log until the build ends.
 	// (GET /templates/{template}/builds/{build}/log)
-	FollowTemplateBuild(w http.ResponseWriter, r *http.Request, template TemplateRef, build TemplateBuildID, params FollowTemplateBuildParams)
+	FollowTemplateBuild(w http.ResponseWriter, r *http.Request, template TemplateRef, build TemplateBuildID, params FollowTemplateBuildParams) error
 	// TagTemplate Move tags to the build that NAME or NAME:TAG means.
 	// (POST /templates/{template}/tags)
-	TagTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef)
+	TagTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef) error
 	// GetUsage Add up and price the team's usage, or every team's for an operator. No sandbox is woken.
 	// (GET /usage)
-	GetUsage(w http.ResponseWriter, r *http.Request, params GetUsageParams)
+	GetUsage(w http.ResponseWriter, r *http.Request, params GetUsageParams) error
 	// GetStateTotals Count the team's sandboxes in each state, and what they hold.
 	// (GET /usage/states)
-	GetStateTotals(w http.ResponseWriter, r *http.Request)
+	GetStateTotals(w http.ResponseWriter, r *http.Request) error
 	// ListVolumes List the team's volumes.
 	// (GET /volumes)
-	ListVolumes(w http.ResponseWriter, r *http.Request)
+	ListVolumes(w http.ResponseWriter, r *http.Request) error
 	// CreateVolume Make a volume. One in S3, or for another team, needs an operator's key.
 	// (POST /volumes)
-	CreateVolume(w http.ResponseWriter, r *http.Request)
+	CreateVolume(w http.ResponseWriter, r *http.Request) error
 	// DeleteVolume Delete a volume that no sandbox mounts. The objects of a bucket stay.
 	// (DELETE /volumes/{volume})
-	DeleteVolume(w http.ResponseWriter, r *http.Request, volume VolumeRef, params DeleteVolumeParams)
+	DeleteVolume(w http.ResponseWriter, r *http.Request, volume VolumeRef, params DeleteVolumeParams) error
 	// GetVolume Describe a volume.
 	// (GET /volumes/{volume})
-	GetVolume(w http.ResponseWriter, r *http.Request, volume VolumeRef)
+	GetVolume(w http.ResponseWriter, r *http.Request, volume VolumeRef) error
 	// ListWebhooks List the team's webhooks and how their deliveries stand. Needs an admin key.
 	// (GET /webhooks)
-	ListWebhooks(w http.ResponseWriter, r *http.Request)
+	ListWebhooks(w http.ResponseWriter, r *http.Request) error
 	// CreateWebhook Have the team's events from now on posted to a URL. Needs an admin key.
 	// (POST /webhooks)
-	CreateWebhook(w http.ResponseWriter, r *http.Request)
+	CreateWebhook(w http.ResponseWriter, r *http.Request) error
 	// DeleteWebhook Remove a webhook, and what it was still owed. Needs an admin key.
 	// (DELETE /webhooks/{webhook})
-	DeleteWebhook(w http.ResponseWriter, r *http.Request, webhook string)
+	DeleteWebhook(w http.ResponseWriter, r *http.Request, webhook string) error
 	// ListWorkers List the workers of a cluster. It needs an operator's key.
 	// (GET /workers)
-	ListWorkers(w http.ResponseWriter, r *http.Request)
+	ListWorkers(w http.ResponseWriter, r *http.Request) error
 }
 
 // ServerInterfaceWrapper converts contexts to parameters.
@@ -237,7 +239,9 @@ type MiddlewareFunc func(http.Handler) http.Handler
 func (siw *ServerInterfaceWrapper) GetArchive(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetArchive(w, r)
+		if err := siw.Handler.GetArchive(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -251,7 +255,9 @@ func (siw *ServerInterfaceWrapper) GetArchive(w http.ResponseWriter, r *http.Req
 func (siw *ServerInterfaceWrapper) SyncArchive(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.SyncArchive(w, r)
+		if err := siw.Handler.SyncArchive(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -323,7 +329,9 @@ func (siw *ServerInterfaceWrapper) ListEvents(w http.ResponseWriter, r *http.Req
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListEvents(w, r, params)
+		if err := siw.Handler.ListEvents(w, r, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -369,7 +377,9 @@ func (siw *ServerInterfaceWrapper) FollowEvents(w http.ResponseWriter, r *http.R
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.FollowEvents(w, r, params)
+		if err := siw.Handler.FollowEvents(w, r, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -402,7 +412,9 @@ func (siw *ServerInterfaceWrapper) ListKeys(w http.ResponseWriter, r *http.Reque
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListKeys(w, r, params)
+		if err := siw.Handler.ListKeys(w, r, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -416,7 +428,9 @@ func (siw *ServerInterfaceWrapper) ListKeys(w http.ResponseWriter, r *http.Reque
 func (siw *ServerInterfaceWrapper) CreateKey(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.CreateKey(w, r)
+		if err := siw.Handler.CreateKey(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -442,7 +456,9 @@ func (siw *ServerInterfaceWrapper) RevokeKey(w http.ResponseWriter, r *http.Requ
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.RevokeKey(w, r, key)
+		if err := siw.Handler.RevokeKey(w, r, key); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -527,7 +543,9 @@ func (siw *ServerInterfaceWrapper) ListSandboxes(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListSandboxes(w, r, params)
+		if err := siw.Handler.ListSandboxes(w, r, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -541,7 +559,9 @@ func (siw *ServerInterfaceWrapper) ListSandboxes(w http.ResponseWriter, r *http.
 func (siw *ServerInterfaceWrapper) CreateSandbox(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.CreateSandbox(w, r)
+		if err := siw.Handler.CreateSandbox(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -567,7 +587,9 @@ func (siw *ServerInterfaceWrapper) DeleteSandbox(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.DeleteSandbox(w, r, sandbox)
+		if err := siw.Handler.DeleteSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -593,7 +615,9 @@ func (siw *ServerInterfaceWrapper) GetSandbox(w http.ResponseWriter, r *http.Req
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetSandbox(w, r, sandbox)
+		if err := siw.Handler.GetSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -619,7 +643,9 @@ func (siw *ServerInterfaceWrapper) UpdateSandbox(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.UpdateSandbox(w, r, sandbox)
+		if err := siw.Handler.UpdateSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -645,7 +671,9 @@ func (siw *ServerInterfaceWrapper) ListCommands(w http.ResponseWriter, r *http.R
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListCommands(w, r, sandbox)
+		if err := siw.Handler.ListCommands(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -671,7 +699,9 @@ func (siw *ServerInterfaceWrapper) StartCommand(w http.ResponseWriter, r *http.R
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.StartCommand(w, r, sandbox)
+		if err := siw.Handler.StartCommand(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -722,7 +752,9 @@ func (siw *ServerInterfaceWrapper) HangUpCommand(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.HangUpCommand(w, r, sandbox, command, params)
+		if err := siw.Handler.HangUpCommand(w, r, sandbox, command, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -773,7 +805,9 @@ func (siw *ServerInterfaceWrapper) SendInput(w http.ResponseWriter, r *http.Requ
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.SendInput(w, r, sandbox, command, params)
+		if err := siw.Handler.SendInput(w, r, sandbox, command, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -824,7 +858,9 @@ func (siw *ServerInterfaceWrapper) AttachCommand(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.AttachCommand(w, r, sandbox, command, params)
+		if err := siw.Handler.AttachCommand(w, r, sandbox, command, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -859,7 +895,9 @@ func (siw *ServerInterfaceWrapper) ResizeTerminal(w http.ResponseWriter, r *http
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ResizeTerminal(w, r, sandbox, command)
+		if err := siw.Handler.ResizeTerminal(w, r, sandbox, command); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -894,7 +932,9 @@ func (siw *ServerInterfaceWrapper) SignalCommand(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.SignalCommand(w, r, sandbox, command)
+		if err := siw.Handler.SignalCommand(w, r, sandbox, command); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -920,7 +960,9 @@ func (siw *ServerInterfaceWrapper) Exec(w http.ResponseWriter, r *http.Request) 
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.Exec(w, r, sandbox)
+		if err := siw.Handler.Exec(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -946,7 +988,9 @@ func (siw *ServerInterfaceWrapper) ExtendSandbox(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ExtendSandbox(w, r, sandbox)
+		if err := siw.Handler.ExtendSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1001,7 +1045,9 @@ func (siw *ServerInterfaceWrapper) RemoveFile(w http.ResponseWriter, r *http.Req
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.RemoveFile(w, r, sandbox, params)
+		if err := siw.Handler.RemoveFile(w, r, sandbox, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1069,7 +1115,9 @@ func (siw *ServerInterfaceWrapper) ReadFile(w http.ResponseWriter, r *http.Reque
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ReadFile(w, r, sandbox, params)
+		if err := siw.Handler.ReadFile(w, r, sandbox, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1137,7 +1185,9 @@ func (siw *ServerInterfaceWrapper) WriteFile(w http.ResponseWriter, r *http.Requ
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.WriteFile(w, r, sandbox, params)
+		if err := siw.Handler.WriteFile(w, r, sandbox, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1192,7 +1242,9 @@ func (siw *ServerInterfaceWrapper) StatFile(w http.ResponseWriter, r *http.Reque
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.StatFile(w, r, sandbox, params)
+		if err := siw.Handler.StatFile(w, r, sandbox, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1247,7 +1299,9 @@ func (siw *ServerInterfaceWrapper) ListFiles(w http.ResponseWriter, r *http.Requ
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListFiles(w, r, sandbox, params)
+		if err := siw.Handler.ListFiles(w, r, sandbox, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1302,7 +1356,9 @@ func (siw *ServerInterfaceWrapper) ReadFolder(w http.ResponseWriter, r *http.Req
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ReadFolder(w, r, sandbox, params)
+		if err := siw.Handler.ReadFolder(w, r, sandbox, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1357,7 +1413,9 @@ func (siw *ServerInterfaceWrapper) WriteFolder(w http.ResponseWriter, r *http.Re
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.WriteFolder(w, r, sandbox, params)
+		if err := siw.Handler.WriteFolder(w, r, sandbox, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1383,7 +1441,9 @@ func (siw *ServerInterfaceWrapper) ForkSandbox(w http.ResponseWriter, r *http.Re
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ForkSandbox(w, r, sandbox)
+		if err := siw.Handler.ForkSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1409,7 +1469,9 @@ func (siw *ServerInterfaceWrapper) HibernateSandbox(w http.ResponseWriter, r *ht
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.HibernateSandbox(w, r, sandbox)
+		if err := siw.Handler.HibernateSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1435,7 +1497,9 @@ func (siw *ServerInterfaceWrapper) KeepSandboxAwake(w http.ResponseWriter, r *ht
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.KeepSandboxAwake(w, r, sandbox)
+		if err := siw.Handler.KeepSandboxAwake(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1461,7 +1525,9 @@ func (siw *ServerInterfaceWrapper) PauseSandbox(w http.ResponseWriter, r *http.R
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.PauseSandbox(w, r, sandbox)
+		if err := siw.Handler.PauseSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1496,7 +1562,9 @@ func (siw *ServerInterfaceWrapper) GetPort(w http.ResponseWriter, r *http.Reques
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetPort(w, r, sandbox, port)
+		if err := siw.Handler.GetPort(w, r, sandbox, port); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1522,7 +1590,9 @@ func (siw *ServerInterfaceWrapper) RebootSandbox(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.RebootSandbox(w, r, sandbox)
+		if err := siw.Handler.RebootSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1548,7 +1618,9 @@ func (siw *ServerInterfaceWrapper) RecoverSandbox(w http.ResponseWriter, r *http
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.RecoverSandbox(w, r, sandbox)
+		if err := siw.Handler.RecoverSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1574,7 +1646,9 @@ func (siw *ServerInterfaceWrapper) ResumeSandbox(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ResumeSandbox(w, r, sandbox)
+		if err := siw.Handler.ResumeSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1600,7 +1674,9 @@ func (siw *ServerInterfaceWrapper) RollbackSandbox(w http.ResponseWriter, r *htt
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.RollbackSandbox(w, r, sandbox)
+		if err := siw.Handler.RollbackSandbox(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1626,7 +1702,9 @@ func (siw *ServerInterfaceWrapper) RotateSandboxTokens(w http.ResponseWriter, r 
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.RotateSandboxTokens(w, r, sandbox)
+		if err := siw.Handler.RotateSandboxTokens(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1652,7 +1730,9 @@ func (siw *ServerInterfaceWrapper) GetSandboxSecrets(w http.ResponseWriter, r *h
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetSandboxSecrets(w, r, sandbox)
+		if err := siw.Handler.GetSandboxSecrets(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1678,7 +1758,9 @@ func (siw *ServerInterfaceWrapper) CreateSnapshot(w http.ResponseWriter, r *http
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.CreateSnapshot(w, r, sandbox)
+		if err := siw.Handler.CreateSnapshot(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1704,7 +1786,9 @@ func (siw *ServerInterfaceWrapper) ListThreads(w http.ResponseWriter, r *http.Re
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListThreads(w, r, sandbox)
+		if err := siw.Handler.ListThreads(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1739,7 +1823,9 @@ func (siw *ServerInterfaceWrapper) DeleteThread(w http.ResponseWriter, r *http.R
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.DeleteThread(w, r, sandbox, thread)
+		if err := siw.Handler.DeleteThread(w, r, sandbox, thread); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1803,7 +1889,9 @@ func (siw *ServerInterfaceWrapper) GetThreadLog(w http.ResponseWriter, r *http.R
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetThreadLog(w, r, sandbox, thread, params)
+		if err := siw.Handler.GetThreadLog(w, r, sandbox, thread, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1845,7 +1933,9 @@ func (siw *ServerInterfaceWrapper) GetTimeline(w http.ResponseWriter, r *http.Re
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetTimeline(w, r, sandbox, params)
+		if err := siw.Handler.GetTimeline(w, r, sandbox, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1859,7 +1949,9 @@ func (siw *ServerInterfaceWrapper) GetTimeline(w http.ResponseWriter, r *http.Re
 func (siw *ServerInterfaceWrapper) GetServer(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetServer(w, r)
+		if err := siw.Handler.GetServer(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1918,7 +2010,9 @@ func (siw *ServerInterfaceWrapper) ListSnapshots(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListSnapshots(w, r, params)
+		if err := siw.Handler.ListSnapshots(w, r, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1944,7 +2038,9 @@ func (siw *ServerInterfaceWrapper) DeleteSnapshot(w http.ResponseWriter, r *http
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.DeleteSnapshot(w, r, snapshot)
+		if err := siw.Handler.DeleteSnapshot(w, r, snapshot); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1970,7 +2066,9 @@ func (siw *ServerInterfaceWrapper) GetSnapshot(w http.ResponseWriter, r *http.Re
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetSnapshot(w, r, snapshot)
+		if err := siw.Handler.GetSnapshot(w, r, snapshot); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1984,7 +2082,9 @@ func (siw *ServerInterfaceWrapper) GetSnapshot(w http.ResponseWriter, r *http.Re
 func (siw *ServerInterfaceWrapper) ListTeams(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListTeams(w, r)
+		if err := siw.Handler.ListTeams(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2010,7 +2110,9 @@ func (siw *ServerInterfaceWrapper) UpdateQuota(w http.ResponseWriter, r *http.Re
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.UpdateQuota(w, r, team)
+		if err := siw.Handler.UpdateQuota(w, r, team); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2024,7 +2126,9 @@ func (siw *ServerInterfaceWrapper) UpdateQuota(w http.ResponseWriter, r *http.Re
 func (siw *ServerInterfaceWrapper) UploadTemplateFiles(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.UploadTemplateFiles(w, r)
+		if err := siw.Handler.UploadTemplateFiles(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2038,7 +2142,9 @@ func (siw *ServerInterfaceWrapper) UploadTemplateFiles(w http.ResponseWriter, r 
 func (siw *ServerInterfaceWrapper) ListTemplates(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListTemplates(w, r)
+		if err := siw.Handler.ListTemplates(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2064,7 +2170,9 @@ func (siw *ServerInterfaceWrapper) DeleteTemplate(w http.ResponseWriter, r *http
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.DeleteTemplate(w, r, template)
+		if err := siw.Handler.DeleteTemplate(w, r, template); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2090,7 +2198,9 @@ func (siw *ServerInterfaceWrapper) GetTemplate(w http.ResponseWriter, r *http.Re
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetTemplate(w, r, template)
+		if err := siw.Handler.GetTemplate(w, r, template); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2116,7 +2226,9 @@ func (siw *ServerInterfaceWrapper) BuildTemplate(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.BuildTemplate(w, r, template)
+		if err := siw.Handler.BuildTemplate(w, r, template); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2151,7 +2263,9 @@ func (siw *ServerInterfaceWrapper) GetTemplateBuild(w http.ResponseWriter, r *ht
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetTemplateBuild(w, r, template, build)
+		if err := siw.Handler.GetTemplateBuild(w, r, template, build); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2186,7 +2300,9 @@ func (siw *ServerInterfaceWrapper) CancelTemplateBuild(w http.ResponseWriter, r 
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.CancelTemplateBuild(w, r, template, build)
+		if err := siw.Handler.CancelTemplateBuild(w, r, template, build); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2237,7 +2353,9 @@ func (siw *ServerInterfaceWrapper) FollowTemplateBuild(w http.ResponseWriter, r 
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.FollowTemplateBuild(w, r, template, build, params)
+		if err := siw.Handler.FollowTemplateBuild(w, r, template, build, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2263,7 +2381,9 @@ func (siw *ServerInterfaceWrapper) TagTemplate(w http.ResponseWriter, r *http.Re
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.TagTemplate(w, r, template)
+		if err := siw.Handler.TagTemplate(w, r, template); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2374,7 +2494,9 @@ func (siw *ServerInterfaceWrapper) GetUsage(w http.ResponseWriter, r *http.Reque
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetUsage(w, r, params)
+		if err := siw.Handler.GetUsage(w, r, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2388,7 +2510,9 @@ func (siw *ServerInterfaceWrapper) GetUsage(w http.ResponseWriter, r *http.Reque
 func (siw *ServerInterfaceWrapper) GetStateTotals(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetStateTotals(w, r)
+		if err := siw.Handler.GetStateTotals(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2402,7 +2526,9 @@ func (siw *ServerInterfaceWrapper) GetStateTotals(w http.ResponseWriter, r *http
 func (siw *ServerInterfaceWrapper) ListVolumes(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListVolumes(w, r)
+		if err := siw.Handler.ListVolumes(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2416,7 +2542,9 @@ func (siw *ServerInterfaceWrapper) ListVolumes(w http.ResponseWriter, r *http.Re
 func (siw *ServerInterfaceWrapper) CreateVolume(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.CreateVolume(w, r)
+		if err := siw.Handler.CreateVolume(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2458,7 +2586,9 @@ func (siw *ServerInterfaceWrapper) DeleteVolume(w http.ResponseWriter, r *http.R
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.DeleteVolume(w, r, volume, params)
+		if err := siw.Handler.DeleteVolume(w, r, volume, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2484,7 +2614,9 @@ func (siw *ServerInterfaceWrapper) GetVolume(w http.ResponseWriter, r *http.Requ
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.GetVolume(w, r, volume)
+		if err := siw.Handler.GetVolume(w, r, volume); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2498,7 +2630,9 @@ func (siw *ServerInterfaceWrapper) GetVolume(w http.ResponseWriter, r *http.Requ
 func (siw *ServerInterfaceWrapper) ListWebhooks(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListWebhooks(w, r)
+		if err := siw.Handler.ListWebhooks(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2512,7 +2646,9 @@ func (siw *ServerInterfaceWrapper) ListWebhooks(w http.ResponseWriter, r *http.R
 func (siw *ServerInterfaceWrapper) CreateWebhook(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.CreateWebhook(w, r)
+		if err := siw.Handler.CreateWebhook(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2538,7 +2674,9 @@ func (siw *ServerInterfaceWrapper) DeleteWebhook(w http.ResponseWriter, r *http.
 	}
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.DeleteWebhook(w, r, webhook)
+		if err := siw.Handler.DeleteWebhook(w, r, webhook); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -2552,7 +2690,9 @@ func (siw *ServerInterfaceWrapper) DeleteWebhook(w http.ResponseWriter, r *http.
 func (siw *ServerInterfaceWrapper) ListWorkers(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		siw.Handler.ListWorkers(w, r)
+		if err := siw.Handler.ListWorkers(w, r); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {

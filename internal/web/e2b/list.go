@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/web/httpx"
 )
 
 func (h *Handler) list(w http.ResponseWriter, r *http.Request) error {
@@ -34,11 +35,7 @@ func (h *Handler) writeList(w http.ResponseWriter, r *http.Request, filter sandb
 	if err != nil {
 		return err
 	}
-	summaries := make([]summary, len(page))
-	for i, sb := range page {
-		summaries[i] = summaryOf(sb)
-	}
-	return writePage(w, summaries, next)
+	return writePage(w, httpx.Map(page, summaryOf), next)
 }
 
 func readFilter(r *http.Request) (filter sandbox.Filter, err error) {

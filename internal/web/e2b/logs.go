@@ -12,9 +12,8 @@ import (
 
 	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/httpx"
 )
-
-const maxLogEntries = 1000
 
 // logLevels are in rising order.
 var logLevels = []string{"debug", "info", "warn", "error"}
@@ -58,7 +57,7 @@ func logEntryOf(event sandbox.Event) sandboxLogEntry {
 
 func (h *Handler) logs(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
 	start, startErr := queryInt(r, "start", 0, 0, maxUnixSeconds*1000)
-	limit, limitErr := queryInt(r, "limit", maxLogEntries, 1, maxLogEntries)
+	limit, limitErr := queryInt(r, "limit", httpx.MaxPage, 1, httpx.MaxPage)
 	if err := cmp.Or(startErr, limitErr); err != nil {
 		return err
 	}
@@ -83,14 +82,14 @@ func (h *Handler) logs(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbo
 // searchLogs looks at the first events from the cursor on or, going backward, at the newest.
 func (h *Handler) searchLogs(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
 	cursor, cursorErr := queryInt(r, "cursor", 0, 0, maxUnixSeconds*1000)
-	limit, limitErr := queryInt(r, "limit", maxLogEntries, 1, maxLogEntries)
+	limit, limitErr := queryInt(r, "limit", httpx.MaxPage, 1, httpx.MaxPage)
 	direction, directionErr := queryChoice(r, "direction", "forward", "backward")
 	level, levelErr := queryChoice(r, "level", logLevels...)
 	if err := cmp.Or(cursorErr, limitErr, directionErr, levelErr); err != nil {
 		return err
 	}
 	backward := direction == "backward"
-	filter := sandbox.EventFilter{SandboxID: sb.ID, Limit: maxLogEntries, Newest: backward}
+	filter := sandbox.EventFilter{SandboxID: sb.ID, Limit: httpx.MaxPage, Newest: backward}
 	if !backward {
 		filter.Since = time.UnixMilli(cursor)
 	}

@@ -1,10 +1,9 @@
 package e2b
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -12,43 +11,28 @@ import (
 
 	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/httpx"
 )
 
-const (
-	maxBodyBytes = units.MiB
-	maxPageSize  = 100
-)
+const maxPageSize = 100
 
-// readJSON fills body, and leaves it as it is when the request has none. A field that body lacks
-// is refused, since an option that was ignored would look to the client as if it were in force.
-func readJSON(r *http.Request, body any) error {
-	var text bytes.Buffer
-	decoder := json.NewDecoder(io.TeeReader(http.MaxBytesReader(nil, r.Body, maxBodyBytes), &text))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(body)
-	if err == nil && decoder.More() {
-		err = errors.New("there is more after the first value")
-	}
-	if err == nil || errors.Is(err, io.EOF) {
-		return sandbox.ValidateJSONText(text.Bytes())
-	}
+// readJSON decodes the request's body into value.
+func readJSON(r *http.Request, value any) error {
+	return httpx.ReadJSON(http.MaxBytesReader(nil, r.Body, httpx.MaxJSONBytes), value, explainJSON)
+}
+
+func explainJSON(err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return sandbox.Errorf(sandbox.TooLarge, "the request body is larger than %s", units.FormatSize(maxBodyBytes))
+		return sandbox.Errorf(sandbox.TooLarge, "the request body is larger than %s", units.FormatSize(httpx.MaxJSONBytes))
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return sandbox.Errorf(sandbox.Invalid, "%.80s must be %s, not %.40s", fieldName(wrong.Field), typeName(wrong.Type), wrong.Value)
+		field := cmp.Or(wrong.Field, "the request body")
+		return sandbox.Errorf(sandbox.Invalid, "%.80s must be %s, not %.40s", field, typeName(wrong.Type), wrong.Value)
 	}
 	if name, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
 		return sandbox.Errorf(sandbox.Invalid, "Torpor does not support the option %.80s: leave it out", name)
 	}
 	return sandbox.Errorf(sandbox.Invalid, "the request body is not valid JSON: %.200v", err)
-}
-
-func fieldName(path string) string {
-	if path == "" {
-		return "the request body"
-	}
-	return path
 }
 
 func typeName(t reflect.Type) string {

@@ -10,6 +10,7 @@ import (
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
 	"torpor/internal/team/auth"
+	"torpor/internal/web/httpx"
 )
 
 const (
@@ -68,10 +69,7 @@ func (h *Handler) info(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbo
 
 // kill also deletes a sandbox that has expired, since its caller wants the data gone.
 func (h *Handler) kill(w http.ResponseWriter, r *http.Request) error {
-	if err := h.Sandboxes.Delete(r.Context(), r.PathValue("id")); err != nil {
-		return err
-	}
-	return noContent(w)
+	return httpx.NoContent(w, h.Sandboxes.Delete(r.Context(), r.PathValue("id")))
 }
 
 type connectRequest struct {
@@ -150,7 +148,7 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, sb sandbox.Sandb
 	case !changed:
 		return sandbox.Errorf(sandbox.Conflict, "sandbox %s is already paused", sb.ID)
 	}
-	return noContent(w)
+	return httpx.NoContent(w, nil)
 }
 
 func (h *Handler) checkGuest(ctx context.Context, sb sandbox.Sandbox) error {
@@ -197,7 +195,7 @@ func (h *Handler) refresh(w http.ResponseWriter, r *http.Request, sb sandbox.San
 		return err
 	}
 	if time.Until(endOf(sb)) >= duration {
-		return noContent(w)
+		return httpx.NoContent(w, nil)
 	}
 	return h.moveDeadline(w, r, sb, duration)
 }
@@ -223,10 +221,8 @@ func (h *Handler) setRetention(w http.ResponseWriter, r *http.Request, sb sandbo
 }
 
 func (h *Handler) update(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox, change sandbox.Change) error {
-	if _, err := h.Sandboxes.Update(r.Context(), sb.ID, change); err != nil {
-		return err
-	}
-	return noContent(w)
+	_, err := h.Sandboxes.Update(r.Context(), sb.ID, change)
+	return httpx.NoContent(w, err)
 }
 
 func refuseSecrets(http.ResponseWriter, *http.Request) error {

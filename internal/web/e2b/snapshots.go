@@ -7,6 +7,7 @@ import (
 
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/httpx"
 )
 
 type snapshotInfo struct {
@@ -58,16 +59,7 @@ func (h *Handler) listSnapshots(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	infos := make([]snapshotInfo, len(page))
-	for i, snap := range page {
-		infos[i] = snapshotInfoOf(snap)
-	}
-	return writePage(w, infos, next)
-}
-
-// deleteSnapshot serves the route that deletes templates, which clients use for both.
-func (h *Handler) deleteSnapshot(ctx context.Context, ref string) error {
-	return h.Sandboxes.DeleteSnapshot(ctx, ref)
+	return writePage(w, httpx.Map(page, snapshotInfoOf), next)
 }
 
 type forkResult struct {

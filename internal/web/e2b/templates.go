@@ -10,6 +10,7 @@ import (
 	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 	"torpor/internal/template"
+	"torpor/internal/web/httpx"
 )
 
 func (h *Handler) templateRoutes() []Route {
@@ -247,7 +248,7 @@ func (h *Handler) publishTemplate(w http.ResponseWriter, r *http.Request) error 
 // costs a template of the same name.
 func (h *Handler) deleteTemplate(w http.ResponseWriter, r *http.Request) error {
 	ref := r.PathValue("id")
-	first, second := h.Templates.Delete, h.deleteSnapshot
+	first, second := h.Templates.Delete, h.Sandboxes.DeleteSnapshot
 	if strings.HasSuffix(ref, sandbox.SnapshotTag) {
 		first, second = second, first
 	}
@@ -257,10 +258,7 @@ func (h *Handler) deleteTemplate(w http.ResponseWriter, r *http.Request) error {
 			err = other
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return noContent(w)
+	return httpx.NoContent(w, err)
 }
 
 func (h *Handler) assignTags(w http.ResponseWriter, r *http.Request) error {
@@ -286,8 +284,5 @@ func (h *Handler) removeTags(w http.ResponseWriter, r *http.Request) error {
 	if err := readJSON(r, &body); err != nil {
 		return err
 	}
-	if err := h.Templates.RemoveTags(r.Context(), body.Name, body.Tags); err != nil {
-		return err
-	}
-	return noContent(w)
+	return httpx.NoContent(w, h.Templates.RemoveTags(r.Context(), body.Name, body.Tags))
 }

@@ -15,6 +15,7 @@ import (
 	"torpor/internal/store"
 	"torpor/internal/team/auth"
 	"torpor/internal/volume"
+	"torpor/internal/web/httpx"
 )
 
 type volumeEntry struct {
@@ -112,11 +113,7 @@ func listVolumeDir(c contentCall) error {
 	if err != nil {
 		return err
 	}
-	described := make([]volumeEntry, len(entries))
-	for i, entry := range entries {
-		described[i] = describeVolumeEntry(entry)
-	}
-	return writePage(c.w, described, "")
+	return writePage(c.w, httpx.Map(entries, describeVolumeEntry), "")
 }
 
 func makeVolumeDir(c contentCall) error {
@@ -187,8 +184,5 @@ func updateVolumePath(c contentCall) error {
 }
 
 func removeVolumePath(c contentCall) error {
-	if err := c.Remove(c.path); err != nil {
-		return err
-	}
-	return noContent(c.w)
+	return httpx.NoContent(c.w, c.Remove(c.path))
 }

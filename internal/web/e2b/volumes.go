@@ -5,6 +5,7 @@ import (
 
 	"torpor/internal/team/auth"
 	"torpor/internal/volume"
+	"torpor/internal/web/httpx"
 )
 
 func (h *Handler) volumeRoutes() []Route {
@@ -53,11 +54,7 @@ func (h *Handler) listVolumes(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	listed := make([]listedVolume, len(volumes))
-	for i, v := range volumes {
-		listed[i] = listedVolume{v.ID, v.Name}
-	}
-	return writePage(w, listed, "")
+	return writePage(w, httpx.Map(volumes, func(v volume.Info) listedVolume { return listedVolume{v.ID, v.Name} }), "")
 }
 
 func (h *Handler) getVolume(w http.ResponseWriter, r *http.Request) error {
@@ -69,8 +66,5 @@ func (h *Handler) getVolume(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h *Handler) deleteVolume(w http.ResponseWriter, r *http.Request) error {
-	if err := h.Volumes.Delete(r.Context(), r.PathValue("id"), false); err != nil {
-		return err
-	}
-	return noContent(w)
+	return httpx.NoContent(w, h.Volumes.Delete(r.Context(), r.PathValue("id"), false))
 }

@@ -14,6 +14,7 @@ import (
 	"torpor/internal/guest/wire/filesystempb"
 	"torpor/internal/guest/wire/processpb"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/httpx"
 )
 
 const (
@@ -72,7 +73,7 @@ func (g *Gateway) environment(w http.ResponseWriter, r *http.Request) {
 		g.fail(w, r, err)
 		return
 	}
-	writeJSON(w, http.StatusOK, env)
+	_ = httpx.WriteJSON(w, http.StatusOK, env)
 }
 
 func rpcHeader(ctx context.Context) http.Header {

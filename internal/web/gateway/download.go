@@ -13,6 +13,7 @@ import (
 
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/httpx"
 	"torpor/internal/web/stall"
 )
 
@@ -32,7 +33,7 @@ func (g *Gateway) download(w http.ResponseWriter, r *http.Request) {
 		}
 		defer content.Close()
 		if sendContent(w, r, path.Base(file.Path), content) != nil {
-			abort() // a clean end would pass a part off as the whole
+			httpx.Abort() // a clean end would pass a part off as the whole
 		}
 		return nil
 	})

@@ -1,8 +1,8 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 
@@ -12,6 +12,7 @@ import (
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
 	"torpor/internal/team/auth"
+	"torpor/internal/web/httpx"
 )
 
 // E2B's clients tell one 502 from another by these words.
@@ -22,26 +23,16 @@ const (
 
 var errNotRunning = connect.NewError(connect.CodeUnavailable, errors.New(notFoundText)) //nolint:staticcheck // E2B's words
 
+// codes pairs kinds with Connect's codes, one to one.
 var codes = map[sandbox.Kind]connect.Code{
 	sandbox.Invalid:         connect.CodeInvalidArgument,
-	sandbox.TooLarge:        connect.CodeInvalidArgument,
+	sandbox.NotFound:        connect.CodeNotFound,
 	sandbox.Conflict:        connect.CodeAborted,
 	sandbox.Exhausted:       connect.CodeResourceExhausted,
 	sandbox.NoSpace:         wire.CodeNoSpace,
 	sandbox.Unauthenticated: connect.CodeUnauthenticated,
 	sandbox.Forbidden:       connect.CodePermissionDenied,
 	sandbox.Unavailable:     connect.CodeUnavailable,
-}
-
-var statuses = map[connect.Code]int{
-	connect.CodeInvalidArgument:   http.StatusBadRequest,
-	connect.CodeUnauthenticated:   http.StatusUnauthorized,
-	connect.CodePermissionDenied:  http.StatusForbidden,
-	connect.CodeNotFound:          http.StatusNotFound,
-	connect.CodeAborted:           http.StatusConflict,
-	connect.CodeResourceExhausted: http.StatusTooManyRequests,
-	connect.CodeUnavailable:       http.StatusBadGateway,
-	wire.CodeNoSpace:              http.StatusInsufficientStorage,
 }
 
 // translate gives an error the code that E2B's clients expect, and a message fit for them.
@@ -64,13 +55,12 @@ func (g *Gateway) translate(ctx context.Context, err error) *connect.Error {
 	switch known.Kind {
 	case sandbox.NotFound, sandbox.Gone:
 		return errNotRunning
+	case sandbox.TooLarge:
+		return connect.NewError(connect.CodeInvalidArgument, known)
 	case sandbox.Asleep:
 		return connect.NewError(connect.CodeUnavailable, errors.New(notFoundText+" running: "+known.Message))
 	}
-	if code, ok := codes[known.Kind]; ok {
-		return connect.NewError(code, known)
-	}
-	return connect.NewError(connect.CodeInternal, known)
+	return connect.NewError(cmp.Or(codes[known.Kind], connect.CodeInternal), known)
 }
 
 // rpcError is translate for handlers. When the sandbox has died under the call it drops the
@@ -80,24 +70,29 @@ func (g *Gateway) rpcError(ctx context.Context, err error) error {
 		return nil
 	}
 	if errors.Is(err, relay.ErrLost) && sandbox.KindOf(err) != sandbox.Conflict {
-		abort()
+		httpx.Abort()
 	}
 	// A copy, since Connect writes to the errors that it sends.
 	coded := g.translate(ctx, err)
 	return connect.NewError(coded.Code(), errors.New(coded.Message()))
 }
 
-// abort ends the request with no proper end to its answer. net/http recovers, and logs nothing.
-func abort() { panic(http.ErrAbortHandler) }
-
 // fail answers outside Connect.
 func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
 	coded := g.translate(r.Context(), err)
-	status, ok := statuses[coded.Code()]
-	if !ok {
-		status = http.StatusInternalServerError
+	writeFailure(w, r, statusOf(coded.Code()), coded.Message())
+}
+
+func statusOf(code connect.Code) int {
+	if code == connect.CodeUnavailable { // E2B's clients expect the status that its proxy gives.
+		return http.StatusBadGateway
 	}
-	writeFailure(w, r, status, coded.Message())
+	for kind := range codes {
+		if codes[kind] == code {
+			return httpx.Status(kind)
+		}
+	}
+	return http.StatusInternalServerError
 }
 
 func writeFailure(w http.ResponseWriter, r *http.Request, status int, message string) {
@@ -106,15 +101,9 @@ func writeFailure(w http.ResponseWriter, r *http.Request, status int, message st
 	if status == http.StatusBadGateway { // E2B names the sandbox in no other failure
 		id = sandboxID(r.Context())
 	}
-	writeJSON(w, status, struct {
+	_ = httpx.WriteJSON(w, status, struct {
 		SandboxID string `json:"sandboxId,omitempty"`
 		Message   string `json:"message"`
 		Code      int    `json:"code"`
 	}{id, message, status})
-}
-
-func writeJSON(w http.ResponseWriter, status int, value any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(value)
 }

@@ -16,12 +16,12 @@ import (
 
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/httpx"
 	"torpor/internal/web/stall"
 )
 
 const (
 	maxUploadFiles   = 10_000
-	maxPathBytes     = 4096
 	maxMetadataBytes = 4096
 	// maxMetadataKey is what the name of an extended attribute leaves after its prefix.
 	maxMetadataKey = 246
@@ -54,7 +54,7 @@ func (g *Gateway) upload(w http.ResponseWriter, r *http.Request) {
 			if err != nil {
 				return err
 			}
-			stored := strings.Clone(entry.GetPath()[:min(len(entry.GetPath()), maxPathBytes)])
+			stored := strings.Clone(entry.GetPath()[:min(len(entry.GetPath()), httpx.MaxPathBytes)])
 			results = append(results, written{Name: path.Base(stored), Path: stored, Type: "file", Metadata: file.Metadata})
 			return nil
 		})
@@ -65,7 +65,7 @@ func (g *Gateway) upload(w http.ResponseWriter, r *http.Request) {
 		g.fail(w, r, err)
 		return
 	}
-	writeJSON(w, http.StatusOK, results)
+	_ = httpx.WriteJSON(w, http.StatusOK, results)
 }
 
 // eachUpload calls write for each file in a request, as it arrives.
@@ -113,8 +113,8 @@ func writeChecked(file agentclient.File, content io.Reader, write func(agentclie
 	if file.Path == "" {
 		return errNoPath
 	}
-	if len(file.Path) > maxPathBytes {
-		return sandbox.Errorf(sandbox.Invalid, "a path takes at most %d bytes", maxPathBytes)
+	if len(file.Path) > httpx.MaxPathBytes {
+		return sandbox.Errorf(sandbox.Invalid, "a path takes at most %d bytes", httpx.MaxPathBytes)
 	}
 	return write(file, content)
 }

@@ -9,6 +9,7 @@ import (
 
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
+	"torpor/internal/web/httpx"
 )
 
 // uploaded returns the path and content of each file in a form whose boundary is B.
@@ -60,7 +61,7 @@ func FuzzUploadForm(f *testing.F) {
 			t.Errorf("the error %v does not blame the form", err)
 		}
 		for i := 0; i < len(files); i += 2 {
-			if files[i] == "" || len(files[i]) > maxPathBytes || !strings.Contains(form+"\r\n", files[i+1]) {
+			if files[i] == "" || len(files[i]) > httpx.MaxPathBytes || !strings.Contains(form+"\r\n", files[i+1]) {
 				t.Errorf("wrote %q to %q", files[i+1], files[i])
 			}
 		}
