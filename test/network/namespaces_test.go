@@ -88,3 +88,13 @@ func TestSleepKeepsEth0WhereverRootPutIt(t *testing.T) {
 	s.CLI(t, "hibernate", id)
 	s.WantOutput(t, id, "ip -br link | awk '{print $1}'", "lo")
 }
+
+// A fragment starts a timer of 30 s in the guest's kernel, which must not crash when that fires.
+func TestAWokenSandboxTakesFragments(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	id := s.Create(t)
+	s.CLI(t, "hibernate", id)
+	s.WantOutput(t, id, fmt.Sprintf(`python3 -c 'import socket; s = socket.socket(type=socket.SOCK_DGRAM); s.settimeout(60)
+s.sendto(bytes(1450), ("%s", %d)); print(len(s.recv(2000)))'; sleep 31`, mocknet.Public, mocknet.EchoPort), "1450")
+}
