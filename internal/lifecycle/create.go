@@ -194,7 +194,7 @@ func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (s
 		return sandbox.Sandbox{}, err
 	}
 	defer releaseStorage()
-	settled, err := m.admit(ctx, sb, true)
+	settled, err := m.admit(ctx, sb)
 	if err != nil {
 		return sandbox.Sandbox{}, err
 	}

@@ -67,7 +67,7 @@ type Manager struct {
 	Peers   Peers
 	// Admit may refuse to let a sandbox run. settled is called once its new state is stored, or
 	// the attempt has failed.
-	Admit func(ctx context.Context, sb sandbox.Sandbox, creating bool) (settled func(), err error)
+	Admit func(ctx context.Context, sb sandbox.Sandbox) (settled func(), err error)
 	// HoldStorage may refuse growth of a team's storage, and otherwise counts it until release.
 	HoldStorage func(ctx context.Context, team string, growth func() int64) (release func(), err error)
 	// OnFinalSample receives the last reading of each guest. It must not block.

@@ -83,7 +83,7 @@ func (o *owner) wake(ctx context.Context, w wakeup) error {
 	if err := o.checkRoomToWake(); err != nil {
 		return err
 	}
-	settled, err := o.m.admit(ctx, sb, false)
+	settled, err := o.m.admit(ctx, sb)
 	if err != nil {
 		return err
 	}
@@ -98,11 +98,11 @@ func (o *owner) wake(ctx context.Context, w wakeup) error {
 	return nil
 }
 
-func (m *Manager) admit(ctx context.Context, sb sandbox.Sandbox, creating bool) (settled func(), err error) {
+func (m *Manager) admit(ctx context.Context, sb sandbox.Sandbox) (settled func(), err error) {
 	if m.Admit == nil {
 		return func() {}, nil
 	}
-	return m.Admit(ctx, sb, creating)
+	return m.Admit(ctx, sb)
 }
 
 // thaw wakes a paused sandbox.

@@ -35,7 +35,7 @@ type Use struct {
 
 // Admit decides whether sb may start to run. If so, it holds room for it until settled is called,
 // which must be after its new state is stored.
-func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox, _ bool) (settled func(), err error) {
+func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox) (settled func(), err error) {
 	limits := g.Limits(sb.Team)
 	if limits.Awake == 0 && limits.CPUs == 0 && limits.MemoryBytes == 0 {
 		return func() {}, nil
