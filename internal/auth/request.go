@@ -3,6 +3,7 @@ package auth
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 
 	"torpor/internal/sandbox"
@@ -40,6 +41,13 @@ func (k *Keys) UntilRevoked(r *http.Request) (context.Context, context.CancelFun
 		}()
 	}
 	return ctx, func() { cancel(nil) }
+}
+
+// Revoked reports whether the key with that id is known to be revoked.
+func (k *Keys) Revoked(id string) bool {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return slices.ContainsFunc(k.keys, func(key *heldKey) bool { return key.ID == id && !key.RevokedAt.IsZero() })
 }
 
 func (k *Keys) keyOf(secret string) *heldKey {

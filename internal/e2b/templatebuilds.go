@@ -68,7 +68,7 @@ func (h *Handler) uploadAddress(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h *Handler) receiveUpload(w http.ResponseWriter, r *http.Request) error {
-	if err := h.Templates.UploadWithTicket(r.Context(), r.PathValue("ticket"), r.Body); err != nil {
+	if err := h.Templates.UploadWithTicket(r.Context(), r.PathValue("ticket"), h.Keys.Revoked, r.Body); err != nil {
 		return err
 	}
 	w.WriteHeader(http.StatusOK)

@@ -195,7 +195,7 @@ func (s *Service) UploadTicket(ctx context.Context, id string) (string, error) {
 	}
 	team := base64.RawURLEncoding.EncodeToString([]byte(sandbox.ActorOf(ctx).Team))
 	worker := base64.RawURLEncoding.EncodeToString([]byte(s.options.Cluster.ID()))
-	return s.uploads.sign(fmt.Sprintf("%s.%s.%d.%s", team, id, time.Now().Add(uploadLife).Unix(), worker)), nil
+	return s.uploads.sign(fmt.Sprintf("%s.%s.%d.%s.%s", team, id, time.Now().Add(uploadLife).Unix(), worker, sandbox.ActorOf(ctx).KeyID)), nil
 }
 
 func (u *uploads) sign(claim string) string {
@@ -204,18 +204,18 @@ func (u *uploads) sign(claim string) string {
 	return claim + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
 }
 
-// UploadWithTicket is Upload for a caller who has no API key.
-func (s *Service) UploadWithTicket(ctx context.Context, ticket string, archive io.Reader) error {
-	const fields = 5
-	if parts := strings.Split(ticket, "."); len(parts) == fields && hmac.Equal([]byte(ticket), []byte(s.uploads.sign(strings.Join(parts[:4], ".")))) {
+// UploadWithTicket is Upload for a caller who has no API key. It refuses the ticket of a key that was revoked.
+func (s *Service) UploadWithTicket(ctx context.Context, ticket string, revoked func(keyID string) bool, archive io.Reader) error {
+	const fields = 6
+	if parts := strings.Split(ticket, "."); len(parts) == fields && hmac.Equal([]byte(ticket), []byte(s.uploads.sign(strings.Join(parts[:fields-1], ".")))) {
 		team, _ := base64.RawURLEncoding.DecodeString(parts[0]) // signed, so well formed
 		worker, _ := base64.RawURLEncoding.DecodeString(parts[3])
-		if expiry, _ := strconv.ParseInt(parts[2], 10, 64); time.Now().Unix() <= expiry {
+		if expiry, _ := strconv.ParseInt(parts[2], 10, 64); time.Now().Unix() <= expiry && !revoked(parts[4]) {
 			if err := s.goTo(ctx, string(team), string(worker)); err != nil {
 				return err
 			}
 			return s.receive(ctx, uploadKey{string(team), parts[1]}, archive)
 		}
 	}
-	return sandbox.Errorf(sandbox.Unauthenticated, "this upload address is wrong or has expired: start the build again")
+	return sandbox.Errorf(sandbox.Unauthenticated, "this upload address is wrong or has expired, or its key was revoked: start the build again")
 }

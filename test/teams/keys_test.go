@@ -93,3 +93,18 @@ func TestRevokingAKeyEndsItsStreams(t *testing.T) {
 		t.Errorf("got %v: %s", err, &stderr)
 	}
 }
+
+func TestRevokingAKeyEndsItsUploadAddresses(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	leaver, stayer := join(t, s, "uploaders", "member"), join(t, s, "uploaders", "member")
+	template := stayer.HTTP(t, "POST", "/v3/templates", harness.Object{"name": "app"}).Object(t).String("templateID")
+	addressFor := func(client *harness.Server) string {
+		return strings.TrimPrefix(client.HTTP(t, "GET", "/templates/"+template+"/files/abc", nil).Object(t).String("url"), s.URL)
+	}
+	leavers, stayers := addressFor(leaver), addressFor(stayer)
+	s.CLI(t, "key", "revoke", keyID(t, leaver))
+	emptyTar := strings.Repeat("\x00", 1024)
+	want(t, "an upload to the revoked key's address", s.As("").HTTP(t, "PUT", leavers, emptyTar).Status, 401)
+	want(t, "an upload to another key's", s.As("").HTTP(t, "PUT", stayers, emptyTar).Status, 200)
+}
