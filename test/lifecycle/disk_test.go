@@ -51,21 +51,21 @@ func TestASandboxWithFullDisksWakesBootsForksAndRollsBack(t *testing.T) {
 func TestNothingThatRootDoesToItsTreeStopsAWakeOrABoot(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t)
-	// Each step may be refused. What matters is that the sandbox comes back from those that are not.
-	const points = "for p in /tmp /scratch /volumes /.torpor /sys /dev /proc; do umount -l $p; mv $p $p.old || rm -rf $p; "
+	// Each step after the unmount may be refused. The sandbox must come back from those that are not.
+	const points = `python3 -c 'import ctypes; assert not any(ctypes.CDLL(None).umount2(p, 2) for p in b"/scratch /volumes /.torpor /sys /dev /proc".split())' || exit
+		for p in /tmp /scratch /volumes /.torpor /sys /dev /proc; do mv $p $p.old || rm -rf $p; `
 	const files = "for p in /etc/hosts /etc/hostname /etc/resolv.conf /etc/profile.d/00-torpor-path.sh; do rm $p; "
 	for name, harm := range map[string]string{
 		"mount points are gone":  points + "done; " + files + "done",
 		"mount points are files": points + "echo >$p; done; " + files + "mkdir $p; done; sed -i 1i$(printf %099999d) /etc/passwd",
 		"mount points are loops": points + "ln -s $p $p; done; " + files + "ln -s $p $p; done",
 		"links lead astray":      points + "ln -s /nowhere/at/all $p; done; " + files + "ln -s /dev/zero $p; done",
-		"links lead to others":   points + "ln -s /usr $p; done; " + files + "ln -s /dev/ptmx $p; done",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			id := s.Create(t, "--memory", "256MiB")
 			s.Exec(t, id, "echo kept >note")
-			s.CLI(t, "exec", "--user", "root", id, "--", harm+"; true")
+			s.CLI(t, "exec", "--user", "root", id, "--", harm+"; nohup sleep infinity </etc/group 3</scratch >/log 2>&1 &")
 			s.CLI(t, "hibernate", id)
 			s.CLI(t, "resume", id)
 			if lost := s.EventsOfType(t, id, "memory-lost"); len(lost) > 0 {

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import faulthandler
+import fcntl
 import mmap
 import os
 import queue
@@ -10,11 +11,13 @@ import resource
 import signal
 import socket
 import struct
+import subprocess
 import threading
 
 from linux import call, child, create, filled, kind, read, refusal, until
+from sockets import streams
 
-NEW_CGROUP, NEW_UTS, NEW_IPC, NEW_USER, NEW_PID = (1 << bit for bit in range(25, 30))
+NEW_CGROUP, NEW_UTS, NEW_IPC, NEW_USER, NEW_PID, NEW_NET = (1 << bit for bit in range(25, 31))
 NO_NEW_PRIVILEGES = 38
 
 
@@ -283,3 +286,24 @@ def frozen_and_removed_cgroups():
     write(frozen + "/cgroup.freeze", "1")
     until(lambda: "frozen 1" in read(frozen + "/cgroup.events"))
     return lambda: (os.pread(fds[0], 99, 0), read(frozen + "/cgroup.procs"))
+
+
+@kind
+def network_namespace():
+    def ip(commands):
+        return subprocess.run(
+            ["ip", "-o", "-batch", "-"], input=commands, text=True, check=True, stdout=subprocess.PIPE
+        ).stdout
+
+    call("unshare", NEW_NET)
+    ip("""link set lo up
+        link add bridge0 type bridge
+        link add near type veth peer name far
+        link set near master bridge0
+        address add 10.9.0.1/24 dev bridge0
+        link set bridge0 up
+        route add 10.8.0.0/24 via 10.9.0.2""")
+    tunnel = os.open("/dev/net/tun", os.O_RDWR)
+    fcntl.ioctl(tunnel, 0x400454CA, struct.pack("16sH22x", b"tunnel", 1))  # TUNSETIFF
+    connections = streams(socket.AF_INET, ("127.0.0.1", 0))
+    return lambda: (sorted(ip("link\naddress\nroute").splitlines()), connections(), os.readlink("/proc/self/ns/net"))
