@@ -77,6 +77,8 @@ type Config struct {
 	Mounts        []sandbox.Mount
 	// Restored drops the connections from before the save. Forked also runs the fork scripts.
 	Restored, Forked bool
+	// Rebooted keeps a volume that cannot be mounted from failing the start.
+	Rebooted bool
 }
 
 // Configure waits for the agent to come up, and applies config. It is idempotent.
@@ -85,7 +87,7 @@ func (c *Client) Configure(ctx context.Context, config Config) error {
 		SandboxId: config.SandboxID, TemplateId: config.TemplateID,
 		Env: config.Env, User: config.User, Workdir: config.Workdir,
 		MemoryBytes: config.Resources.MemoryBytes, Processes: int64(config.Resources.Processes),
-		Restored: config.Restored, Forked: config.Forked,
+		Restored: config.Restored, Forked: config.Forked, Rebooted: config.Rebooted,
 	}
 	for _, mount := range config.Mounts {
 		request.Mounts = append(request.Mounts, &agentpb.Mount{VolumeId: mount.VolumeID, Path: mount.Path, ReadOnly: mount.ReadOnly})

@@ -37,7 +37,11 @@ func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest
 		// None of this may stop a boot: a sandbox with a full disk must come up to be cleaned.
 		problems = append(problems, writeNetworkFiles(), writePathProfile(), keepTmpOnDisk())
 	}
-	if err := errors.Join(limitProcesses(request.GetProcesses()), a.placeVolumes(request.GetMounts())); err != nil {
+	unplaced := a.placeVolumes(request.GetMounts(), request.GetRebooted())
+	if request.GetRebooted() {
+		problems, unplaced = append(problems, unplaced), nil
+	}
+	if err := errors.Join(limitProcesses(request.GetProcesses()), unplaced); err != nil {
 		return nil, failf(connect.CodeInvalidArgument, "%v", err)
 	}
 	problems = append(problems, openScratch())

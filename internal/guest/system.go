@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -128,8 +129,8 @@ func shareDir(path string) error {
 }
 
 // placeVolumes makes the guest's bind mounts match wanted. A copy of a sandbox may have other
-// volumes than its source.
-func (a *agent) placeVolumes(wanted []*agentpb.Mount) error {
+// volumes than its source. With force, a file that is in the way of a mount is renamed.
+func (a *agent) placeVolumes(wanted []*agentpb.Mount, force bool) error {
 	for path, placed := range a.mounts {
 		if !slices.ContainsFunc(wanted, func(mount *agentpb.Mount) bool {
 			return mount.GetPath() == path && mount.GetVolumeId() == placed.GetVolumeId() && mount.GetReadOnly() == placed.GetReadOnly()
@@ -140,16 +141,28 @@ func (a *agent) placeVolumes(wanted []*agentpb.Mount) error {
 	}
 	// Parents first, so that none hides another.
 	slices.SortFunc(wanted, func(x, y *agentpb.Mount) int { return strings.Compare(x.GetPath(), y.GetPath()) })
+	var failures []error
 	for _, mount := range wanted {
 		if a.mounts[mount.GetPath()] != nil {
 			continue
 		}
+		if force {
+			clearWayTo(mount.GetPath())
+		}
 		if err := bindVolume(mount); err != nil {
-			return fmt.Errorf("cannot mount a volume at %s: %w", mount.GetPath(), err)
+			failures = append(failures, fmt.Errorf("cannot mount a volume at %s: %w", mount.GetPath(), err))
+			continue
 		}
 		a.mounts[mount.GetPath()] = mount
 	}
-	return nil
+	return errors.Join(failures...)
+}
+
+// clearWayTo renames the file or broken link that keeps path from being made a directory.
+func clearWayTo(path string) {
+	for ; path != "/" && path != "." && !isDir(path); path = filepath.Dir(path) {
+		_ = os.Rename(path, path+".moved-"+rand.Text()[:8]) // Most do not exist, and the mount reports the rest.
+	}
 }
 
 func bindVolume(mount *agentpb.Mount) error {

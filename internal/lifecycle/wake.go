@@ -327,6 +327,6 @@ func configOf(sb sandbox.Sandbox) agent.Config {
 	maps.Copy(env, sb.Env)
 	return agent.Config{
 		SandboxID: sb.ID, TemplateID: sb.Image.TemplateID, Env: env, User: sb.Image.User, Workdir: sb.Image.Workdir,
-		Resources: sb.Resources, Mounts: sb.Mounts,
+		Resources: sb.Resources, Mounts: sb.Mounts, Rebooted: sb.Boots > 1,
 	}
 }

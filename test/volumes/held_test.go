@@ -143,3 +143,14 @@ func TestScratch(t *testing.T) {
 	prints(t, s, fork, "cat /scratch/work/file", "new")
 	s.CLI(t, "rm", fork)
 }
+
+func TestABootMountsAVolumeWhosePathWasTaken(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	name := newVolume(t, s)
+	s.Fails(t, "cannot mount a volume at /etc/passwd", "create", "--volume", name+":/etc/passwd")
+	id := s.Create(t, "--volume", name+":/srv/project/data")
+	s.Exec(t, id, "echo shared >/srv/project/data/file; sudo sh -c 'mv /srv/project /srv/old; echo mine >/srv/project'")
+	s.CLI(t, "reboot", id)
+	prints(t, s, id, "cat /srv/project/data/file /srv/project.moved-*", "shared\nmine")
+}

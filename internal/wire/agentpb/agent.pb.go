@@ -95,7 +95,9 @@ type ConfigureRequest struct {
 	// The guest comes from a memory image, so its other connections to the server are dead.
 	Restored bool `protobuf:"varint,9,opt,name=restored,proto3" json:"restored,omitempty"`
 	// The image was another sandbox's.
-	Forked        bool `protobuf:"varint,10,opt,name=forked,proto3" json:"forked,omitempty"`
+	Forked bool `protobuf:"varint,10,opt,name=forked,proto3" json:"forked,omitempty"`
+	// The sandbox has booted before, so a mount that fails is the fault of its disk and not of its request.
+	Rebooted      bool `protobuf:"varint,11,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +198,13 @@ func (x *ConfigureRequest) GetRestored() bool {
 func (x *ConfigureRequest) GetForked() bool {
 	if x != nil {
 		return x.Forked
+	}
+	return false
+}
+
+func (x *ConfigureRequest) GetRebooted() bool {
+	if x != nil {
+		return x.Rebooted
 	}
 	return false
 }
@@ -1398,7 +1407,7 @@ var File_agent_proto protoreflect.FileDescriptor
 
 const file_agent_proto_rawDesc = "" +
 	"\n" +
-	"\vagent.proto\x12\x0ftorpor.agent.v1\x1a\x10filesystem.proto\x1a\rprocess.proto\"\x9b\x03\n" +
+	"\vagent.proto\x12\x0ftorpor.agent.v1\x1a\x10filesystem.proto\x1a\rprocess.proto\"\xb7\x03\n" +
 	"\x10ConfigureRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x1f\n" +
@@ -1412,7 +1421,8 @@ const file_agent_proto_rawDesc = "" +
 	"\x06mounts\x18\b \x03(\v2\x16.torpor.agent.v1.MountR\x06mounts\x12\x1a\n" +
 	"\brestored\x18\t \x01(\bR\brestored\x12\x16\n" +
 	"\x06forked\x18\n" +
-	" \x01(\bR\x06forked\x1a6\n" +
+	" \x01(\bR\x06forked\x12\x1a\n" +
+	"\brebooted\x18\v \x01(\bR\brebooted\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
