@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [kubernetes, costs]
+  build-tags: [kubernetes, costs, upgrade]
   allow-parallel-runners: true
 
 linters:
