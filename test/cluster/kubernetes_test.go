@@ -64,7 +64,7 @@ func (k *kubernetes) Deploy(t *testing.T, spec deploySpec) deployment {
 	r.values = kube.Map{
 		"image": kube.Map{"name": "torpor:test", "pullPolicy": "Never"}, "domain": "sandboxes.test",
 		"archive": kube.Map{"url": spec.Archive}, "leaseSeconds": int(spec.Lease.Seconds()),
-		"flags": joinFlags(append([]string{"--no-spin"}, spec.Flags...)), "pools": r.pools,
+		"flags": joinFlags(spec.Flags), "pools": r.pools,
 		"poolDefaults": kube.Map{"resources": kube.Map{
 			"requests": kube.Map{"cpu": "100m", "memory": "256Mi"}, "limits": kube.Map{"memory": "6Gi"},
 		}},
@@ -84,7 +84,8 @@ func (k *kubernetes) Deploy(t *testing.T, spec deploySpec) deployment {
 }
 
 // joinFlags gives each flag its value after an equals sign, as the chart wants.
-func joinFlags(args []string) (flags []string) {
+func joinFlags(args []string) []string {
+	flags := []string{}
 	for _, arg := range args {
 		if strings.HasPrefix(arg, "--") {
 			flags = append(flags, arg)

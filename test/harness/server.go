@@ -172,8 +172,6 @@ func (s *Server) TryStart() error {
 
 	line := slices.Concat([]string{
 		binary, "serve", "--data", s.Data, "--listen", strings.TrimPrefix(s.URL, "http://"), "--template-cache", Cache("templates"),
-		// Tests crowd the host, where spinning doubles what guests cost.
-		"--no-spin",
 	}, s.Flags)
 	if s.Namespace != "" {
 		line = append([]string{"nsenter", "--net=" + s.Namespace}, line...)

@@ -16,7 +16,7 @@ import (
 func TestSleepsAndWakesWithEverything(t *testing.T) {
 	t.Parallel()
 	// The path is longer than a socket's address can be.
-	s := harness.StartWith(t, harness.Options{Data: filepath.Join(t.TempDir(), strings.Repeat("long", 30)), Flags: []string{"--no-spin=false"}})
+	s := harness.StartWith(t, harness.Options{Data: filepath.Join(t.TempDir(), strings.Repeat("long", 30)), Flags: []string{"--no-spin"}})
 	id := s.Create(t, "--auto-pause", "2s", "--hibernate-after", "5s", "--label", "agent=demo")
 	s.Exec(t, id, "nohup python3 -m http.server 8000 > server.log 2>&1 &")
 	pid := s.Exec(t, id, `echo "step 1 done" >> notes.txt; until curl -s localhost:8000 > /dev/null; do sleep 0.1; done; pgrep -x python3`)
