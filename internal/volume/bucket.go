@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"torpor/internal/base/s3url"
 	"torpor/internal/sandbox"
 )
 
@@ -22,23 +23,22 @@ type bucket struct{ path, endpoint, region string }
 
 func parseBucket(address string) (bucket, error) {
 	invalid := sandbox.Errorf(sandbox.Invalid,
-		"the S3 address is not valid: write s3://BUCKET/PREFIX, and add ?endpoint=URL&region=REGION if needed; credentials come from the server's environment")
+		"the S3 address is not valid: write s3://BUCKET/PREFIX, and add ?endpoint=URL&region=REGION if needed; "+
+			"credentials come from the server's environment")
 	parsed, err := url.Parse(address)
 	if err != nil || len(address) > maxAddressLen || parsed.Scheme != "s3" || parsed.User != nil || !bucketPattern.MatchString(parsed.Host) {
 		return bucket{}, invalid
 	}
-	query, err := url.ParseQuery(parsed.RawQuery)
-	if err != nil || parsed.Fragment != "" {
+	s3, err := s3url.Parse(parsed)
+	if err != nil || parsed.Fragment != "" || len(s3.Options) > 0 {
 		return bucket{}, invalid
 	}
 	b := bucket{
-		path:     parsed.Host + strings.TrimSuffix(path.Clean("/"+parsed.Path), "/"),
-		endpoint: cmp.Or(query.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")),
-		region:   cmp.Or(query.Get("region"), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
+		path:     s3.Bucket + strings.TrimSuffix(path.Clean("/"+s3.Path), "/"),
+		endpoint: s3.Endpoint,
+		region:   cmp.Or(s3.Region, os.Getenv("AWS_DEFAULT_REGION")),
 	}
-	query.Del("endpoint")
-	query.Del("region")
-	if text := b.path + b.region + b.endpoint; len(query) > 0 || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+	if text := b.path + b.region + b.endpoint; !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
 		return bucket{}, invalid
 	}
 	if endpoint, err := url.Parse(b.endpoint); b.endpoint != "" && (err != nil || endpoint.Host == "" || endpoint.User != nil) {
@@ -50,7 +50,7 @@ func parseBucket(address string) (bucket, error) {
 // remote is rclone's name for the bucket. It names the cache's folder too, so it must not change.
 func (b bucket) remote() string { return "volume:" + b.path }
 
-// environment configures remote, and keeps all but credentials and proxies from rclone.
+// environment configures the remote. Of the server's own variables, it passes on only what rclone needs to connect.
 func (b bucket) environment() []string {
 	provider := "AWS"
 	if b.endpoint != "" {

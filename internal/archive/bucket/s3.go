@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
+	"torpor/internal/base/s3url"
 	"torpor/internal/sandbox"
 )
 
@@ -43,33 +43,34 @@ func openS3(location *url.URL) (Bucket, error) {
 		}
 		prefix += "/"
 	}
-	query, err := url.ParseQuery(location.RawQuery)
+	address, err := s3url.Parse(location)
 	if err != nil {
 		return nil, sandbox.Errorf(sandbox.Invalid, "the options in the archive's URL are malformed: %v", err)
 	}
-	for name := range query {
-		if name != "endpoint" && name != "region" && name != "credentials" {
+	for name := range address.Options {
+		if name != "credentials" {
 			return nil, sandbox.Errorf(sandbox.Invalid, "the archive's URL has no option %.50q: it takes endpoint, region and credentials", name)
 		}
 	}
-	endpoint, err := url.Parse(cmp.Or(query.Get("endpoint"), os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), amazonEndpoint))
-	if err != nil || (endpoint.Scheme != "http" && endpoint.Scheme != "https") || endpoint.Host == "" || strings.Trim(endpoint.Path, "/") != "" {
+	endpoint, err := url.Parse(cmp.Or(address.Endpoint, amazonEndpoint))
+	if err != nil || (endpoint.Scheme != "http" && endpoint.Scheme != "https") || endpoint.Host == "" ||
+		strings.Trim(endpoint.Path, "/") != "" {
 		return nil, sandbox.Errorf(sandbox.Invalid, "the archive's endpoint must be http://HOST:PORT or https://HOST")
 	}
-	identity, err := findCredentials(query.Get("credentials"))
+	identity, err := findCredentials(address.Options.Get("credentials"))
 	if err != nil {
 		return nil, err
 	}
 	client, err := minio.New(endpoint.Host, &minio.Options{
 		Creds:      identity,
 		Secure:     endpoint.Scheme == "https",
-		Region:     cmp.Or(query.Get("region"), os.Getenv("AWS_REGION")),
+		Region:     address.Region,
 		MaxRetries: maxAttempts,
 	})
 	if err != nil {
 		return nil, sandbox.Errorf(sandbox.Invalid, "the archive's endpoint: %v", err)
 	}
-	return &s3{client: client, bucket: location.Host, prefix: prefix}, nil
+	return &s3{client: client, bucket: address.Bucket, prefix: prefix}, nil
 }
 
 // findCredentials asks a cloud's metadata service only when told to, since elsewhere that hangs.
