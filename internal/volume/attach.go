@@ -39,9 +39,9 @@ func (s *Service) Resolve(ctx context.Context, team string, mounts []sandbox.Mou
 	}
 	actor := sandbox.Actor{Team: team}
 	for _, mount := range mounts {
-		v, done, err := s.findAndHold(ctx, actor, cmp.Or(mount.VolumeID, mount.Name))
+		v, done, err := s.findAndRetain(ctx, actor, cmp.Or(mount.VolumeID, mount.Name))
 		if sandbox.KindOf(err) == sandbox.NotFound && mount.VolumeID != "" {
-			v, done, err = s.findAndHold(ctx, actor, mount.Name)
+			v, done, err = s.findAndRetain(ctx, actor, mount.Name)
 		}
 		if err == nil {
 			releases = append(releases, done)
@@ -62,17 +62,20 @@ func checkMount(mount sandbox.Mount, earlier []sandbox.Mount) error {
 		return strings.HasPrefix(mount.Path+"/", other+"/") || strings.HasPrefix(other, mount.Path+"/")
 	}
 	if !path.IsAbs(mount.Path) || mount.Path == "/" || len(mount.Path) > maxMountPathLen || strings.ContainsRune(mount.Path, 0) {
-		return sandbox.Errorf(sandbox.Invalid, "cannot mount volume %s at %.80q: give an absolute path such as /data, of at most %d bytes", mount.Name, mount.Path, maxMountPathLen)
+		return sandbox.Errorf(sandbox.Invalid, "cannot mount volume %s at %.80q: give an absolute path such as /data, of at most %d bytes",
+			mount.Name, mount.Path, maxMountPathLen)
 	}
 	if slices.ContainsFunc(reservedPaths, overlaps) {
-		return sandbox.Errorf(sandbox.Invalid, "cannot mount volume %s at %.80q: choose a path outside %s", mount.Name, mount.Path, strings.Join(reservedPaths, ", "))
+		return sandbox.Errorf(sandbox.Invalid, "cannot mount volume %s at %.80q: choose a path outside %s",
+			mount.Name, mount.Path, strings.Join(reservedPaths, ", "))
 	}
 	for _, other := range earlier {
 		if other.VolumeID == mount.VolumeID {
 			return sandbox.Errorf(sandbox.Invalid, "volume %s is given twice: mount it once, and link to it", mount.Name)
 		}
 		if overlaps(other.Path) {
-			return sandbox.Errorf(sandbox.Invalid, "volumes %s and %s overlap at %.80q: give each a path of its own", other.Name, mount.Name, mount.Path)
+			return sandbox.Errorf(sandbox.Invalid, "volumes %s and %s overlap at %.80q: give each a path of its own",
+				other.Name, mount.Name, mount.Path)
 		}
 	}
 	return nil
@@ -96,7 +99,7 @@ func (s *Service) Attach(ctx context.Context, mounts []sandbox.Mount, dir string
 }
 
 func (s *Service) attach(ctx context.Context, mount sandbox.Mount, point string) error {
-	v, release, err := s.findAndHold(ctx, sandbox.Actor{System: true}, mount.VolumeID)
+	v, release, err := s.findAndRetain(ctx, sandbox.Actor{System: true}, mount.VolumeID)
 	if err != nil {
 		return err
 	}
@@ -105,9 +108,7 @@ func (s *Service) attach(ctx context.Context, mount sandbox.Mount, point string)
 	if err != nil {
 		return err
 	}
-	if s.Store.Shared() {
-		s.treeOf(v).forgetListings()
-	}
+	s.mode.beforeAttach(s.treeOf(v))
 	if err := os.Mkdir(point, 0o700); err != nil {
 		return err
 	}

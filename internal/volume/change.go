@@ -111,7 +111,7 @@ func (c *Content) makeDirs(name string, attributes Attributes) error {
 	if err := c.makeDirs(path.Dir(name), Attributes{UID: attributes.UID, GID: attributes.GID}); err != nil {
 		return err
 	}
-	if err := c.makeDir(name, attributes); !errors.Is(err, fs.ErrExist) { // another request may have made it
+	if err := c.makeDir(name, attributes); !errors.Is(err, fs.ErrExist) { // Another request may have made the folder.
 		return err
 	}
 	return nil
@@ -151,7 +151,7 @@ func (c *Content) Write(name string, data io.Reader, attributes Attributes, repl
 	})
 }
 
-// fill claims room only for bytes that have arrived, so a client that stalls holds none.
+// fill reserves room only for bytes that have arrived, so a client that stalls has none reserved.
 func (c *Content) fill(file *os.File, data io.Reader) error {
 	var piece bytes.Buffer
 	for {
@@ -161,7 +161,7 @@ func (c *Content) fill(file *os.File, data io.Reader) error {
 		} else if err != nil || n == 0 {
 			return err
 		}
-		release, err := c.claimRoom(n)
+		release, err := c.reserveRoom(n)
 		if err != nil {
 			return err
 		}

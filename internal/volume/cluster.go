@@ -2,11 +2,8 @@ package volume
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
-	"os"
-	"slices"
 	"time"
 
 	"torpor/internal/base/wait"
@@ -18,11 +15,11 @@ const (
 	// inArchive stands for the S3 address of a volume that a cluster keeps beside its archive.
 	inArchive = "archive"
 	// abandonedAfter is far longer than any worker leaves a volume unready.
-	abandonedAfter = 2 * purgeLimit
-	purgeLimit     = 10 * time.Minute
+	abandonedAfter = 2 * purgeTimeout
+	purgeTimeout   = 10 * time.Minute
 )
 
-// address is where a volume's objects are. It is empty for a local one.
+// address returns the S3 address of a volume's objects. It is empty for a local volume.
 func (s *Service) address(v store.Volume) string {
 	archive, err := url.Parse(s.Archive)
 	if v.S3 != inArchive || err != nil {
@@ -35,44 +32,12 @@ func (s *Service) address(v store.Volume) string {
 	return archive.String()
 }
 
-// ensureCache makes the disk of a volume in S3, which this host may never have mounted.
-func (s *Service) ensureCache(ctx context.Context, v store.Volume) error {
-	if _, err := os.Stat(s.Disks.Path(v.ID)); v.S3 == "" || !errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	return s.Disks.Create(ctx, v.ID, v.SizeBytes)
-}
-
-// treesOf returns those of the volumes that this host has used.
-func (s *Service) treesOf(mounts []sandbox.Mount) []*tree {
-	return slices.DeleteFunc(s.allTrees(), func(t *tree) bool {
-		return !slices.ContainsFunc(mounts, func(mount sandbox.Mount) bool { return mount.VolumeID == t.volume.ID })
-	})
-}
-
-// AwaitUploads waits a while for the buckets to have all that was written to the volumes on this host.
-func (s *Service) AwaitUploads(ctx context.Context, mounts []sandbox.Mount) error {
-	return awaitUploads(ctx, s.treesOf(mounts))
-}
-
-// AwaitAllUploads is AwaitUploads for every volume.
-func (s *Service) AwaitAllUploads(ctx context.Context) error { return awaitUploads(ctx, s.allTrees()) }
-
-func awaitUploads(ctx context.Context, trees []*tree) error {
-	for _, t := range trees {
-		if !t.awaitUploads(ctx) {
-			return sandbox.Errorf(sandbox.Unavailable, "volume %s holds files that have not reached its bucket", t.volume.Name)
-		}
-	}
-	return nil
-}
-
 // purge deletes the objects of a volume, if the bucket is Torpor's own.
 func (s *Service) purge(ctx context.Context, v store.Volume) error {
 	if v.S3 != inArchive {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, purgeLimit)
+	ctx, cancel := context.WithTimeout(ctx, purgeTimeout)
 	defer cancel()
 	if err := runRclone(ctx, s.address(v), "delete"); err != nil {
 		return sandbox.Errorf(sandbox.Unavailable, "the files of volume %s could not be deleted yet, and will be later: %v", v.Name, err)
@@ -80,8 +45,51 @@ func (s *Service) purge(ctx context.Context, v store.Volume) error {
 	return nil
 }
 
-// removeAbandoned finishes, until ctx ends, the creates and deletes that any worker left half done.
-func (s *Service) removeAbandoned(ctx context.Context) {
+// mode is all that differs between the volumes of one machine and those of a cluster. Open chooses it.
+type mode interface {
+	// defaultS3 is the address of a new volume that asks for none.
+	defaultS3() string
+	// cleanUp removes the volumes that were left half made or half deleted. It may go on until background ends.
+	cleanUp(ctx, background context.Context) error
+	// beforeAttach comes before a guest is given a mounted volume.
+	beforeAttach(t *tree)
+	// beforeUploads comes before rclone may upload files that have waited in the cache. The caller has locked t.mu.
+	beforeUploads(ctx context.Context, t *tree) error
+	// afterUnmount follows the unmount of a volume that has nothing left to upload.
+	afterUnmount(t *tree) error
+	// afterWithdraw may refuse a delete, after the volume has been hidden.
+	afterWithdraw(ctx context.Context, v store.Volume) error
+}
+
+// solo is the mode of one machine, which is the only user of its volumes.
+type solo struct{ *Service }
+
+func (solo) defaultS3() string                                 { return "" }
+func (solo) beforeAttach(*tree)                                {}
+func (solo) beforeUploads(context.Context, *tree) error        { return nil }
+func (solo) afterUnmount(*tree) error                          { return nil }
+func (solo) afterWithdraw(context.Context, store.Volume) error { return nil }
+
+func (s solo) cleanUp(ctx, _ context.Context) error {
+	return s.removeUnready(ctx, func(store.Volume) bool { return true })
+}
+
+// clustered is the mode of a worker. Every volume is in S3, where other workers may change or delete it.
+type clustered struct{ *Service }
+
+func (clustered) defaultS3() string    { return inArchive }
+func (clustered) beforeAttach(t *tree) { t.forgetListings() }
+
+// afterUnmount removes the cache, which would stay here for ever if another worker deleted the volume.
+func (s clustered) afterUnmount(t *tree) error { return s.Disks.Remove(t.volume.ID) }
+
+// cleanUp removes only the volumes that stay unready for long, since another worker may be at work on the rest.
+func (s clustered) cleanUp(_, background context.Context) error {
+	s.running.Go(func() { s.removeAbandoned(background) })
+	return nil
+}
+
+func (s clustered) removeAbandoned(ctx context.Context) {
 	for before := map[string]bool{}; wait.For(ctx, abandonedAfter); {
 		seen := map[string]bool{}
 		if s.Leads() {
@@ -97,11 +105,8 @@ func (s *Service) removeAbandoned(ctx context.Context) {
 	}
 }
 
-// recheckUsers undoes the withdrawal of a volume that a sandbox on another worker has just mounted.
-func (s *Service) recheckUsers(ctx context.Context, v store.Volume) error {
-	if !s.Store.Shared() {
-		return nil
-	}
+// afterWithdraw undoes the withdrawal of a volume that a sandbox on another worker has just mounted.
+func (s clustered) afterWithdraw(ctx context.Context, v store.Volume) error {
 	ctx = context.WithoutCancel(ctx)
 	refusal := s.refuseIfMounted(ctx, v)
 	if refusal == nil {

@@ -13,12 +13,12 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// KeepNewer comes before the end of guests whose sandboxes have gone on elsewhere. That closes their
-// files, which rclone then uploads over whatever has been written since.
+// KeepNewer must be called before ending a guest whose sandbox has moved to another worker. Ending it closes
+// its files, and rclone then uploads them over whatever has been written since.
 func (s *Service) KeepNewer(ctx context.Context, mounts []sandbox.Mount) error {
 	for _, t := range s.treesOf(mounts) {
 		t.mu.Lock()
-		err := s.keepNewer(ctx, t)
+		err := s.mode.beforeUploads(ctx, t)
 		t.mu.Unlock()
 		if err != nil {
 			return err
@@ -27,12 +27,12 @@ func (s *Service) KeepNewer(ctx context.Context, mounts []sandbox.Mount) error {
 	return nil
 }
 
-// keepNewer copies aside each object that is newer than the file which will replace it. It needs t.mu.
-func (s *Service) keepNewer(ctx context.Context, t *tree) error {
-	if !s.Store.Shared() || !t.uploading() {
+// beforeUploads copies aside each object that is newer than the file which will replace it.
+func (s clustered) beforeUploads(ctx context.Context, t *tree) error {
+	if !t.uploading() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, purgeLimit)
+	ctx, cancel := context.WithTimeout(ctx, purgeTimeout)
 	defer cancel()
 	newer, err := t.bucket().newerObjects(ctx)
 	for _, object := range newer {
@@ -61,13 +61,14 @@ func (r rclone) newerObjects(ctx context.Context) (newer []object, err error) {
 	}
 	writtenAt, names := map[string]time.Time{}, new(strings.Builder)
 	for path := range r.dirtyFiles() {
-		_, name, ours := strings.Cut(path, "/"+b.path+"/") // Before that is rclone's name for the remote.
+		_, name, ours := strings.Cut(path, "/"+b.path+"/") // The path begins with rclone's name for the remote.
 		if info, err := os.Stat(filepath.Join(r.cache, "vfs", path)); err == nil && ours && !strings.Contains(name, "\n") {
 			writtenAt[name] = info.ModTime()
 			fmt.Fprintln(names, name)
 		}
 	}
-	command, err := rcloneCommand(ctx, r.address, "lsjson", "--recursive", "--files-only", "--no-mimetype", "--use-server-modtime", "--files-from-raw=-")
+	command, err := rcloneCommand(ctx, r.address, "lsjson",
+		"--recursive", "--files-only", "--no-mimetype", "--use-server-modtime", "--files-from-raw=-")
 	if err != nil {
 		return nil, err
 	}

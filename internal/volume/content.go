@@ -29,8 +29,8 @@ type Content struct {
 	service *Service
 	root    *os.Root
 	release func()
-	// claimRoom is Service.claimRoom for the request and its volume's team.
-	claimRoom func(bytes int64) (release func(), err error)
+	// reserveRoom is Service.reserveRoom for the request and its volume's team.
+	reserveRoom func(bytes int64) (release func(), err error)
 }
 
 // Entry describes a file, folder or link.
@@ -46,12 +46,13 @@ type Entry struct {
 }
 
 // ErrBadToken does not say whether the volume exists.
-var ErrBadToken = sandbox.Errorf(sandbox.Unauthenticated, "the token does not open this volume, its key was revoked, or the volume was deleted: connect to it again")
+var ErrBadToken = sandbox.Errorf(sandbox.Unauthenticated,
+	"the token does not open this volume, its key was revoked, or the volume was deleted: connect to it again")
 
 // OpenContent opens a volume of any team if admit, which checks the caller's token, returns nil.
 // The volume cannot be deleted until Close.
 func (s *Service) OpenContent(ctx context.Context, id string, admit func(store.Volume) error) (*Content, error) {
-	v, release, err := s.findAndHold(ctx, sandbox.Actor{System: true}, id)
+	v, release, err := s.findAndRetain(ctx, sandbox.Actor{System: true}, id)
 	if sandbox.KindOf(err) == sandbox.NotFound {
 		return nil, ErrBadToken
 	} else if err != nil {
@@ -61,7 +62,8 @@ func (s *Service) OpenContent(ctx context.Context, id string, admit func(store.V
 		release()
 		return nil, err
 	}
-	content := &Content{service: s, release: release, claimRoom: func(bytes int64) (func(), error) { return s.claimRoom(ctx, v.Team, bytes) }}
+	content := &Content{service: s, release: release,
+		reserveRoom: func(bytes int64) (func(), error) { return s.reserveRoom(ctx, v.Team, bytes) }}
 	dir, err := s.mount(ctx, v)
 	if err == nil {
 		content.root, err = os.OpenRoot(dir)
@@ -73,13 +75,13 @@ func (s *Service) OpenContent(ctx context.Context, id string, admit func(store.V
 	return content, nil
 }
 
-// Close lets go of the volume.
+// Close releases the volume.
 func (c *Content) Close() {
 	_ = c.root.Close()
 	c.release()
 }
 
-// local turns a caller's path into one relative to the root. As at any root, ".." there stays there.
+// local turns a caller's path into one relative to the root. A ".." at the root names the root.
 func local(name string) (string, error) {
 	if name == "" || len(name) > maxPathLen || strings.ContainsRune(name, 0) {
 		return "", sandbox.Errorf(sandbox.Invalid, "give a path within the volume, such as /notes.txt, of at most %d bytes", maxPathLen)
@@ -87,7 +89,7 @@ func local(name string) (string, error) {
 	return path.Join(".", path.Clean("/"+name)), nil
 }
 
-// at runs an action on a caller's path, and words its failure for that caller.
+// at runs an action on a caller's path, and turns a failure into a message for that caller.
 func at[T any](name string, action func(name string) (T, error)) (result T, err error) {
 	if name, err = local(name); err != nil {
 		return result, err
@@ -133,7 +135,7 @@ func (c *Content) stat(name string) (Entry, error) {
 		entry.Accessed, entry.Changed = time.Unix(stat.Atim.Unix()).UTC(), time.Unix(stat.Ctim.Unix()).UTC()
 	}
 	if entry.Type == fs.ModeSymlink {
-		entry.Target, _ = c.root.Readlink(name) // it may have been replaced since
+		entry.Target, _ = c.root.Readlink(name) // The link may have been replaced meanwhile.
 	}
 	return entry, nil
 }
@@ -154,21 +156,24 @@ func (c *Content) list(dir string, depth int, entries *[]Entry) error {
 		return err
 	}
 	names, err := folder.Readdirnames(MaxEntries + 1)
-	if _ = folder.Close(); err != nil && !errors.Is(err, io.EOF) {
+	_ = folder.Close()
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	for _, name := range names {
 		if len(*entries) == MaxEntries {
-			return sandbox.Errorf(sandbox.TooLarge, "the listing has more than %d entries: lower the depth, or list a folder further down", MaxEntries)
+			return sandbox.Errorf(sandbox.TooLarge,
+				"the listing has more than %d entries: lower the depth, or list a folder further down", MaxEntries)
 		}
 		name = path.Join(dir, name)
 		entry, err := c.stat(name)
 		if err == nil {
-			if *entries = append(*entries, entry); entry.Type.IsDir() && depth > 1 {
+			*entries = append(*entries, entry)
+			if entry.Type.IsDir() && depth > 1 {
 				err = c.list(name, depth-1, entries)
 			}
 		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) { // a guest may be deleting it
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // A guest may be deleting the entry.
 			return err
 		}
 	}

@@ -143,7 +143,7 @@ func (r rclone) start(ctx context.Context) (exited chan struct{}, err error) {
 	}
 	exited = make(chan struct{})
 	go func() {
-		_ = command.Wait() // its log says why
+		_ = command.Wait() // rclone's log says why it ended.
 		close(exited)
 	}()
 	if err := os.WriteFile(r.pidFile(), []byte(strconv.Itoa(command.Process.Pid)), 0o600); err != nil {
@@ -175,7 +175,8 @@ func (r rclone) unmount() error {
 	return os.Remove(r.pidFile())
 }
 
-// process is nil if rclone never started. It holds the process itself, so isRunningAs cannot go stale.
+// process is nil if rclone never started. The handle is to the process itself, so a signal cannot reach
+// another that reuses its id.
 func (r rclone) process() *os.Process {
 	text, _ := os.ReadFile(r.pidFile())
 	pid, err := strconv.Atoi(string(text))
@@ -216,11 +217,11 @@ func (r rclone) dirtyFiles() iter.Seq[string] {
 	return func(yield func(string) bool) {
 		_ = filepath.WalkDir(records, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || !entry.Type().IsRegular() {
-				return nil // records come and go.
+				return nil // Records come and go during the walk.
 			}
 			text, err := os.ReadFile(path)
 			var record struct{ Dirty bool }
-			// One that is being rewritten does not parse, and is in use.
+			// A record that is being rewritten does not parse, and is in use.
 			if err == nil && (json.Unmarshal(text, &record) != nil || record.Dirty) && !yield(strings.TrimPrefix(path, records+"/")) {
 				return fs.SkipAll
 			}

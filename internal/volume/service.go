@@ -34,9 +34,9 @@ const (
 
 const (
 	idPrefix = "vol"
-	// deletePatience covers a request that is just ending, or a guest that is being torn down.
-	deletePatience = 10 * time.Second
-	pollInterval   = 50 * time.Millisecond
+	// deleteTimeout covers a request that is just ending, or a guest that is being torn down.
+	deleteTimeout = 10 * time.Second
+	pollInterval  = 50 * time.Millisecond
 )
 
 // Options are what a Service works with.
@@ -59,13 +59,15 @@ type Options struct {
 // Service is safe for concurrent use.
 type Service struct {
 	Options
+	mode    mode
 	nudge   chan struct{}
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	// mu makes finding a volume and holding it one step. It is never held while mounting.
-	mu    sync.Mutex
-	holds map[string]int
+	// mu makes finding a volume and retaining it one step. It is never locked while mounting.
+	mu sync.Mutex
+	// refs counts the requests that retain each volume.
+	refs  map[string]int
 	trees map[string]*tree
 }
 
@@ -81,7 +83,7 @@ type Request struct {
 // Info is a volume and how it is used.
 type Info struct {
 	store.Volume
-	// StoredBytes is the room that it takes on the host.
+	// StoredBytes is the room that the volume takes on the host.
 	StoredBytes int64
 	Sandboxes   []string
 }
@@ -90,22 +92,23 @@ type Info struct {
 func Open(ctx context.Context, options Options) (*Service, error) {
 	s := &Service{
 		Options: options, nudge: make(chan struct{}, 1),
-		holds: map[string]int{}, trees: map[string]*tree{},
+		refs: map[string]int{}, trees: map[string]*tree{},
+	}
+	s.mode = solo{s}
+	if s.Store.Shared() {
+		s.mode = clustered{s}
 	}
 	s.Log = cmp.Or(s.Log, slog.Default())
 	if err := s.adoptTrees(ctx); err != nil {
 		return nil, fmt.Errorf("adopt volumes: %w", err)
 	}
-	if !s.Store.Shared() {
-		if err := s.removeUnready(ctx, func(store.Volume) bool { return true }); err != nil {
-			return nil, err
-		}
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	s.stop = stop
+	if err := s.mode.cleanUp(ctx, background); err != nil {
+		stop()
+		return nil, err
 	}
-	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	s.running.Go(func() { s.tidy(ctx) })
-	if s.Store.Shared() {
-		s.running.Go(func() { s.removeAbandoned(ctx) })
-	}
+	s.running.Go(func() { s.tidy(background) })
 	return s, nil
 }
 
@@ -128,7 +131,7 @@ func (s *Service) Create(ctx context.Context, request Request) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	release, err := s.claimRoom(ctx, v.Team, 0)
+	release, err := s.reserveRoom(ctx, v.Team, 0)
 	if err != nil {
 		return Info{}, err
 	}
@@ -153,11 +156,13 @@ func (s *Service) admit(ctx context.Context, request Request) (store.Volume, err
 		return v, err
 	}
 	if v.SizeBytes < disk.MinSize || v.SizeBytes > disk.MaxSize {
-		return v, sandbox.Errorf(sandbox.Invalid, "a volume's size must be from %s to %s", units.FormatSize(disk.MinSize), units.FormatSize(disk.MaxSize))
+		return v, sandbox.Errorf(sandbox.Invalid, "a volume's size must be from %s to %s",
+			units.FormatSize(disk.MinSize), units.FormatSize(disk.MaxSize))
 	}
 	// A bucket is opened with the server's credentials, which reach further than any one team should.
 	if (v.S3 != "" || v.Team != actor.Team) && !auth.IsOperator(actor) {
-		return v, sandbox.Errorf(sandbox.Forbidden, "only the operator can make a volume in S3 or for another team: ask an admin of team %q", sandbox.DefaultTeam)
+		return v, sandbox.Errorf(sandbox.Forbidden,
+			"only the operator can make a volume in S3 or for another team: ask an admin of team %q", sandbox.DefaultTeam)
 	}
 	existing, err := s.Store.Volumes(ctx, store.VolumeFilter{Team: v.Team})
 	if err != nil {
@@ -168,14 +173,13 @@ func (s *Service) admit(ctx context.Context, request Request) (store.Volume, err
 	}
 	if v.S3 != "" {
 		return v, probeBucket(ctx, v.S3)
-	} else if s.Store.Shared() {
-		v.S3 = inArchive
 	}
+	v.S3 = s.mode.defaultS3()
 	return v, nil
 }
 
-// claimRoom sets bytes aside, both in a team's quota and on the host's disk.
-func (s *Service) claimRoom(ctx context.Context, team string, bytes int64) (release func(), err error) {
+// reserveRoom sets bytes aside, both in a team's quota and on the host's disk.
+func (s *Service) reserveRoom(ctx context.Context, team string, bytes int64) (release func(), err error) {
 	releaseQuota, err := s.HoldStorage(ctx, team, func() int64 { return bytes })
 	if err != nil {
 		return nil, err
@@ -192,13 +196,13 @@ func (s *Service) prepare(ctx context.Context, v store.Volume) error {
 	if err := s.Disks.Create(ctx, v.ID, v.SizeBytes); err != nil {
 		return err
 	}
-	defer s.hold(v.ID)()
+	defer s.retain(v.ID)()
 	path, err := s.mount(ctx, v)
 	if err != nil {
 		return err
 	}
 	if v.S3 == "" {
-		// Guests differ in their users. The host's are kept out by the directories above.
+		// Any user of a guest may write here. The host's users are kept out by the directories above.
 		if err := errors.Join(os.Chown(path, defaultOwner, defaultOwner), os.Chmod(path, 0o777), durable.Sync(path)); err != nil {
 			return err
 		}
@@ -250,7 +254,7 @@ func StoredBytes(ctx context.Context, records *store.Store, disks *disk.Store, t
 }
 
 func (s *Service) describe(v store.Volume, users map[string][]string) Info {
-	stored, _ := s.Disks.Allocated(v.ID) // a missing image is reported when it is mounted
+	stored, _ := s.Disks.Allocated(v.ID) // A missing image is reported when it is mounted.
 	return Info{Volume: v, StoredBytes: stored, Sandboxes: users[v.ID]}
 }
 
@@ -266,32 +270,34 @@ func (s *Service) find(ctx context.Context, actor sandbox.Actor, ref string) (st
 			}
 		}
 	}
-	return store.Volume{}, sandbox.Errorf(sandbox.NotFound, "no volume %.80q: see `torpor volume ls`, or make it with `torpor volume create`", ref)
+	return store.Volume{}, sandbox.Errorf(sandbox.NotFound,
+		"no volume %.80q: see `torpor volume ls`, or make it with `torpor volume create`", ref)
 }
 
-// findAndHold keeps the volume from being deleted or unmounted until release.
-func (s *Service) findAndHold(ctx context.Context, actor sandbox.Actor, ref string) (v store.Volume, release func(), err error) {
+// findAndRetain keeps the volume from being deleted or unmounted until release.
+func (s *Service) findAndRetain(ctx context.Context, actor sandbox.Actor, ref string) (v store.Volume, release func(), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if v, err = s.find(ctx, actor, ref); err != nil {
 		return v, nil, err
 	}
-	return v, s.holdLocked(v.ID), nil
+	return v, s.retainLocked(v.ID), nil
 }
 
-func (s *Service) hold(id string) (release func()) {
+func (s *Service) retain(id string) (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.holdLocked(id)
+	return s.retainLocked(id)
 }
 
-func (s *Service) holdLocked(id string) (release func()) {
-	s.holds[id]++
+func (s *Service) retainLocked(id string) (release func()) {
+	s.refs[id]++
 	return sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.holds[id]--; s.holds[id] == 0 {
-			delete(s.holds, id)
+		s.refs[id]--
+		if s.refs[id] == 0 {
+			delete(s.refs, id)
 		}
 	})
 }
@@ -311,7 +317,7 @@ func (s *Service) Delete(ctx context.Context, ref string, force bool) error {
 			return err
 		}
 	}
-	for deadline := time.Now().Add(deletePatience); ; time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(deleteTimeout); ; time.Sleep(pollInterval) {
 		withdrawn, err := s.withdraw(ctx, v)
 		if err != nil {
 			return err
@@ -338,14 +344,15 @@ func (s *Service) refuseIfMounted(ctx context.Context, v store.Volume) error {
 	if len(ids) > mostNamed {
 		names += fmt.Sprintf(" and %d more", len(ids)-mostNamed)
 	}
-	return sandbox.Errorf(sandbox.Conflict, "volume %s is in use by %s: delete every sandbox that mounts it first, sleeping and expired ones too", v.Name, names)
+	return sandbox.Errorf(sandbox.Conflict,
+		"volume %s is in use by %s: delete every sandbox that mounts it first, sleeping and expired ones too", v.Name, names)
 }
 
 // withdraw hides the volume, durably, if nothing uses it.
 func (s *Service) withdraw(ctx context.Context, v store.Volume) (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.refuseIfMounted(ctx, v); err != nil || s.holds[v.ID] > 0 {
+	if err := s.refuseIfMounted(ctx, v); err != nil || s.refs[v.ID] > 0 {
 		return false, err
 	}
 	if attached, err := s.attached(); err != nil || attached[v.ID] {
@@ -354,7 +361,7 @@ func (s *Service) withdraw(ctx context.Context, v store.Volume) (bool, error) {
 	if err := s.Store.SetVolumeReady(ctx, v.ID, false); err != nil {
 		return false, err
 	}
-	return true, s.recheckUsers(ctx, v)
+	return true, s.mode.afterWithdraw(ctx, v)
 }
 
 func (s *Service) destroy(ctx context.Context, v store.Volume) error {

@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// linger spares a run of requests from mounting the volume for each.
+	// linger is how long an unused volume stays mounted, so that a run of requests mounts it once.
 	linger = 2 * time.Second
-	// uploadPatience is how long a delete or a shutdown waits for a bucket.
-	uploadPatience = 30 * time.Second
+	// uploadTimeout is how long a delete or a shutdown waits for a bucket.
+	uploadTimeout = 30 * time.Second
 )
 
 // tree is a volume's files on the host, whether or not they are mounted now.
@@ -55,7 +55,7 @@ func (t *tree) bucket() rclone {
 	return rclone{address: t.address, dir: t.dir, cache: t.image.Path(), cacheBytes: t.volume.SizeBytes}
 }
 
-// mount returns the host's path to a volume that the caller holds.
+// mount returns the host's path to a volume that the caller retains.
 func (s *Service) mount(ctx context.Context, v store.Volume) (string, error) {
 	t := s.treeOf(v)
 	t.mu.Lock()
@@ -78,7 +78,7 @@ func (s *Service) mount(ctx context.Context, v store.Volume) (string, error) {
 	if t.bucket().mounted() {
 		return t.bucket().mountPoint(), nil
 	}
-	if err := s.keepNewer(ctx, t); err != nil {
+	if err := s.mode.beforeUploads(ctx, t); err != nil {
 		return "", err
 	}
 	defer func() { t.mountedAt = time.Now() }()
@@ -130,7 +130,7 @@ func (t *tree) unmount() error {
 func (t *tree) uploading() bool { return t.image != nil && t.volume.S3 != "" && t.bucket().uploading() }
 
 func (t *tree) awaitUploads(ctx context.Context) bool {
-	for deadline := time.Now().Add(uploadPatience); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(uploadTimeout); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(pollInterval) {
 		t.mu.Lock()
 		uploading := t.uploading()
 		t.mu.Unlock()
@@ -142,12 +142,13 @@ func (t *tree) awaitUploads(ctx context.Context) bool {
 }
 
 func (s *Service) finishUploads(ctx context.Context, v store.Volume) error {
-	defer s.hold(v.ID)()
+	defer s.retain(v.ID)()
 	if _, err := s.mount(ctx, v); err == nil && s.treeOf(v).awaitUploads(ctx) {
 		return nil
 	}
 	return sandbox.Errorf(sandbox.Conflict,
-		"volume %s may hold files that have not reached its bucket: try again when the bucket is reachable, or discard them with `torpor volume rm --force`", v.Name)
+		"volume %s may hold files that have not reached its bucket: try again when the bucket is reachable, "+
+			"or discard them with `torpor volume rm --force`", v.Name)
 }
 
 func (s *Service) adoptTrees(ctx context.Context) error {
@@ -170,7 +171,7 @@ func (s *Service) adoptTrees(ctx context.Context) error {
 
 func (s *Service) adoptTree(ctx context.Context, v store.Volume) error {
 	if _, err := os.Stat(filepath.Join(s.treesDir(), v.ID)); err != nil {
-		return nil // it was not in use.
+		return nil // The volume was not in use.
 	}
 	t := s.treeOf(v)
 	image, err := s.Disks.AdoptMount(v.ID, t.imageDir())
@@ -179,8 +180,9 @@ func (s *Service) adoptTree(ctx context.Context, v store.Volume) error {
 			err = os.RemoveAll(t.dir)
 		}
 	}
-	if t.image = image; err == nil && v.S3 != "" {
-		_, err = s.mount(ctx, v) // to go on with the uploads that a crash or a shutdown cut short
+	t.image = image
+	if err == nil && v.S3 != "" {
+		_, err = s.mount(ctx, v) // This resumes the uploads that a crash or a shutdown cut short.
 	}
 	return err
 }
@@ -252,32 +254,63 @@ func (s *Service) unmountIdle(closing bool) (mounted bool, err error) {
 
 func (s *Service) unmountIfUnused(t *tree, closing bool) error {
 	s.mu.Lock()
-	held := s.holds[t.volume.ID] > 0
+	retained := s.refs[t.volume.ID] > 0
 	s.mu.Unlock()
-	// Attach lets go only once its mount is there, so look for that second.
+	// Attach releases a volume only once its mount is there, so the mounts must be read after the count.
 	attached, err := s.attached()
-	if err != nil || held && !closing || attached[t.volume.ID] {
+	if err != nil || retained && !closing || attached[t.volume.ID] {
 		return err
 	}
 	unfinished := t.uploading()
 	if err := t.unmount(); err != nil {
 		return err
-	} else if !unfinished && s.Store.Shared() { // Another worker may delete the volume, and would leave the cache here.
-		return s.Disks.Remove(t.volume.ID)
-	} else if !unfinished {
-		return nil
+	}
+	if !unfinished {
+		return s.mode.afterUnmount(t)
 	}
 	s.Log.Warn("a volume's uploads will go on at the next start", "volume", t.volume.ID)
-	return os.Mkdir(t.dir, 0o700) // adoptTree looks for this
+	return os.Mkdir(t.dir, 0o700) // The directory makes adoptTree mount the volume again.
 }
 
 // Close unmounts the volumes that no guest has, after waiting a while for their uploads.
 func (s *Service) Close() error {
 	s.stop()
 	s.running.Wait()
-	ctx, cancel := context.WithTimeout(context.Background(), uploadPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), uploadTimeout)
 	defer cancel()
 	_ = s.AwaitAllUploads(ctx) // What is left goes on at the next start.
 	_, err := s.unmountIdle(true)
 	return err
+}
+
+// ensureCache makes the disk of a volume in S3, which this host may never have mounted.
+func (s *Service) ensureCache(ctx context.Context, v store.Volume) error {
+	if _, err := os.Stat(s.Disks.Path(v.ID)); v.S3 == "" || !errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	return s.Disks.Create(ctx, v.ID, v.SizeBytes)
+}
+
+// treesOf returns the trees of those mounts whose volumes this host has used.
+func (s *Service) treesOf(mounts []sandbox.Mount) []*tree {
+	return slices.DeleteFunc(s.allTrees(), func(t *tree) bool {
+		return !slices.ContainsFunc(mounts, func(mount sandbox.Mount) bool { return mount.VolumeID == t.volume.ID })
+	})
+}
+
+// AwaitUploads waits a while for the buckets to have all that was written to the volumes on this host.
+func (s *Service) AwaitUploads(ctx context.Context, mounts []sandbox.Mount) error {
+	return awaitUploads(ctx, s.treesOf(mounts))
+}
+
+// AwaitAllUploads is AwaitUploads for every volume.
+func (s *Service) AwaitAllUploads(ctx context.Context) error { return awaitUploads(ctx, s.allTrees()) }
+
+func awaitUploads(ctx context.Context, trees []*tree) error {
+	for _, t := range trees {
+		if !t.awaitUploads(ctx) {
+			return sandbox.Errorf(sandbox.Unavailable, "volume %s holds files that have not reached its bucket", t.volume.Name)
+		}
+	}
+	return nil
 }

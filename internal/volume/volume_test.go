@@ -131,7 +131,7 @@ func TestAFailedWriteKeepsTheOldFile(t *testing.T) {
 	}
 }
 
-func TestDeleteWaitsForAHold(t *testing.T) {
+func TestDeleteWaitsForARelease(t *testing.T) {
 	s := openService(t, newOptions(t))
 	_, err := s.Create(member(), Request{Name: "data"})
 	check(t, err)
