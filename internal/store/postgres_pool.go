@@ -75,12 +75,17 @@ func (c textConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	return conn, err
 }
 
+// Storable replaces NUL and invalid UTF-8, which PostgreSQL refuses in text.
+func Storable(text string) string {
+	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
+}
+
 type textConn struct{ *stdlib.Conn }
 
 func (textConn) CheckNamedValue(arg *driver.NamedValue) (err error) {
 	arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)
 	if text, ok := arg.Value.(string); ok {
-		arg.Value = strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
+		arg.Value = Storable(text)
 	}
 	return err
 }

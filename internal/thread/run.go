@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"torpor/internal/base/tail"
@@ -94,7 +93,7 @@ func (s *Service) begin(ctx context.Context, sb sandbox.Sandbox, name string, co
 		line = line[:maxCommandBytes] + "..."
 	}
 	entry := store.ThreadEntry{
-		Seq: thread.LastSeq + 1, CommandID: agentclient.NewCommandID(), Command: storable(line),
+		Seq: thread.LastSeq + 1, CommandID: agentclient.NewCommandID(), Command: store.Storable(line),
 		KeyID: sandbox.ActorOf(ctx).KeyID, StartedAt: time.Now(),
 	}
 	if err := s.store.BeginThreadEntry(ctx, thread, entry); err != nil {
@@ -144,7 +143,7 @@ func (s *Service) record(ctx context.Context, thread store.Thread, entry store.T
 	case !errors.Is(err, relay.ErrLost) && sandbox.KindOf(err) != sandbox.NotFound:
 		return err
 	}
-	entry.EndedAt, entry.Output, entry.Truncated = time.Now(), storable(output.String()), missed || output.Cut()
+	entry.EndedAt, entry.Output, entry.Truncated = time.Now(), store.Storable(output.String()), missed || output.Cut()
 	return s.store.EndThreadEntry(ctx, thread, entry, keptOutputs)
 }
 
@@ -176,10 +175,5 @@ func (s *Service) readCwd(ctx context.Context, thread store.Thread) string {
 		cwd, err = io.ReadAll(io.LimitReader(content, maxCwdBytes))
 		return err
 	})
-	return storable(string(cwd))
-}
-
-// storable returns what every database takes as text.
-func storable(text string) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+	return store.Storable(string(cwd))
 }

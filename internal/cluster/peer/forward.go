@@ -3,7 +3,6 @@ package peer
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +18,7 @@ import (
 	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/web/httpx"
 )
 
 const (
@@ -158,8 +158,7 @@ func (p *Peers) fail(w http.ResponseWriter, r *http.Request, err error) {
 		return
 	}
 	told := sandbox.Report(p.log, "cannot forward a request", err)
-	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(http.StatusServiceUnavailable)
-	_ = json.NewEncoder(w).Encode(map[string]string{"code": string(sandbox.Unavailable), "message": told.Message})
+	body := map[string]string{"code": string(sandbox.Unavailable), "message": told.Message}
+	_ = httpx.WriteJSON(w, httpx.Status(sandbox.Unavailable), body)
 }
