@@ -3,6 +3,7 @@ package structure
 
 import (
 	"os/exec"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -10,20 +11,34 @@ import (
 	"torpor/test/harness"
 )
 
-// rings lists the folders of internal/ from the centre outward. A package may import those of its
-// own ring and of the rings before it.
-var rings = [][]string{
-	{"units", "version", "fault", "durable", "shell", "tail", "readahead", "wait"},
+const internal = "torpor/internal/"
+
+// layers lists the folders of internal/ from the centre outward. A package may import those of its
+// own layer and of the layers before it. It belongs to the nearest of its folders that is listed.
+var layers = [][]string{
+	{"base"},
 	{"sandbox"},
-	{"datadir", "wire", "cost", "folder", "stall"},
-	{"store", "gvisor", "disk", "cgroup", "network", "agent", "guest", "apiv1"},
-	{"memimage", "auth", "doctor", "cluster"},
-	{"machine", "volume"},
+	// These leaves lie beside their main users, but need only the nouns.
+	{"cluster/detour", "meter/cost", "web/apiv1", "web/httpx", "web/stall"},
+	{"store", "guest"},
+	{"host", "template/layer"},
+	// The core reaches these only through its own interfaces, and they know nothing of it.
+	{"archive", "cluster"},
 	{"lifecycle"},
-	{"template", "archive", "meter", "quota", "webhook", "relay", "thread"},
-	{"api", "e2b", "gateway", "web", "mcp", "bench", "peer"},
+	{"archive/replicate", "cluster/fleet", "cluster/peer"},
+	{"meter", "relay", "team", "template", "thread", "volume", "webhook"},
+	{"web"},
 	{"server"},
 	{"cli"},
+}
+
+// forbidden lists, for a folder, the imports that the layers alone would allow.
+var forbidden = map[string][]string{
+	// The core runs one host.
+	"lifecycle": {"archive", "cluster", "meter", "team", "template", "volume", "web"},
+	"host":      {"cluster", "guest/agent", "meter", "template", "web"},
+	"store":     {"cluster", "guest", "meter", "web"},
+	"guest":     {"cluster", "meter", "store", "web"},
 }
 
 // goList returns the fields of each line that go list prints for the product's packages.
@@ -41,30 +56,58 @@ func goList(t *testing.T, args ...string) (lines [][]string) {
 	return lines
 }
 
-// folderOf returns "" for a package that is not in internal/.
-func folderOf(pkg string) string {
-	rest, ok := strings.CutPrefix(pkg, "torpor/internal/")
-	if !ok {
-		return ""
+// imports returns what each package of internal/ imports from this module.
+func imports(t *testing.T) map[string][]string {
+	t.Helper()
+	all := map[string][]string{}
+	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
+		all[line[0]] = slices.DeleteFunc(line[1:], func(pkg string) bool { return !strings.HasPrefix(pkg, "torpor/") })
 	}
-	folder, _, _ := strings.Cut(rest, "/")
-	return folder
+	return all
 }
 
-func ringOf(pkg string) int {
-	return slices.IndexFunc(rings, func(ring []string) bool { return slices.Contains(ring, folderOf(pkg)) })
+// within reports whether a package is in or beneath one of these folders of internal/.
+func within(pkg string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(pkg+"/", internal+folder+"/") })
+}
+
+// layerOf returns -1 for a package that is in no layer.
+func layerOf(pkg string) int {
+	for ; strings.HasPrefix(pkg, internal); pkg = path.Dir(pkg) {
+		for i, layer := range layers {
+			if slices.Contains(layer, strings.TrimPrefix(pkg, internal)) {
+				return i
+			}
+		}
+	}
+	return -1
 }
 
 func TestImportsPointInward(t *testing.T) {
-	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
-		pkg, own := line[0], ringOf(line[0])
+	for pkg, list := range imports(t) {
+		own := layerOf(pkg)
 		if own < 0 {
-			t.Errorf("%s is in no ring: add it to the innermost that allows its imports", pkg)
+			t.Errorf("%s is in no layer: add it to the innermost that allows its imports", pkg)
 			continue
 		}
-		for _, imported := range line[1:] {
-			if ringOf(imported) > own || (strings.HasPrefix(imported, "torpor/") && folderOf(imported) == "") {
+		for _, imported := range list {
+			if layer := layerOf(imported); layer > own || layer < 0 {
 				t.Errorf("%s imports %s, which lies outward of it", pkg, imported)
+			}
+		}
+	}
+}
+
+func TestForbiddenImports(t *testing.T) {
+	for pkg, list := range imports(t) {
+		for _, imported := range list {
+			for folder, others := range forbidden {
+				if within(pkg, folder) && within(imported, others...) {
+					t.Errorf("%s imports %s: let it declare an interface, and join the two in internal/server", pkg, imported)
+				}
+			}
+			if within(pkg, "cli/folder", "cli/readahead") && !within(imported, "base") {
+				t.Errorf("%s is a leaf, but imports %s", pkg, imported)
 			}
 		}
 	}
@@ -81,8 +124,8 @@ func TestTheNounsDoNoIO(t *testing.T) {
 // The agent is in every memory image, and tenants can read it.
 func TestTheGuestAgentHoldsNothingOfTheServer(t *testing.T) {
 	for _, line := range goList(t, "-deps", "./cmd/torpor-guest") {
-		if folder := folderOf(line[0]); folder != "" && folder != "guest" && ringOf(line[0]) >= ringOf("torpor/internal/guest/agent") {
-			t.Errorf("the guest agent holds %s", line[0])
+		if pkg := line[0]; strings.HasPrefix(pkg, internal) && !within(pkg, "base", "sandbox", "guest/agent", "guest/wire") {
+			t.Errorf("the guest agent holds %s", pkg)
 		}
 	}
 }
