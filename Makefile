@@ -18,19 +18,21 @@ LIBEXEC := bin/libexec/torpor
 RUN_LINK ?= /usr/local/bin/torpor
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 GO_BUILD = go build -ldflags '-s -w -X torpor/internal/base/version.stamp=$(VERSION)'
+# The unit tests use the same flags as the race server, so that each package is compiled once for both.
+RACE_FLAGS := -race -tags faults
 
 # Debian packages that the build and the server need.
 HOST_PACKAGES := gcc libc6-dev ca-certificates e2fsprogs xfsprogs mmdebstrap debian-archive-keyring
 # Debian packages that only tests need, and set-up targets, which may use the network.
 TEST_PACKAGES :=
 TEST_DEPS :=
-# Targets that check sources other than Go. They may rely on TEST_DEPS.
+# Targets that check sources other than Go. Each names the tools that it needs.
 LINTERS :=
 
 # test.mk comes last, since it reads the lists above.
 include $(filter-out make/test.mk,$(sort $(wildcard make/*.mk))) make/test.mk
 
-.PHONY: build build-faults engine guest host-packages run clean
+.PHONY: build build-faults build-race engine guest host-packages run clean
 
 build: engine guest
 	$(GO_BUILD) -o bin/torpor ./cmd/torpor
@@ -38,6 +40,10 @@ build: engine guest
 # The same server with its fault points compiled in. Only tests use it.
 build-faults: build
 	$(GO_BUILD) -tags faults -o bin/torpor-faults ./cmd/torpor
+
+# The server with its fault points and the race detector, which needs cgo. It runs beside `make build`'s engine and agent.
+build-race:
+	CGO_ENABLED=1 $(GO_BUILD) $(RACE_FLAGS) -o bin/torpor-race ./cmd/torpor
 
 engine:
 	@engine/build.sh $(LIBEXEC)

@@ -2,14 +2,19 @@
 
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(TORPOR_CACHE)/tools/golangci-lint-$(GOLANGCI_VERSION)
+DEADCODE_VERSION := v0.53.0
+DEADCODE := $(TORPOR_CACHE)/tools/deadcode-$(DEADCODE_VERSION)
 UNIT_PACKAGES = $$(go list ./... | grep -v '^torpor/test/')
+# A unit test that imports a package of test/ needs root, PostgreSQL or SeaweedFS.
+QUICK_PACKAGES = $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | grep -v 'torpor/test/' | cut -d' ' -f1) ./test/structure
+# The packages of test/ whose servers run with the race detector in `make test`.
+RACE_PACKAGES := lifecycle faults
 # Sandbox tests mostly wait, so the checks that only compute run beside them and give way.
 NICE := nice -n 19
 STEP = @make/step.sh $@
-RACE := -race
 FUZZ_TIME ?= 20s
 
-.PHONY: test check go-modules go-standard test-packages test-deps lint lint-go race-build test-unit test-sandboxes e2e fuzz shell
+.PHONY: test check quick go-modules go-standard test-packages test-deps lint lint-go lint-deadcode test-quick test-unit test-sandboxes e2e fuzz shell
 
 # Each stage is one job graph, so that downloads overlap compiles. The second goes on after a
 # failure, to report them all.
@@ -20,6 +25,10 @@ test:
 	@echo "All checks passed."
 
 check: test-sandboxes test-unit lint
+
+quick:
+	@$(MAKE) --jobs --keep-going lint test-quick
+	@echo "The quick checks passed."
 
 go-modules:
 	$(STEP) go mod download
@@ -40,26 +49,33 @@ $(GOLANGCI):
 		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 	@mv $@.partial/golangci-lint $@ && rmdir $@.partial
 
-lint: lint-go $(LINTERS)
-$(LINTERS): | test-deps
+$(DEADCODE):
+	GOBIN=$@.partial $(NICE) go install -ldflags '-s -w' golang.org/x/tools/cmd/deadcode@$(DEADCODE_VERSION)
+	@mv $@.partial/deadcode $@ && rmdir $@.partial
+
+lint: lint-go lint-deadcode $(LINTERS)
 
 # It includes go vet. It waits for the build, whose compiled packages it would make a second time.
 lint-go: $(GOLANGCI) build
 	$(STEP) $(NICE) $(GOLANGCI) run ./...
 	@$(NICE) $(GOLANGCI) run --build-tags faults ./internal/base/fault
 
-race-build:
-	$(STEP) env CGO_ENABLED=1 $(NICE) go build $(RACE) $(UNIT_PACKAGES)
+# A function is alive if a program or a test, under any build tag, can reach it. deadcode exits with 0 whatever it finds.
+lint-deadcode: $(DEADCODE)
+	$(STEP) bash -c 'dead=$$($(NICE) $(DEADCODE) -test -tags faults,kubernetes,costs ./...) && ! grep . <<<"$$dead"'
 
-test-unit: race-build build test-deps
-	$(STEP) env CGO_ENABLED=1 go test $(RACE) -vet=off -count=1 -p 1 $(UNIT_PACKAGES)
+test-quick:
+	$(STEP) go test -vet=off $(QUICK_PACKAGES)
 
-test-sandboxes: build build-faults test-deps
-	$(STEP) go test -vet=off -count=1 -p 2 -parallel 4 -timeout 40m ./test/...
+test-unit: build-race build test-deps
+	$(STEP) env CGO_ENABLED=1 go test $(RACE_FLAGS) -vet=off -count=1 -p 1 $(UNIT_PACKAGES)
 
-# One package of test/, as in: make e2e P=archive RUN=Evict
-e2e: build $(if $(filter-out faults archive,$(or $(P),faults)),,build-faults)
-	go test -vet=off -count=1 -parallel 4 $(if $(RUN),-run '$(RUN)') $(TEST_FLAGS) ./test/$(or $(P),...)
+test-sandboxes: build build-faults build-race test-deps
+	$(STEP) env TORPOR_TEST_RACE='$(RACE_PACKAGES)' go test -vet=off -count=1 -p 2 -parallel 4 -timeout 40m ./test/...
+
+# One package of test/, as in: make e2e P=archive RUN=Evict. With RACE=1 its servers have the race detector.
+e2e: build $(if $(filter faults archive lifecycle,$(or $(P),faults)),build-faults) $(if $(RACE),build-race)
+	$(if $(RACE),TORPOR_TEST_RACE='$(or $(P),$(RACE_PACKAGES))') go test -vet=off -count=1 -parallel 4 $(if $(RUN),-run '$(RUN)') $(TEST_FLAGS) ./test/$(or $(P),...)
 
 # Every fuzz target, or some, as in: make fuzz RUN=Manifest FUZZ_TIME=10m
 fuzz:

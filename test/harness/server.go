@@ -157,12 +157,14 @@ func (s *Server) Start(t testing.TB) {
 // TryStart is Start for a server that may refuse. The error holds the end of its log.
 func (s *Server) TryStart() error {
 	binary := Binary()
-	if s.Faults {
+	if wantsRaceServer() {
+		binary += "-race" // It has the fault points too.
+	} else if s.Faults {
 		binary += "-faults"
 	}
 	binary = cmp.Or(s.Binary, binary)
 	if _, err := os.Stat(binary); err != nil {
-		return fmt.Errorf("%w: run `make build build-faults test-deps` first", err)
+		return fmt.Errorf("%w: run `make build build-faults build-race test-deps` first", err)
 	}
 	log, err := os.OpenFile(s.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
@@ -179,7 +181,8 @@ func (s *Server) TryStart() error {
 		line = append([]string{"nsenter", "--net=" + s.Namespace}, line...)
 	}
 	cmd := s.Cgroup.Command(line[0], line[1:]...)
-	cmd.Env = append(cleanEnv(), s.Options.Env...)
+	// A program with the race detector would otherwise sleep for a second before it exits.
+	cmd.Env = slices.Concat(cleanEnv(), []string{"GORACE=atexit_sleep_ms=0"}, s.Options.Env)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
@@ -329,7 +332,7 @@ func (s *Server) powerOff() error {
 	return errors.Join(s.awaitExit(), isolate.ReleaseBeneath(s.Data))
 }
 
-// Close stops the server, reports any leak, and removes all that is left.
+// Close stops the server, reports any leak or data race, and removes all that is left.
 func (s *Server) Close() error {
 	var failure error
 	if s.Running() {
@@ -337,6 +340,7 @@ func (s *Server) Close() error {
 	} else if log := s.Log(); strings.Contains(log, "\ngoroutine ") {
 		failure = fmt.Errorf("the server crashed\n%s", log)
 	}
+	failure = errors.Join(failure, racesIn(s.Log()))
 	if err := errors.Join(s.powerOff(), s.Cgroup.Remove()); err != nil {
 		return errors.Join(failure, err)
 	}
