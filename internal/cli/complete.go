@@ -14,8 +14,8 @@ import (
 	"torpor/internal/web/apiv1"
 )
 
-// glanceLimit is for requests that a command can do without, so that a slow server hangs no shell.
-const glanceLimit = 2 * time.Second
+// completionTimeout bounds the requests that a command can do without, so that a slow server does not hang the shell.
+const completionTimeout = 2 * time.Second
 
 var localPlaceholder = regexp.MustCompile(`FILE|DIR|PATH|IMAGE`)
 
@@ -49,8 +49,10 @@ func completeArgs(byPosition ...cobra.CompletionFunc) cobra.CompletionFunc {
 }
 
 // completeFrom offers the records that list fetches. If the server is slow or away, it offers none.
-func completeFrom[T any](cmd *cobra.Command, typed string, list func(context.Context) []T, describe func(T) (name, id, description string)) ([]cobra.Completion, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), glanceLimit)
+func completeFrom[T any](
+	cmd *cobra.Command, typed string, list func(context.Context) []T, describe func(T) (name, id, description string),
+) ([]cobra.Completion, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	var choices []cobra.Completion
 	for _, record := range list(ctx) {
@@ -67,7 +69,8 @@ func (a *app) completeSandboxes(cmd *cobra.Command, _ []string, typed string) ([
 	}, func(sb apiv1.Sandbox) (string, string, string) { return sb.Name, sb.ID, string(sb.State) })
 }
 
-// completePlaces leaves to the shell whatever could be a file here, and otherwise offers SANDBOX:.
+// completePlaces completes an argument of cp. It leaves what could be a local file to the shell, and otherwise
+// offers SANDBOX:.
 func (a *app) completePlaces(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if local, _ := filepath.Glob(typed + "*"); len(local) > 0 || strings.ContainsAny(typed, "/:~") {
 		return nil, cobra.ShellCompDirectiveDefault
@@ -124,8 +127,8 @@ func (a *app) completeWebhooks(cmd *cobra.Command, _ []string, typed string) ([]
 	}, func(hook apiv1.Webhook) (string, string, string) { return "", hook.ID, hook.URL })
 }
 
-// completeByPlaceholder gives each flag, and each first argument, that has no completion of its own
-// the one that its placeholder in the help calls for. Paths are left to the shell.
+// completeByPlaceholder chooses a completion for each flag and first argument that has none, by its placeholder in
+// the help. Paths are left to the shell.
 func (a *app) completeByPlaceholder(cmd *cobra.Command) {
 	byPlaceholder := map[string]cobra.CompletionFunc{
 		"[SANDBOX]": a.completeSandboxes, "SNAPSHOT": a.completeSnapshots, "TEMPLATE": a.completeTemplates, "TEAM": a.completeTeams,

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/host/datadir"
 	"torpor/internal/web/apiv1"
 )
@@ -78,7 +79,7 @@ func (d serverDoer) Do(request *http.Request) (*http.Response, error) {
 	}
 	request.Header.Set("Authorization", "Bearer "+server.APIKey)
 
-	response, err := sendPatiently(request)
+	response, err := sendWithRetries(request)
 	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" {
 		return nil, fmt.Errorf("cannot reach the server at %s (%w): is `torpor serve` running?", server.URL, failure.Err)
 	} else if failure, ok := errors.AsType[*url.Error](err); ok {
@@ -89,21 +90,21 @@ func (d serverDoer) Do(request *http.Request) (*http.Response, error) {
 
 const rateRetries = 10
 
-// sendPatiently waits out the team's rate quota, which refuses a request before it has any effect.
-func sendPatiently(request *http.Request) (*http.Response, error) {
+// sendWithRetries waits out the team's rate quota, which refuses a request before it has any effect.
+func sendWithRetries(request *http.Request) (*http.Response, error) {
 	repeatable := request.Body == nil || request.GetBody != nil
 	for retries := 0; ; retries++ {
 		response, err := httpClient.Do(request)
-		if err != nil || response.StatusCode != http.StatusTooManyRequests || response.Header.Get("Retry-After") == "" || !repeatable || retries == rateRetries {
+		if err != nil || response.StatusCode != http.StatusTooManyRequests || response.Header.Get("Retry-After") == "" ||
+			!repeatable || retries == rateRetries {
 			return response, err
 		}
 		response.Body.Close()
-		select {
-		case <-request.Context().Done():
+		if !wait.For(request.Context(), time.Second) {
 			return nil, request.Context().Err()
-		case <-time.After(time.Second):
 		}
-		if request = request.Clone(request.Context()); request.GetBody != nil {
+		request = request.Clone(request.Context())
+		if request.GetBody != nil {
 			if request.Body, err = request.GetBody(); err != nil {
 				return nil, err
 			}

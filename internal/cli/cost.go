@@ -100,7 +100,8 @@ func (a *app) price(cmd *cobra.Command, o costOptions, args []string) (costAnswe
 	}
 	if slices.ContainsFunc(workloadFlags, cmd.Flags().Changed) {
 		if len(args) > 0 || slices.ContainsFunc(selectionFlags, cmd.Flags().Changed) {
-			return costAnswer{}, usagef("either describe a workload or select recorded usage (SANDBOX, --%s), not both", strings.Join(selectionFlags, ", --"))
+			return costAnswer{}, usagef("either describe a workload or select recorded usage (SANDBOX, --%s), not both",
+				strings.Join(selectionFlags, ", --"))
 		}
 		answer, err := priceWorkload(o, cards)
 		if err != nil {
@@ -127,7 +128,7 @@ func (a *app) price(cmd *cobra.Command, o costOptions, args []string) (costAnswe
 		sandboxCount(total.Sandboxes), roughSeconds(total.RunningSeconds), roughSeconds(total.WallSeconds), percent(total.DutyCycle))}, nil
 }
 
-// recordedUsage takes a report that is grouped by sandbox.
+// recordedUsage converts a report that is grouped by sandbox.
 func recordedUsage(report apiv1.UsageReport) cost.Usage {
 	usage := cost.Usage{PeriodSeconds: report.Until.Sub(report.Since).Seconds()}
 	for _, row := range report.Rows {
@@ -206,7 +207,8 @@ func (c costAnswer) writeTo(w io.Writer) error {
 	}
 	addBill("CARD", "COST", "BUSY", "IDLE", "STORAGE", "CREATIONS", "IF NEVER ASLEEP")
 	for _, bill := range c.Bills {
-		addBill(bill.Card, dollars(bill.Total), dollars(bill.Busy), dollars(bill.Idle), dollars(bill.Storage), dollars(bill.Creations), dollars(bill.NeverAsleep))
+		addBill(bill.Card, dollars(bill.Total), dollars(bill.Busy), dollars(bill.Idle),
+			dollars(bill.Storage), dollars(bill.Creations), dollars(bill.NeverAsleep))
 		if about := slices.DeleteFunc([]string{bill.Title, bill.Source, bill.Dated}, func(text string) bool { return text == "" }); len(about) > 0 {
 			sources.row(bill.Card+":", strings.Join(about, ", "))
 		}

@@ -76,7 +76,7 @@ that a sandbox sends is written outside DST. Copying a folder needs tar in the s
 	cmd.Flags().StringVarP(&c.user, "user", "u", "", "the `USER` in the sandbox who owns the copy (default the template's)")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "show no progress")
 	cmd.Flags().BoolP("recursive", "r", false, "")
-	_ = cmd.Flags().MarkHidden("recursive") // Fingers type it, and folders are copied without it.
+	_ = cmd.Flags().MarkHidden("recursive") // People type it from habit, but folders are copied without it.
 	return cmd
 }
 
@@ -136,7 +136,8 @@ func (c *copier) copy(ctx context.Context, from, to place) (string, error) {
 	return to.path, err
 }
 
-// target returns the path to write. It is made of the user's words alone, never of a sandbox's.
+// target returns the path to write. It is built only from the user's arguments, never from names that a sandbox
+// sent.
 func (c *copier) target(ctx context.Context, from, to place, isFolder bool) (string, error) {
 	if to == (place{path: "-"}) {
 		return "-", nil
@@ -161,7 +162,7 @@ func (c *copier) target(ctx context.Context, from, to place, isFolder bool) (str
 	}
 	inside := strings.TrimSuffix(to.path, "/") + "/" + name
 	if _, notLink := os.Readlink(inside); to.sandbox == "" && isFolder && notLink == nil {
-		// An earlier copy from a sandbox may have made it.
+		// The link is not followed, since an earlier copy from a sandbox may have made it.
 		return "", fmt.Errorf("%s is a link: remove it, or copy %s/. to where it leads", inside, from.path)
 	}
 	return inside, nil
@@ -181,7 +182,7 @@ func (c *copier) look(ctx context.Context, at place) (exists, isFolder bool, err
 	}
 	file, err := apiv1.Decode[apiv1.GuestFile](c.api.StatFile(ctx, at.sandbox, &apiv1.StatFileParams{Path: at.path, User: c.user}))
 	if sandbox.KindOf(err) == sandbox.NotFound {
-		// It may be the sandbox that is missing, which is better said before the upload.
+		// The sandbox itself may be missing, which is better reported before the upload.
 		return false, false, apiv1.Check(c.api.GetSandbox(ctx, at.sandbox))
 	}
 	return err == nil, file.Type == apiv1.GuestFileTypeFolder, err
@@ -200,7 +201,7 @@ func (c *copier) openLocal(ctx context.Context, at place) (source, error) {
 	if !info.IsDir() {
 		file, err := os.Open(filepath.Clean(at.path))
 		if err == nil {
-			context.AfterFunc(ctx, func() { _ = file.Close() }) // It may be a named pipe with nothing to read.
+			context.AfterFunc(ctx, func() { _ = file.Close() }) // The file may be a named pipe with nothing to read.
 		}
 		return source{ReadCloser: file, mode: info.Mode().Perm(), size: info.Size()}, err
 	}

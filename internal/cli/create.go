@@ -71,7 +71,8 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	flags.StringVar(&request.Hooks.OnStart, "on-start", "", "run `CMD` at every boot from disk")
 	flags.StringVar(&request.Hooks.OnPause, "on-pause", "", "run `CMD` before a pause by user or timeout, a hibernation or a delete")
 	flags.StringVar(&request.Hooks.OnResume, "on-resume", "", "run `CMD` after a wake or a fork")
-	flags.Var(durationFlag{&request.Hooks.Timeout}, "hook-timeout", withDefault("how long each hook may run", units.FormatDuration(sandbox.DefaultHookTimeout)))
+	flags.Var(durationFlag{&request.Hooks.Timeout}, "hook-timeout",
+		withDefault("how long each hook may run", units.FormatDuration(sandbox.DefaultHookTimeout)))
 	refuseEmpty(cmd, "template", "snapshot", "name", "allow", "deny")
 	return cmd
 }
@@ -127,11 +128,16 @@ is, except that --no-internet, --allow and --deny together replace all of the ou
 
 func addPolicyFlags(flags *pflag.FlagSet, policy *apiv1.Policy) {
 	usual := sandbox.DefaultPolicy
-	flags.Var(durationFlag{&policy.AutoPause}, "auto-pause", withDefault("pause when idle this long", units.FormatDuration(usual.AutoPause)))
-	flags.Var(durationFlag{&policy.HibernateAfter}, "hibernate-after", withDefault("hibernate when idle this long", units.FormatDuration(usual.HibernateAfter)))
-	flags.Var(durationFlag{&policy.MaxRuntime}, "max-runtime", withDefault("pause after this much running time", units.FormatDuration(usual.MaxRuntime)))
-	flags.Var(durationFlag{&policy.AutoDelete}, "auto-delete", withDefault("delete when unused this long", units.FormatDuration(usual.AutoDelete)))
-	flags.Var(durationFlag{&policy.SnapshotEvery}, "snapshot-every", withDefault("snapshot this often, if anything changed", units.FormatDuration(usual.SnapshotEvery)))
+	flags.Var(durationFlag{&policy.AutoPause}, "auto-pause",
+		withDefault("pause when idle this long", units.FormatDuration(usual.AutoPause)))
+	flags.Var(durationFlag{&policy.HibernateAfter}, "hibernate-after",
+		withDefault("hibernate when idle this long", units.FormatDuration(usual.HibernateAfter)))
+	flags.Var(durationFlag{&policy.MaxRuntime}, "max-runtime",
+		withDefault("pause after this much running time", units.FormatDuration(usual.MaxRuntime)))
+	flags.Var(durationFlag{&policy.AutoDelete}, "auto-delete",
+		withDefault("delete when unused this long", units.FormatDuration(usual.AutoDelete)))
+	flags.Var(durationFlag{&policy.SnapshotEvery}, "snapshot-every",
+		withDefault("snapshot this often, if anything changed", units.FormatDuration(usual.SnapshotEvery)))
 	flags.Var(countFlag{&policy.SnapshotKeep}, "snapshot-keep", withDefault("how many of those snapshots to keep", usual.SnapshotKeep))
 }
 

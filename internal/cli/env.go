@@ -63,7 +63,7 @@ func (a *app) versionCommand() *cobra.Command {
 		Example: "  torpor version",
 		Args:    wantArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := context.WithTimeout(cmd.Context(), glanceLimit)
+			ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 			defer cancel()
 			info, _ := apiv1.Decode[apiv1.ServerInfo](a.api.GetServer(ctx))
 			versions := struct {

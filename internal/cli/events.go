@@ -67,7 +67,8 @@ func (a *app) pastEvents(ctx context.Context, params apiv1.ListEventsParams) ([]
 	all := []apiv1.Event{}
 	for params.Limit, params.After = fullPage, new(int64); ; params.After = &all[len(all)-1].Seq {
 		page, err := apiv1.Decode[apiv1.EventList](a.api.ListEvents(ctx, &params))
-		if all = append(all, page.Events...); err != nil || len(page.Events) < fullPage {
+		all = append(all, page.Events...)
+		if err != nil || len(page.Events) < fullPage {
 			return all, err
 		}
 	}

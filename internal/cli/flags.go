@@ -123,13 +123,13 @@ func checkFlagText(cmd *cobra.Command, _ []string) (err error) {
 	return err
 }
 
-// refuseEmpty makes it a mistake to give these flags no text. An unset shell variable would
-// otherwise pass for the default, or for no filter.
+// refuseEmpty makes an empty value an error for these flags. An unset shell variable would otherwise pass for the
+// default, or for no filter.
 func refuseEmpty(cmd *cobra.Command, names ...string) {
 	for _, name := range names {
 		flag := cmd.Flags().Lookup(name)
 		flag.Value = filledFlag{flag.Value}
-		flag.DefValue = strings.TrimPrefix(flag.DefValue, "[]") // or help would show it as a default
+		flag.DefValue = strings.TrimPrefix(flag.DefValue, "[]") // The help would otherwise show [] as a default.
 	}
 }
 
@@ -142,7 +142,7 @@ func (f filledFlag) Set(text string) error {
 	return f.Value.Set(text)
 }
 
-// explainFlag words a flag's refusal of its value briefly.
+// explainFlag shortens the error for a flag's invalid value.
 func explainFlag(err error) error {
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		return usagef("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())

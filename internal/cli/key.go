@@ -75,7 +75,7 @@ func (a *app) keyRevoke() *cobra.Command {
 		Example: "  torpor key revoke key3fz7kq2m4xw6bd5nhtc",
 		Args:    wantArgs("KEY-ID"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if secret, ok := strings.CutPrefix(args[0], "e2b_"); ok { // It must not go into a URL.
+			if secret, ok := strings.CutPrefix(args[0], "e2b_"); ok { // A key's secret must not go into a URL.
 				return usagef("that is a key's secret: give the id that `torpor key ls` shows beside ...%s", secret[max(len(secret)-4, 0):])
 			}
 			return apiv1.Check(a.api.RevokeKey(cmd.Context(), args[0]))

@@ -111,7 +111,7 @@ func (a *app) printState(response *http.Response, err error) error {
 		when(!changed.KeepAwakeUntil.IsZero() && changed.State == apiv1.StateRunning, ", kept awake until "+moment(changed.KeepAwakeUntil)))
 }
 
-// forEach goes on past a failure, and reports each one.
+// forEach calls act for each ref. It goes on after a failure, and reports each one.
 func forEach(refs []string, act func(ref string) error) error {
 	var failures []error
 	for _, ref := range refs {

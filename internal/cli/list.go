@@ -59,7 +59,8 @@ func (a *app) allSandboxes(ctx context.Context, params apiv1.ListSandboxesParams
 	for params.Limit = fullPage; ; {
 		page, err := apiv1.Decode[apiv1.SandboxList](a.api.ListSandboxes(ctx, &params))
 		all = append(all, page.Sandboxes...)
-		if params.Cursor = page.NextCursor; err != nil || params.Cursor == "" {
+		params.Cursor = page.NextCursor
+		if err != nil || params.Cursor == "" {
 			return all, err
 		}
 	}
@@ -165,7 +166,7 @@ func when(condition bool, text string) string {
 	return ""
 }
 
-// shorten cuts text to what a table's cell can bear. --json has the whole.
+// shorten cuts text to fit a table's cell. --json shows all of it.
 func shorten(text string) string {
 	const most = 100
 	if runes := []rune(text); len(runes) > most {

@@ -28,7 +28,8 @@ type table struct {
 func (t *table) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		if texts[i] = harmless(fmt.Sprint(cell)); texts[i] == "" {
+		texts[i] = harmless(fmt.Sprint(cell))
+		if texts[i] == "" {
 			texts[i] = "-"
 		}
 	}
@@ -124,7 +125,7 @@ func (a *app) notef(format string, args ...any) {
 	}
 }
 
-// harmless spells out whatever a terminal would obey rather than show.
+// harmless escapes the characters that a terminal would obey rather than show.
 func harmless(text string) string {
 	var shown strings.Builder
 	for _, r := range text {

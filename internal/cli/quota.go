@@ -66,7 +66,8 @@ out stay as they are. What the team already runs is left alone.`,
 // limitSetter reads "none" as the API's zero, and anything else as the flag would.
 func limitSetter[T any](limit **T, flag func(*T) pflag.Value) func(string) error {
 	return func(text string) error {
-		if *limit = new(T); text == "none" {
+		*limit = new(T)
+		if text == "none" {
 			return nil
 		}
 		return flag(*limit).Set(text)

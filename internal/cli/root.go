@@ -19,11 +19,11 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
-	// These two are timeout(1)'s, so that they are unlikely to be a command's own.
+	// These two statuses are those of timeout(1), so a command is unlikely to use them itself.
 	exitTimedOut = 124
 	exitNotRun   = 125
 
-	// passesOnStatus annotates a command that exits as one in a sandbox did.
+	// passesOnStatus marks a command that exits with the status of a command in a sandbox.
 	passesOnStatus = "passes-on-status"
 )
 
@@ -115,7 +115,8 @@ the data directory that TORPOR_DATA names, or the default one.`
 		{"Snapshots", a.snapshotCommands()},
 		{"Templates and volumes", slices.Concat(a.templateCommands(), a.volumeCommands())},
 		{"Teams and usage", slices.Concat(a.keyCommands(), a.usageCommands())},
-		{"The server", slices.Concat(a.serveCommands(), a.serverCommands(), a.doctorCommands(), a.archiveCommands(), []*cobra.Command{a.workersCommand()}, a.benchCommands())},
+		{"The server", slices.Concat(a.serveCommands(), a.serverCommands(), a.doctorCommands(), a.archiveCommands(),
+			[]*cobra.Command{a.workersCommand()}, a.benchCommands())},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title + ":"})
 		for _, cmd := range section.commands {
@@ -129,14 +130,15 @@ the data directory that TORPOR_DATA names, or the default one.`
 	return root
 }
 
-// otherToolsWords beat a guess by spelling, which would answer run with rm.
+// otherToolsWords maps other tools' command names to Torpor's. It comes before a guess by spelling, which would
+// answer run with rm.
 var otherToolsWords = map[string]string{
 	"run": "exec", "sh": "exec -it", "shell": "exec -it", "ssh": "exec -it", "logs": "events or attach", "status": "inspect",
 	"start": "create or resume", "wake": "resume", "stop": "pause or hibernate", "sleep": "pause or hibernate", "suspend": "pause or hibernate",
 	"restart": "reboot", "clone": "fork", "restore": "rollback or recover", "new": "create", "copy": "cp",
 }
 
-// group returns a command that only holds others. Its examples are the first of each of theirs.
+// group returns a command that only contains others. Its examples are the first example of each of them.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	var examples []string
 	for _, cmd := range commands {

@@ -17,7 +17,7 @@ import (
 func (a *app) serveCommands() []*cobra.Command {
 	var config server.Config
 	var onTimeout string
-	retention, stallTimeout := "7d", units.FormatDuration(stall.DefaultLimit)
+	retention, stallTimeout := "7d", units.FormatDuration(stall.DefaultTimeout)
 	grace := "1h"
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -63,27 +63,34 @@ to the others when it stops.`,
 	flags.StringVar(&config.TLSCert, "tls-cert", "", "serve HTTPS with this certificate `FILE`, which should cover *.DOMAIN")
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the key `FILE` of --tls-cert")
 	flags.StringVar(&stallTimeout, "stall-timeout", stallTimeout, "end an upload or a download that has moved no byte for this `DURATION`")
-	flags.BoolVar(&config.PrivateE2BPorts, "private-e2b-ports", false, "make the ports of new sandboxes from E2B's clients want a secret URL or the traffic token too")
-	flags.StringSliceVar(&config.AllowPrivate, "allow-private", nil, "let guests, image pulls and webhooks reach this guarded address or `RANGE` (repeatable)")
+	flags.BoolVar(&config.PrivateE2BPorts, "private-e2b-ports", false,
+		"make the ports of new sandboxes from E2B's clients want a secret URL or the traffic token too")
+	flags.StringSliceVar(&config.AllowPrivate, "allow-private", nil,
+		"let guests, image pulls and webhooks reach this guarded address or `RANGE` (repeatable)")
 	flags.StringSliceVar(&config.Resolvers, "dns", nil, "answer guests' DNS from this `ADDRESS` (repeatable; default the host's resolvers)")
-	flags.StringVar(&onTimeout, "on-timeout", "kill", "the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")
+	flags.StringVar(&onTimeout, "on-timeout", "kill",
+		"the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")
 	flags.StringVar(&retention, "expired-retention", retention, "delete expired sandboxes after this `DURATION`")
-	flags.StringVar(&grace, "timeout-grace", grace, "past an E2B timeout, let work that no client waits for go on for this `DURATION` after the last request")
-	flags.StringSliceVar(&config.RetiredEngines, "retire-engine", nil, "never run this `ENGINE` again: its sandboxes keep their files and lose their memory (repeatable)")
-	flags.IntVar(&config.PoolSize, "pool", 4, "keep `N` guests ready for each template and size that was created, and each size that was woken, twice in 10 minutes")
-	flags.BoolVar(&config.NoSpin, "no-spin", false, "boot guests that sleep, not spin, during system calls: slower on a quiet host, cheaper on a crowded one")
+	flags.StringVar(&grace, "timeout-grace", grace,
+		"past an E2B timeout, let work that no client waits for go on for this `DURATION` after the last request")
+	flags.StringSliceVar(&config.RetiredEngines, "retire-engine", nil,
+		"never run this `ENGINE` again: its sandboxes keep their files and lose their memory (repeatable)")
+	flags.IntVar(&config.PoolSize, "pool", 4,
+		"keep `N` guests ready for each template and size that was created, and each size that was woken, twice in 10 minutes")
+	flags.BoolVar(&config.NoSpin, "no-spin", false,
+		"boot guests that sleep, not spin, during system calls: slower on a quiet host, cheaper on a crowded one")
 	addTemplateFlags(cmd, &config.TemplateConfig)
 	addArchiveFlags(cmd, &config.ArchiveConfig)
 	addClusterFlags(cmd, &config.ClusterConfig)
 	return []*cobra.Command{cmd}
 }
 
-// untilStopped goes on catching signals after the first, so that a second Ctrl-C or a closed
-// terminal cannot cut the hibernations short.
+// untilStopped returns a context that a signal ends. Later signals are caught too, so that a second Ctrl-C or a
+// closed terminal cannot cut the hibernations short.
 func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	stoppers := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+	if !signal.Ignored(syscall.SIGHUP) { // nohup ignores SIGHUP.
 		stoppers = append(stoppers, syscall.SIGHUP)
 	}
 	return signal.NotifyContext(ctx, stoppers...)

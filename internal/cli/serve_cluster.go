@@ -16,7 +16,8 @@ import (
 func addClusterFlags(serve *cobra.Command, c *server.ClusterConfig) {
 	flags := serve.Flags()
 	c.Worker.Lease, c.DrainTimeout = cluster.DefaultLease, 5*time.Minute
-	flags.StringVar(&c.Database, "database", "", "be a worker of the cluster whose records are at this PostgreSQL `URL` (default $"+server.DatabaseVariable+")")
+	flags.StringVar(&c.Database, "database", "",
+		"be a worker of the cluster whose records are at this PostgreSQL `URL` (default $"+server.DatabaseVariable+")")
 	flags.BoolVar(&c.DataSlots, "data-slots", false, "use the first directory slot-N within --data that no other server is using")
 	flags.StringVar(&c.PeerListen, "peer-listen", ":7701", "the `ADDRESS` at which a worker serves the others")
 	flags.StringVar(&c.Worker.Address, "peer-address", "", "the `ADDRESS` at which the others reach this worker (default --peer-listen)")
@@ -24,12 +25,13 @@ func addClusterFlags(serve *cobra.Command, c *server.ClusterConfig) {
 	flags.StringVar(&c.Worker.Pool, "worker-pool", sandbox.DefaultPool, "the `POOL` that the worker belongs to")
 	flags.StringVar(&c.Worker.Region, "worker-region", "", "the `REGION` that the worker is in")
 	flags.IntVar(&c.Worker.MaxSandboxes, "worker-max-sandboxes", 0, "hold at most `N` running or paused sandboxes (default as many as fit)")
-	flags.StringSliceVar(&c.Worker.Reservations, "reserve-pool", nil, "reserve a pool for a team, which then uses no other, as `POOL=TEAM` (repeatable; the same on every worker)")
+	flags.StringSliceVar(&c.Worker.Reservations, "reserve-pool", nil,
+		"reserve a pool for a team, which then uses no other, as `POOL=TEAM` (repeatable; the same on every worker)")
 	flags.Var(intervalFlag{&c.Worker.Lease}, "lease", "how long a worker may be silent before others take its sandboxes")
 	flags.Var(intervalFlag{&c.DrainTimeout}, "drain-timeout", "how long a stopping worker waits for transfers and streams")
 }
 
-// completeCluster fills in what a worker takes from its surroundings.
+// completeCluster fills in the settings that a worker takes from its environment and its host.
 func completeCluster(serve *cobra.Command, c *server.ClusterConfig) (err error) {
 	if c.Database == "" {
 		c.Database = os.Getenv(server.DatabaseVariable)
@@ -43,7 +45,8 @@ func completeCluster(serve *cobra.Command, c *server.ClusterConfig) (err error) 
 		})
 		return err
 	}
-	if c.OperatorKey = os.Getenv(server.OperatorKeyVariable); c.Worker.Address == "" {
+	c.OperatorKey = os.Getenv(server.OperatorKeyVariable)
+	if c.Worker.Address == "" {
 		c.Worker.Address = c.PeerListen
 	}
 	if c.Worker.Name == "" {

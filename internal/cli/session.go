@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	reconnectPause = 200 * time.Millisecond
-	stuckLimit     = 3 * time.Second
-	signalLimit    = 10 * time.Second
+	reconnectInterval = 200 * time.Millisecond
+	stuckTimeout      = 3 * time.Second
+	signalTimeout     = 10 * time.Second
 )
 
 // pipeLimits let the reader of a pipe be as slow as it likes, for all but a very long output.
@@ -34,7 +34,7 @@ type session struct {
 
 	sandbox     string
 	interactive bool
-	// watching leaves signals to end this process rather than the command.
+	// watching means that signals end this process, and are not passed to the command.
 	watching bool
 	// hangUp ends the command if this process gives up on it.
 	hangUp bool
@@ -42,7 +42,7 @@ type session struct {
 	whole     bool
 	reconnect string
 
-	// These come from the stream.
+	// The stream's events set these fields.
 	id       string
 	boots    int
 	terminal bool
@@ -62,7 +62,7 @@ func (s *session) run(ctx context.Context, open func(context.Context) (*http.Res
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	s.restoreTerminal = func() {}
-	// From here on a closed pipe is an error, which can be passed on, and not the end of this process.
+	// From here on, a write to a closed pipe returns an error instead of ending this process.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	signals := make(chan os.Signal, 4)
 	defer signal.Stop(signals)
@@ -105,7 +105,7 @@ func (s *session) run(ctx context.Context, open func(context.Context) (*http.Res
 func exitIfStuck(ctx context.Context, followed <-chan struct{}) {
 	select {
 	case <-followed:
-	case <-time.After(stuckLimit):
+	case <-time.After(stuckTimeout):
 		code, signalled := errors.AsType[exitCode](context.Cause(ctx))
 		if !signalled {
 			code = exitNotRun
@@ -116,7 +116,7 @@ func exitIfStuck(ctx context.Context, followed <-chan struct{}) {
 
 // follow reads events until the exit, and attaches again whenever the connection is lost.
 func (s *session) follow(ctx context.Context, open func(context.Context) (*http.Response, error), onStart func()) (apiv1.CommandExit, error) {
-	patience, _ := units.ParseDuration(s.reconnect)
+	timeout, _ := units.ParseDuration(s.reconnect)
 	var lostAt time.Time
 	for {
 		failure := errors.New("lost the connection to the server")
@@ -139,7 +139,8 @@ func (s *session) follow(ctx context.Context, open func(context.Context) (*http.
 			if err := s.show(event); err != nil {
 				return apiv1.CommandExit{}, err
 			}
-			if s.offset = event.Offset; event.Exit != nil {
+			s.offset = event.Offset
+			if event.Exit != nil {
 				return *event.Exit, nil
 			}
 		}
@@ -151,17 +152,19 @@ func (s *session) follow(ctx context.Context, open func(context.Context) (*http.
 		if lostAt.IsZero() {
 			lostAt = time.Now()
 		}
-		if patience != units.Never && time.Since(lostAt) >= patience {
-			return apiv1.CommandExit{}, fmt.Errorf("%w\nThe command runs on. To follow it: torpor attach %s %s --offset %d", failure, s.sandbox, s.id, s.offset)
+		if timeout != units.Never && time.Since(lostAt) >= timeout {
+			return apiv1.CommandExit{}, fmt.Errorf("%w\nThe command runs on. To follow it: torpor attach %s %s --offset %d",
+				failure, s.sandbox, s.id, s.offset)
 		}
-		time.Sleep(reconnectPause)
+		time.Sleep(reconnectInterval)
 		open = func(ctx context.Context) (*http.Response, error) {
 			return s.api.AttachCommand(ctx, s.sandbox, s.id, &apiv1.AttachCommandParams{Offset: s.offset})
 		}
 	}
 }
 
-// readAhead guards a stream against a slow pipe. A terminal must not lag behind a Ctrl-C.
+// readAhead buffers a stream, so that a slow pipe loses no output. A terminal gets no buffer, which would go on
+// printing after a Ctrl-C.
 func (a *app) readAhead(response *http.Response, err error) (*http.Response, error) {
 	if _, visible := terminalFD(a.out); err == nil && !visible {
 		response.Body = readahead.New(response.Body, pipeLimits)
@@ -210,7 +213,7 @@ func (s *session) forwardSignals(ctx context.Context, signals <-chan os.Signal, 
 		case got := <-signals:
 			received, _ = got.(syscall.Signal)
 		}
-		// The command may already run, with the news of it on its way here.
+		// The command may be running already, with its start event still on the way.
 		select {
 		case <-started:
 		case <-time.After(time.Second):
@@ -228,16 +231,17 @@ func (s *session) forwardSignals(ctx context.Context, signals <-chan os.Signal, 
 	}
 }
 
-// signal ignores failures: either the command has ended, or the stream will report the trouble.
+// signal sends a signal to the command. It ignores failures: either the command has ended, or the stream will
+// report the trouble.
 func (s *session) signal(ctx context.Context, number syscall.Signal) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signalLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signalTimeout)
 	defer cancel()
 	_ = apiv1.Check(s.api.SignalCommand(ctx, s.sandbox, s.id, apiv1.SignalRequest{Signal: fmt.Sprintf("%d", number)}))
 }
 
 // leave hangs up the command without waking its sandbox. It ignores failures, as signal does.
 func (s *session) leave(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signalLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signalTimeout)
 	defer cancel()
 	_ = apiv1.Check(s.api.HangUpCommand(ctx, s.sandbox, s.id, &apiv1.HangUpCommandParams{Boots: s.boots}))
 }

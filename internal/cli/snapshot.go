@@ -81,7 +81,8 @@ func (a *app) allSnapshots(ctx context.Context, params apiv1.ListSnapshotsParams
 	for params.Limit = fullPage; ; {
 		page, err := apiv1.Decode[apiv1.SnapshotList](a.api.ListSnapshots(ctx, &params))
 		all = append(all, page.Snapshots...)
-		if params.Cursor = page.NextCursor; err != nil || params.Cursor == "" {
+		params.Cursor = page.NextCursor
+		if err != nil || params.Cursor == "" {
 			return all, err
 		}
 	}

@@ -226,7 +226,7 @@ A server that is started with "--template-cache DIR" then downloads nothing.`,
 }
 
 func (a *app) completeTemplates(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), glanceLimit)
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	list, _ := apiv1.Decode[apiv1.TemplateList](a.api.ListTemplates(ctx))
 	var choices []cobra.Completion

@@ -18,7 +18,7 @@ import (
 	"torpor/internal/web/apiv1"
 )
 
-const cancelLimit = 30 * time.Second
+const cancelTimeout = 30 * time.Second
 
 func (a *app) templateBuild() *cobra.Command {
 	var request apiv1.TemplateBuildRequest
@@ -44,7 +44,7 @@ With --start, the template is saved with its processes running, once --ready suc
 			if err := a.addSource(ctx, &request, from, file, args[1:]); err != nil {
 				return err
 			}
-			// A build that the server may have started must be known, so that it can be canceled.
+			// A signal does not interrupt this request, since the build's id is needed in order to cancel it.
 			b, err := apiv1.Decode[apiv1.TemplateBuild](a.api.BuildTemplate(context.WithoutCancel(ctx), args[0], request))
 			if err == nil && !detach {
 				b, err = a.awaitBuild(ctx, stop, b)
@@ -63,7 +63,8 @@ With --start, the template is saved with its processes running, once --ready suc
 	flags.BoolVar(&request.NoCache, "no-cache", false, "run every step again")
 	flags.StringVar(&request.Start, "start", "", "a shell `LINE` that starts the template's processes")
 	flags.StringVar(&request.Ready, "ready", "", "a shell `LINE` that succeeds once they are ready")
-	flags.Var(durationFlag{&request.ReadyTimeout}, "ready-timeout", withDefault("how long to wait for that", units.FormatDuration(build.DefaultReadyTimeout)))
+	flags.Var(durationFlag{&request.ReadyTimeout}, "ready-timeout",
+		withDefault("how long to wait for that", units.FormatDuration(build.DefaultReadyTimeout)))
 	flags.StringArrayVar(&request.Tags, "tag", nil, "give the build this `TAG` (repeatable; default \"default\")")
 	flags.Var(countFlag{&request.Resources.CPUs}, "cpus", "how many CPUs the build has, and its sandboxes by default")
 	flags.Var(sizeFlag{&request.Resources.MemoryBytes}, "memory", "the same for memory")
@@ -91,13 +92,13 @@ func (a *app) awaitBuild(ctx context.Context, stopSignals func(), b apiv1.Templa
 		switch {
 		case err != nil && ctx.Err() == nil:
 			return b, fmt.Errorf("%w\nThe build may go on: see `torpor template inspect %s`", err, b.TemplateID)
-		case err == nil && line.Level != build.LevelError: // the error is returned below
+		case err == nil && line.Level != build.LevelError: // An error line is returned below instead.
 			_, _ = fmt.Fprintln(a.err, logText(line))
 		}
 	}
 	interrupted := ctx.Err() != nil
 	stopSignals()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 	defer cancel()
 	if interrupted {
 		if err := apiv1.Check(a.api.CancelTemplateBuild(ctx, b.TemplateID, b.ID)); err != nil {

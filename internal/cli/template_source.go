@@ -45,7 +45,8 @@ var (
 	imagePath      = regexp.MustCompile(`^(-$|[./])|^[^:]*\.(tar|tgz|tar\.gz|tar\.zst)$`)
 )
 
-// localImage does not take a folder for an image just because they share a name.
+// localImage returns the path of the local image that from names, if it does. A folder that only shares its name
+// with an image does not count.
 func localImage(from string) (path string, ok bool) {
 	if prefix := imageTransport.FindString(from); prefix != "" {
 		return from[len(prefix):], true
@@ -70,7 +71,7 @@ func (a *app) uploadImage(ctx context.Context, path string) (string, error) {
 	if !info.IsDir() {
 		return a.upload(ctx, file, info.Size())
 	}
-	// Checked here, so that a mistyped path does not send a whole folder.
+	// The folder is checked before the upload, so that a mistyped path does not send all of it.
 	if !slices.ContainsFunc([]string{"index.json", "manifest.json"}, func(name string) bool {
 		_, err := os.Stat(filepath.Join(path, name))
 		return err == nil
@@ -90,7 +91,8 @@ func (a *app) addDockerfile(ctx context.Context, request *apiv1.TemplateBuildReq
 	if err != nil {
 		return err
 	}
-	// The server parses it again. This finds a mistake before the upload, and the registries.
+	// The server parses the Dockerfile again. Parsing it here finds mistakes before the upload, and shows which
+	// registries it uses.
 	file, err := dockerfile.Parse(text, dockerfile.Options{Args: request.BuildArgs, Target: request.Target, AnyPlatform: true})
 	if err != nil {
 		return err
@@ -140,7 +142,8 @@ func (a *app) credentialsFor(ctx context.Context, images []string) (credentials 
 	return credentials
 }
 
-// isNoImage keeps a Docker Hub password from being sent for a build that pulls nothing.
+// isNoImage reports whether name is scratch or a template. Neither is pulled, so no Docker Hub password is
+// sent for it.
 func (a *app) isNoImage(ctx context.Context, name string) bool {
 	return name == "scratch" || (!strings.Contains(name, "/") && apiv1.Check(a.api.GetTemplate(ctx, name)) == nil)
 }

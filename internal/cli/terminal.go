@@ -72,7 +72,7 @@ func (s *session) forwardSize(ctx context.Context, resized chan os.Signal) {
 		case <-ctx.Done():
 			return
 		case <-resized:
-			_ = apiv1.Check(s.api.ResizeTerminal(ctx, s.sandbox, s.id, *s.terminalSize())) // The next one may get through.
+			_ = apiv1.Check(s.api.ResizeTerminal(ctx, s.sandbox, s.id, *s.terminalSize())) // The next resize may succeed.
 		}
 	}
 }
@@ -88,15 +88,16 @@ func (s *session) forwardInput(ctx context.Context) error {
 		}
 		data := bytes.Clone(buffer[:n]) // The transport may read it after the call has returned.
 		if ended && s.terminal {
-			// The first ends an unfinished line, and the second the input.
+			// The first Ctrl-D ends an unfinished line, and the second ends the input.
 			data = append(data, ctrlD, ctrlD)
 		}
 		params := &apiv1.SendInputParams{Close: ended && !s.terminal}
 		err = apiv1.Check(s.api.SendInputWithBody(ctx, s.sandbox, s.id, params, "application/octet-stream", bytes.NewReader(data)))
 		switch kind := sandbox.KindOf(err); {
 		case kind == sandbox.NotFound || kind == sandbox.Conflict:
-			return nil // The command wants no more.
-		case err != nil && (!typed || !s.terminal): // A person sees that a key had no echo. A pipe does not.
+			return nil // The command takes no more input.
+		// Lost input is an error unless it was typed, since a person sees that a key had no echo.
+		case err != nil && (!typed || !s.terminal):
 			return err
 		case ended:
 			return nil

@@ -72,7 +72,8 @@ func entryText(entry apiv1.ThreadEntry) string {
 		harmlessLines("$ ", entry.Command) + when(entry.Truncated, "  [earlier output was not kept]\n") + harmlessLines("  ", entry.Output)
 }
 
-// harmlessLines keeps line breaks and tabs. The prefix stops output from passing for an entry.
+// harmlessLines is harmless for text that keeps its line breaks and tabs. The prefix on each line stops a
+// command's output from looking like an entry of the log.
 func harmlessLines(prefix, text string) string {
 	var shown strings.Builder
 	for line := range strings.Lines(text) {

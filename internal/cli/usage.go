@@ -176,7 +176,7 @@ func gibHours(byteSeconds float64) string {
 	return fmt.Sprintf("%.3fGiBh", byteSeconds/float64(units.GiB)/time.Hour.Seconds())
 }
 
-// writeUsageCSV has no total row, so that a column can be summed.
+// writeUsageCSV writes a report as CSV. There is no total row, so that a column can be summed.
 func writeUsageCSV(w io.Writer, report apiv1.UsageReport) error {
 	// A formula may also begin after a semicolon, where that is the spreadsheet's separator.
 	formula := regexp.MustCompile(`(^|;)([\pZ"]*[=+\-@＝＋－＠])`)

@@ -54,7 +54,8 @@ func (a *app) volumeList() *cobra.Command {
 			return a.print(list.Volumes, func(t *table) {
 				t.row("ID", "NAME", "SIZE", "STORED", "SANDBOXES", "CREATED", "PLACE")
 				for _, v := range list.Volumes {
-					t.row(v.ID, v.Name, units.FormatSize(v.SizeBytes), units.FormatSize(v.StoredBytes), len(v.Sandboxes), ago(v.CreatedAt), cmp.Or(v.S3, "local"))
+					t.row(v.ID, v.Name, units.FormatSize(v.SizeBytes), units.FormatSize(v.StoredBytes),
+						len(v.Sandboxes), ago(v.CreatedAt), cmp.Or(v.S3, "local"))
 				}
 			})
 		},

@@ -12,8 +12,8 @@ import (
 
 const hostKillNotice = "torpor: out of memory: a process was killed because the sandbox went over its limit\n"
 
-// Command is one client's hold on a command. Next, Offset and Close belong to one goroutine; the
-// other methods may be called beside them.
+// Command is one client's attachment to a command. Next, Offset and Close belong to one goroutine; the other
+// methods may be called concurrently with them.
 type Command struct {
 	ID       string
 	PID      uint32
@@ -21,9 +21,10 @@ type Command struct {
 
 	stream
 	Control
-	cursor   *agentclient.Cursor
-	unattend func()
-	// hostKills is what the guest killsOf had lost to the host's OOM killer when it was first seen.
+	cursor       *agentclient.Cursor
+	removeWaiter func()
+	// hostKills is how many processes the host's OOM killer had killed in the guest killsOf, when this command
+	// first saw that guest.
 	killsOf   *lifecycle.Guest
 	hostKills int
 	exit      *agentclient.Exit
@@ -34,7 +35,7 @@ func (r *Relay) Start(ctx context.Context, ref string, command agentclient.Comma
 	if command.ID == "" {
 		command.ID = agentclient.NewCommandID()
 	}
-	return r.hold(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
+	return r.openCommand(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
 		if deadline, ok := ctx.Deadline(); ok && command.Timeout > 0 {
 			command.Timeout = max(min(command.Timeout, time.Until(deadline)), time.Millisecond)
 		}
@@ -44,20 +45,22 @@ func (r *Relay) Start(ctx context.Context, ref string, command agentclient.Comma
 
 // Attach follows a command that is running or has ended, from an offset or agentclient.Undelivered.
 func (r *Relay) Attach(ctx context.Context, ref string, command *processpb.ProcessSelector, offset int64) (*Command, error) {
-	return r.hold(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
+	return r.openCommand(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
 		return client.Attach(ctx, command, offset)
 	})
 }
 
-// Peek is Attach for an onlooker, which may miss output but never costs another reader any.
+// Peek is Attach for a passive reader, which may miss output but never makes another reader miss any.
 func (r *Relay) Peek(ctx context.Context, ref string, command *processpb.ProcessSelector, offset int64) (*Command, error) {
-	return r.hold(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
+	return r.openCommand(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
 		return client.Peek(ctx, command, offset)
 	})
 }
 
-func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context, *agentclient.Client) (*agentclient.Cursor, error)) (*Command, error) {
-	c := &Command{unattend: func() {}}
+func (r *Relay) openCommand(
+	ctx context.Context, ref string, begin func(context.Context, *agentclient.Client) (*agentclient.Cursor, error),
+) (*Command, error) {
+	c := &Command{removeWaiter: func() {}}
 	var err error
 	c.stream, err = r.open(ctx, ref, func(ctx context.Context, client *agentclient.Client) (err error) {
 		c.cursor, err = begin(ctx, client)
@@ -73,13 +76,14 @@ func (r *Relay) hold(ctx context.Context, ref string, begin func(context.Context
 	}}
 	c.countHostKills()
 	if !c.Terminal {
-		c.unattend = r.manager.AddWaiter(c.sandboxID, c.busy)
+		c.removeWaiter = r.manager.AddWaiter(c.sandboxID, c.busy)
 	}
 	return c, nil
 }
 
-// busy counts a command that a client waits for, however silent, unless it is a server. Nothing on
-// E2B's wire says that a command runs in the background.
+// busy reports whether the command keeps its sandbox awake. A command that a client waits for does, however
+// silent, unless it listens on a port. That is the only sign of a server, since E2B's protocol does not say that a
+// command runs in the background.
 func (c *Command) busy(ctx context.Context, client *agentclient.Client) bool {
 	listens, _ := client.Listens(ctx, c.ID)
 	return !listens
@@ -105,21 +109,21 @@ func (c *Command) Next(ctx context.Context) (event agentclient.Event, err error)
 	case err != nil:
 	case event.Exit != nil:
 		c.exit = event.Exit
-		c.unattend()
-		c.unattend = func() {}
-		if c.takenByHost() {
+		c.removeWaiter()
+		c.removeWaiter = func() {}
+		if c.killedByHost() {
 			c.exit.OutOfMemory = true
 			return c.notice(hostKillNotice), nil
 		}
-	case c.Terminal: // one that prints is not idle
+	case c.Terminal: // A terminal that prints is not idle.
 		c.relay.manager.Touch(c.sandboxID)
 	}
 	return event, err
 }
 
-// takenByHost reports whether the command seems to have died by the host's OOM killer, which to the
+// killedByHost reports whether the command seems to have died by the host's OOM killer, which to the
 // guest looks like a SIGKILL from nowhere.
-func (c *Command) takenByHost() bool {
+func (c *Command) killedByHost() bool {
 	explained := c.exit.OutOfMemory || c.exit.Killed || c.exit.TimedOut
 	return !explained && c.exit.ShellCode() == 128+int(syscall.SIGKILL) && c.guest.OOMKills() > c.hostKills
 }
@@ -134,11 +138,11 @@ func (c *Command) notice(text string) agentclient.Event {
 // Offset is where Attach would go on after the last event that Next returned.
 func (c *Command) Offset() int64 { return c.cursor.Offset }
 
-// Close lets go of the command, and leaves it running.
+// Close detaches from the command, and leaves it running.
 func (c *Command) Close() {
-	c.unattend()
-	c.unattend = func() {}
+	c.removeWaiter()
+	c.removeWaiter = func() {}
 	if c.exit == nil {
-		c.farewell(func(ctx context.Context, client *agentclient.Client) error { return client.Detach(ctx, c.cursor) })
+		c.detach(func(ctx context.Context, client *agentclient.Client) error { return client.Detach(ctx, c.cursor) })
 	}
 }

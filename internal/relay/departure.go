@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// A signal waits this long for its sandbox to wake, since the wait keeps the sandbox's owner in memory.
-	departureLimit = 24 * time.Hour
+	// departureTimeout is how long a signal waits for its sandbox to wake. The wait needs an end, since it keeps the
+	// sandbox's state in memory.
+	departureTimeout = 24 * time.Hour
 	// maxDepartures is how many signals may wait for one sandbox.
 	maxDepartures = 1024
 )
@@ -40,9 +41,10 @@ func (r *Relay) Depart(ctx context.Context, ref string, departure Departure) err
 	return r.depart(sb.ID, departure)
 }
 
-// Depart is Relay.Depart for a command that is held.
+// Depart is Relay.Depart for this command.
 func (c *Command) Depart(signal syscall.Signal) {
-	_ = c.relay.depart(c.sandboxID, Departure{Command: agentclient.ByID(c.ID), Boots: c.Boots(), Signal: signal}) // The client has gone, and there is nobody to tell.
+	// The client has gone, so there is nobody to tell of a failure.
+	_ = c.relay.depart(c.sandboxID, Departure{Command: agentclient.ByID(c.ID), Boots: c.Boots(), Signal: signal})
 }
 
 func (r *Relay) depart(sandboxID string, departure Departure) error {
@@ -51,7 +53,7 @@ func (r *Relay) depart(sandboxID string, departure Departure) error {
 	}
 	go func() {
 		defer r.departures.remove(sandboxID)
-		ctx, cancel := context.WithTimeout(sandbox.AsSystem(context.Background()), departureLimit)
+		ctx, cancel := context.WithTimeout(sandbox.AsSystem(context.Background()), departureTimeout)
 		defer cancel()
 		s := stream{relay: r, sandboxID: sandboxID, boots: departure.Boots}
 		if s.awaitNextGuest(ctx) != nil {

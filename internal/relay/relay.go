@@ -1,8 +1,8 @@
 // Package relay makes calls and streams to a guest go on across pause and hibernation.
 //
-// A call holds a lease, so it wakes the sandbox and keeps it busy. A stream holds none once it has
-// begun: it reads the guest's log by offset, waits while the sandbox sleeps, and picks up at that
-// offset in whichever guest the sandbox wakes as.
+// A call pins the sandbox, so it wakes it and keeps it busy. A stream has no pin once it has begun: it reads the
+// guest's log by offset, waits while the sandbox sleeps, and picks up at that offset in whichever guest the
+// sandbox wakes as.
 package relay
 
 import (
@@ -21,8 +21,8 @@ const (
 	// The call fails once it has waited lastDelay, which is after four tries.
 	firstDelay = 100 * time.Millisecond
 	lastDelay  = 8 * firstDelay
-	// farewellLimit bounds telling a guest that a reader has gone. It may be paused.
-	farewellLimit = 2 * time.Second
+	// detachTimeout bounds the call that tells a guest that a reader has gone. The guest may be paused.
+	detachTimeout = 2 * time.Second
 )
 
 // ErrLost matches the error of a call or stream whose processes are gone: the sandbox was deleted,
@@ -70,30 +70,31 @@ func (r *Relay) Do(ctx context.Context, ref string, call Call) error {
 // anyBoot lets a call go to whichever boot the sandbox is in. Boots count from 1.
 const anyBoot = 0
 
-// do keeps to one boot, since the same ids mean other processes in the next. It returns the guest that answered.
+// do is Do within one boot, since the same ids mean other processes after the next. It returns the guest that
+// answered.
 func (r *Relay) do(ctx context.Context, ref string, boots int, call Call) (*lifecycle.Guest, error) {
 	key := sandbox.NewToken()
 	backoff := wait.Backoff{Min: firstDelay, Max: lastDelay}
 	for delay := backoff.Next(); ; {
-		lease, err := r.manager.Acquire(ctx, ref)
+		pin, err := r.manager.Acquire(ctx, ref)
 		switch {
 		case err != nil && boots != anyBoot:
 			return nil, lostIfGone(err)
 		case err != nil:
 			return nil, err
-		case boots != anyBoot && lease.Boots != boots:
-			lease.Release()
+		case boots != anyBoot && pin.Boots != boots:
+			pin.Release()
 			return nil, lostMemory(ref)
 		}
-		boots = lease.Boots
+		boots = pin.Boots
 		err = func() error {
-			defer lease.Release()
-			return call(agentclient.WithRetryKey(ctx, key), lease.Agent)
+			defer pin.Release()
+			return call(agentclient.WithRetryKey(ctx, key), pin.Agent)
 		}()
 		if !errors.Is(err, agentclient.ErrUnreachable) {
-			return lease.Guest, err
+			return pin.Guest, err
 		}
-		if !endsSoon(ctx, lease.Guest, delay) {
+		if !endsSoon(ctx, pin.Guest, delay) {
 			if delay == lastDelay {
 				return nil, err
 			}
@@ -104,13 +105,13 @@ func (r *Relay) do(ctx context.Context, ref string, boots int, call Call) (*life
 
 // Once is Do for work that cannot be repeated, such as an upload from a stream.
 func (r *Relay) Once(ctx context.Context, ref string, call Call) error {
-	lease, err := r.manager.Acquire(ctx, ref)
+	pin, err := r.manager.Acquire(ctx, ref)
 	if err != nil {
 		return err
 	}
-	defer lease.Release()
-	err = call(ctx, lease.Agent)
-	if !errors.Is(err, agentclient.ErrUnreachable) || !endsSoon(ctx, lease.Guest, firstDelay) {
+	defer pin.Release()
+	err = call(ctx, pin.Agent)
+	if !errors.Is(err, agentclient.ErrUnreachable) || !endsSoon(ctx, pin.Guest, firstDelay) {
 		return err
 	}
 	if _, err := r.find(ctx, ref); err != nil {
@@ -128,7 +129,7 @@ func (r *Relay) find(ctx context.Context, ref string) (sandbox.Sandbox, error) {
 	return sb, lostIfGone(err)
 }
 
-// endsSoon reports whether a guest that has just failed to answer turns out to have ended.
+// endsSoon reports whether a guest that has just failed to answer ends within delay.
 func endsSoon(ctx context.Context, guest *lifecycle.Guest, delay time.Duration) bool {
 	select {
 	case <-guest.Done():

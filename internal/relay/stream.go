@@ -11,7 +11,7 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// stream keeps hold of one boot of a sandbox, through all the guests that it wakes as.
+// stream follows one boot of a sandbox, through all the guests that the sandbox wakes as.
 type stream struct {
 	relay     *Relay
 	sandboxID string
@@ -55,7 +55,8 @@ func (s *stream) follow(ctx context.Context, call Call) error {
 		if findErr != nil {
 			return findErr
 		}
-		if sb.State == sandbox.Running && s.relay.manager.Cluster.CheckLease() == nil { // a frozen guest cannot be blamed for not answering
+		// A failure does not count while the guest is frozen, by a pause or because its worker has lost its lease.
+		if sb.State == sandbox.Running && s.relay.manager.Cluster.CheckLease() == nil {
 			if delay == lastDelay {
 				return err
 			}
@@ -76,10 +77,10 @@ func (s *stream) awaitNextGuest(ctx context.Context) error {
 	return nil
 }
 
-// farewell tells the present guest, if there is one, that the stream is over. It waits only a
-// moment, and the guest copes if it never hears.
-func (s *stream) farewell(call Call) {
-	ctx, cancel := context.WithTimeout(context.Background(), farewellLimit)
+// detach tells the present guest, if there is one, that the stream is over. It waits only a moment for the call,
+// and the guest copes if the call never arrives.
+func (s *stream) detach(call Call) {
+	ctx, cancel := context.WithTimeout(context.Background(), detachTimeout)
 	done := make(chan struct{})
 	go func() {
 		defer cancel()

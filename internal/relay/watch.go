@@ -38,5 +38,5 @@ func (w *Watch) Next(ctx context.Context) (events []*filesystempb.FilesystemEven
 
 // Close ends the watch.
 func (w *Watch) Close() {
-	w.farewell(func(ctx context.Context, client *agentclient.Client) error { return client.Unwatch(ctx, w.cursor) })
+	w.detach(func(ctx context.Context, client *agentclient.Client) error { return client.Unwatch(ctx, w.cursor) })
 }

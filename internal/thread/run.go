@@ -32,12 +32,14 @@ func (s *Service) Start(ctx context.Context, ref, name string, command agentclie
 	if err = cmp.Or(err, sandbox.ValidateName(name)); err != nil {
 		return nil, nil, err
 	}
-	if s.store.Shared() { // Only now can the request still follow a sleeper that must wake on another worker.
-		lease, err := s.sandboxes.Acquire(ctx, sb.ID)
+	// A sleeping sandbox may have to wake on another worker. The request can be sent there only before it has
+	// had an effect, so the sandbox is woken before the command joins the queue.
+	if s.store.Shared() {
+		pin, err := s.sandboxes.Acquire(ctx, sb.ID)
 		if err != nil {
 			return nil, nil, err
 		}
-		lease.Release()
+		pin.Release()
 	}
 	release, err := s.turns.LockIf(ctx, key{sb.ID, name}, func(ahead int) error {
 		if ahead <= maxWaiting {
@@ -61,7 +63,7 @@ func (s *Service) Start(ctx context.Context, ref, name string, command agentclie
 	if err != nil {
 		defer cancel()
 		defer release()
-		// After any other failure it may be running, and the next command finds out.
+		// After an internal error the command may be running, so its entry stays for the next command to check.
 		if kind := sandbox.KindOf(err); kind != sandbox.Internal {
 			err = errors.Join(err, s.store.DropThreadEntry(background, thread.ID, entry.Seq))
 		}
@@ -79,11 +81,11 @@ func (s *Service) Start(ctx context.Context, ref, name string, command agentclie
 	return started, done, nil
 }
 
-// begin stores the entry of the thread's next command. The caller has the turn.
+// begin stores the entry of the thread's next command. The caller must have the thread's turn.
 func (s *Service) begin(ctx context.Context, sb sandbox.Sandbox, name string, command agentclient.Command) (store.Thread, store.ThreadEntry, error) {
 	thread, err := s.findOrMake(ctx, sb, name, command.User)
 	if err == nil {
-		err = s.settle(ctx, thread)
+		err = s.awaitUnfinished(ctx, thread)
 	}
 	if err != nil {
 		return store.Thread{}, store.ThreadEntry{}, err
@@ -116,15 +118,16 @@ func (s *Service) findOrMake(ctx context.Context, sb sandbox.Sandbox, name, user
 		}
 		return store.Thread{ID: sandbox.NewID("thread"), SandboxID: sb.ID, Name: name, User: user, CreatedAt: time.Now()}, nil
 	}
-	// Its state is shell code, which one user must not run for another.
-	if owner := cmp.Or(threads[index].User, sb.Image.User); user != "" && user != owner {
-		return store.Thread{}, sandbox.Errorf(sandbox.Conflict, "thread %s runs as %s: use sudo, or another thread", name, cmp.Or(owner, "the sandbox's own user"))
+	// A thread's state is shell code, so one user must not run what another has written.
+	if runsAs := cmp.Or(threads[index].User, sb.Image.User); user != "" && user != runsAs {
+		return store.Thread{}, sandbox.Errorf(sandbox.Conflict,
+			"thread %s runs as %s: use sudo, or another thread", name, cmp.Or(runsAs, "the sandbox's own user"))
 	}
 	return threads[index], nil
 }
 
-// settle waits for a last command that nobody saw end, as when the server was restarted under it.
-func (s *Service) settle(ctx context.Context, thread store.Thread) error {
+// awaitUnfinished waits for the thread's last command if its end was never recorded, as after a restart of the server.
+func (s *Service) awaitUnfinished(ctx context.Context, thread store.Thread) error {
 	last, err := s.store.ThreadEntries(ctx, thread.ID, thread.LastSeq+1, 1)
 	if err != nil || len(last) == 0 || !last[0].EndedAt.IsZero() {
 		return err
@@ -132,7 +135,7 @@ func (s *Service) settle(ctx context.Context, thread store.Thread) error {
 	return s.record(ctx, thread, last[0])
 }
 
-// record follows a command to its end, as an onlooker, and completes its entry.
+// record follows a command to its end, as a passive reader, and completes its entry.
 func (s *Service) record(ctx context.Context, thread store.Thread, entry store.ThreadEntry) error {
 	output := tail.New(maxOutputBytes)
 	exit, missed, err := s.follow(ctx, thread.SandboxID, entry.CommandID, output)
@@ -163,7 +166,8 @@ func (s *Service) follow(ctx context.Context, sandboxID, commandID string, outpu
 	}
 }
 
-// readCwd returns "" if it cannot tell. The directory is only for show: the guest has its own copy.
+// readCwd returns the thread's directory, or "" if it cannot be read. The result is only displayed: the guest has
+// its own copy.
 func (s *Service) readCwd(ctx context.Context, thread store.Thread) string {
 	var cwd []byte
 	_ = s.relay.Do(ctx, thread.SandboxID, func(ctx context.Context, guest *agentclient.Client) error {

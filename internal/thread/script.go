@@ -13,8 +13,8 @@ import (
 //go:embed prelude.sh
 var prelude string
 
-// statePath is in the guest, so that a thread's state is saved even when the server is down, and
-// goes back with the files in a rollback.
+// statePath returns where a thread's state is kept. It is in the guest, so that the state is saved even when the
+// server is down, and goes back with the files in a rollback.
 func statePath(threadID string) string { return "/tmp/.torpor-" + threadID }
 
 func lineOf(command agentclient.Command) string {
@@ -34,7 +34,7 @@ func wrap(command agentclient.Command, path string) agentclient.Command {
 	for _, name := range slices.Sorted(maps.Keys(command.Env)) {
 		setUp = append(setUp, "export "+shell.Quote(name+"="+command.Env[name])+" || exit")
 	}
-	// The last call is for a command that sets an EXIT trap of its own.
+	// The last call saves the state even if the command has replaced the prelude's EXIT trap.
 	command.Line = `eval "$__torpor_prelude"; eval ` + shell.Quote(lineOf(command)) + `; { __torpor_save; } 2>/dev/null`
 	command.Env = map[string]string{"__torpor_prelude": strings.Join(setUp, "\n")}
 	command.Args, command.Dir = nil, ""

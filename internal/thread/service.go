@@ -24,14 +24,14 @@ type Service struct {
 	// turns gives each thread to one caller at a time, in the order that they came.
 	turns keyed.Locks[key]
 
-	life      context.Context // ends the recorders
+	life      context.Context // When life ends, the recorders stop.
 	stop      context.CancelFunc
 	recorders sync.WaitGroup
 }
 
 type key struct{ sandboxID, name string }
 
-// Status is a thread and who wants it.
+// Status is a thread and the length of its queue.
 type Status struct {
 	store.Thread
 
@@ -65,7 +65,7 @@ func (s *Service) List(ctx context.Context, ref string) ([]Status, error) {
 	return statuses, err
 }
 
-// Log returns the newest entries before a seq, or of all if that is zero, oldest first.
+// Log returns the newest entries whose seq is under before, oldest first. Zero sets no bound.
 func (s *Service) Log(ctx context.Context, ref, name string, before int64, limit int) ([]store.ThreadEntry, error) {
 	thread, err := s.find(ctx, ref, name)
 	if err != nil {
@@ -87,7 +87,8 @@ func (s *Service) Remove(ctx context.Context, ref, name string) error {
 		if ahead == 0 {
 			return nil
 		}
-		return sandbox.Errorf(sandbox.Conflict, "a command is running in thread %s: wait for it, or end it with `torpor ps` and `torpor kill`", name)
+		return sandbox.Errorf(sandbox.Conflict,
+			"a command is running in thread %s: wait for it, or end it with `torpor ps` and `torpor kill`", name)
 	})
 	if err != nil {
 		return err

@@ -92,8 +92,8 @@ func Run(ctx context.Context, opts Options) (results []Result, err error) {
 	return results, nil
 }
 
-// run is what the cases work with. The first failure ends ctx, which makes the rest of a case fall
-// through, so that cases read as plain steps.
+// run is what the cases work with. The first failure ends ctx, after which its methods do nothing, so a case need
+// not check for errors.
 type run struct {
 	opts   Options
 	dir    string
@@ -135,8 +135,8 @@ func (r *run) sleep(length time.Duration) {
 	}
 }
 
-func (r *run) until(what string, gap time.Duration, holds func() bool) {
-	for deadline := time.Now().Add(5 * time.Minute); r.ctx.Err() == nil && !holds(); r.sleep(gap) {
+func (r *run) until(what string, interval time.Duration, holds func() bool) {
+	for deadline := time.Now().Add(5 * time.Minute); r.ctx.Err() == nil && !holds(); r.sleep(interval) {
 		if time.Now().After(deadline) {
 			r.stop(errors.New("gave up waiting until " + what))
 		}

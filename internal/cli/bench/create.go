@@ -9,7 +9,7 @@ import (
 )
 
 func create(r *run) {
-	// A pool follows demand, so these two are what a user's first creates cost.
+	// The warm pool fills only on demand, so the first two creates show what a new user waits for.
 	var first, ours, theirs samples
 	r.baseline()
 	timeCreate := func(into *samples, size apiv1.Resources) {
@@ -20,7 +20,7 @@ func create(r *run) {
 		})
 		r.remove(id)
 	}
-	size := apiv1.Resources{Processes: 4000} // which no other case has asked for
+	size := apiv1.Resources{Processes: 4000} // No other case has asked for this size.
 	for range 2 {
 		timeCreate(&first, size)
 	}

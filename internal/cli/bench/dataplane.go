@@ -40,7 +40,9 @@ func sdkCommand(r *run) {
 }
 
 func runTrue(ctx context.Context, process processpb.ProcessClient) error {
-	stream, err := process.Start(ctx, &processpb.StartRequest{Process: &processpb.ProcessConfig{Cmd: "/bin/bash", Args: []string{"-l", "-c", "true"}}, Stdin: new(false)})
+	stream, err := process.Start(ctx, &processpb.StartRequest{
+		Process: &processpb.ProcessConfig{Cmd: "/bin/bash", Args: []string{"-l", "-c", "true"}}, Stdin: new(false),
+	})
 	if err != nil {
 		return err
 	}
@@ -79,7 +81,8 @@ func transfer(r *run) {
 	}
 	for range r.rounds(3) {
 		step(&uploads, func() {
-			r.ok(apiv1.Check(r.server.api.WriteFileWithBody(r.ctx, id, &apiv1.WriteFileParams{Path: "big"}, "application/octet-stream", io.LimitReader(content, large))))
+			r.ok(apiv1.Check(r.server.api.WriteFileWithBody(r.ctx, id, &apiv1.WriteFileParams{Path: "big"}, "application/octet-stream",
+				io.LimitReader(content, large))))
 		})
 		r.exec(id, "sync big")
 		step(&downloads, func() { r.ok(r.download(id, "big", large)) })

@@ -28,13 +28,14 @@ func eachFile(dir string, action func(*os.File) error) error {
 // evict takes one file out of the page cache, and leaves the rest of the host's alone.
 func evict(file *os.File) error { return unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }
 
-// readAndHash uses the hash that memory images have.
+// readAndHash reads a file and hashes it, with the hash that memory images use.
 func readAndHash(file *os.File) error {
 	_, err := io.CopyBuffer(crc32.New(crc32.MakeTable(crc32.Castagnoli)), io.NewSectionReader(file, 0, 1<<62), make([]byte, 256<<10))
 	return err
 }
 
-// openElsewhere relies on the kernel granting a write lease only to a file's sole opener.
+// openElsewhere reports whether another process has a file open. The kernel grants a file's write lease only to
+// its sole opener.
 func openElsewhere(file *os.File) bool {
 	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
 		return true

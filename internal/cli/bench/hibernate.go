@@ -11,8 +11,8 @@ import (
 )
 
 func hibernate(r *run) {
-	id, path, piece := r.holding(large), filepath.Join(r.dir, "written"), newNoise()
-	// Long enough for the pages of the last wake to have loaded.
+	id, path, piece := r.withMemory(large), filepath.Join(r.dir, "written"), newNoise()
+	// This is long enough for the pages of the last wake to load.
 	const loading = 3 * time.Second
 	var saves, writes, waits samples
 	for round := range r.rounds(5) {
@@ -40,7 +40,8 @@ func hibernate(r *run) {
 		wait := timed(func() { r.command(id) })
 		r.setPolicy(id, alwaysAwake)
 		r.sleep(loading)
-		// One that came early found no hibernation. One that came late counts, as the wake that it was.
+		// A request that came too early met no hibernation, and is left out. A late one counts, as an ordinary
+		// wake.
 		for i, event := range r.events(id) {
 			if i >= seen && event.Type == string(sandbox.EventHibernate) {
 				waits = append(waits, wait)

@@ -14,7 +14,7 @@ import (
 	"torpor/internal/web/apiv1"
 )
 
-// manySleepers has a server of its own, so that no other case runs beside its sandboxes.
+// manySleepers uses a server of its own, so that no other case runs beside its sandboxes.
 func manySleepers(r *run) {
 	usual := r.server
 	r.server = newServer(filepath.Join(r.dir, "many"), r.opts.TemplateCache)
@@ -28,7 +28,7 @@ func manySleepers(r *run) {
 	if !r.ok(r.server.start(r.ctx)) {
 		return
 	}
-	id := r.holding(small)
+	id := r.withMemory(small)
 	type costs struct{ list, wake, start Series }
 	var found []costs
 	have := 1

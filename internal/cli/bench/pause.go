@@ -14,7 +14,7 @@ const crowdSize = 100
 
 func pausedCommand(r *run) {
 	for _, bytes := range []int64{small, large} {
-		id, size := r.holding(bytes), units.FormatSize(bytes)
+		id, size := r.withMemory(bytes), units.FormatSize(bytes)
 		var running, paused samples
 		command := func(into *samples) {
 			r.sleep(25 * time.Millisecond)
@@ -75,7 +75,7 @@ func idleCrowd(r *run) {
 		return after - before, memory
 	}
 	awake, _ := watch("awake")
-	// Both watches begin just after a command, as idleness does.
+	// Both measurements begin just after a command, as idleness does.
 	r.inBatches(count, func(i int) {
 		r.command(ids[i])
 		r.setPolicy(ids[i], apiv1.Policy{AutoPause: "2s"})

@@ -36,7 +36,7 @@ func replay(r *run) {
 		added += slept[i] - stayed[i]
 	}
 	r.atMost("wait that sleep added in all", added.Seconds(), 0.25, "s")
-	r.hibernate(sleeper) // which makes the meter take its last sample
+	r.hibernate(sleeper) // This makes the meter take its last sample.
 	usage, err := apiv1.Decode[apiv1.UsageReport](r.server.api.GetUsage(r.ctx, &apiv1.GetUsageParams{Sandbox: sleeper}))
 	r.ok(err)
 	r.figure("wakes", float64(usage.Total.Wakes), "")

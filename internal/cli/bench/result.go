@@ -35,7 +35,7 @@ type samples []time.Duration
 
 func (s *samples) time(work func()) { *s = append(*s, timed(work)) }
 
-// percentile is by nearest rank, so that with fewer than 100 samples p99 is the largest.
+// percentile uses the nearest rank, so with fewer than 100 samples p99 is the largest.
 func (s samples) percentile(p float64) float64 {
 	if len(s) == 0 {
 		return 0

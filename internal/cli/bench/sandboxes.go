@@ -19,8 +19,8 @@ const (
 
 var alwaysAwake = apiv1.Policy{AutoPause: "never", HibernateAfter: "never"}
 
-// holdLine starts a process that holds so many random bytes, and returns once it does.
-func holdLine(bytes int64) string {
+// allocateLine starts a process that holds so many random bytes, and returns once it does.
+func allocateLine(bytes int64) string {
 	return fmt.Sprintf(`python3 -c '
 import os, signal
 held = [os.urandom(1 << 20) for _ in range(%d)]
@@ -35,9 +35,11 @@ func (r *run) createSized(policy apiv1.Policy, size apiv1.Resources) string {
 	if r.ctx.Err() != nil {
 		return ""
 	}
-	// Not under r.ctx, since a create that was cut short would go on, and never be deleted.
+	// The request is not under r.ctx, since a create that was cut short would go on, and its sandbox would never
+	// be deleted.
 	made, err := apiv1.Decode[apiv1.Sandbox](r.server.api.CreateSandbox(context.Background(), apiv1.SandboxRequest{Policy: policy, Resources: size}))
-	if r.ok(err); err == nil {
+	r.ok(err)
+	if err == nil {
 		r.own(made.ID)
 	}
 	return made.ID
@@ -49,10 +51,10 @@ func (r *run) own(id string) {
 	r.made = append(r.made, id)
 }
 
-// holding returns a sandbox that stays awake with so much memory in use.
-func (r *run) holding(bytes int64) string {
+// withMemory returns a sandbox that stays awake with so much memory in use.
+func (r *run) withMemory(bytes int64) string {
 	id := r.create(alwaysAwake)
-	r.exec(id, holdLine(bytes))
+	r.exec(id, allocateLine(bytes))
 	return id
 }
 
@@ -73,7 +75,7 @@ func (r *run) exec(id, line string) {
 	}
 }
 
-// command is the one that every case waits for.
+// command runs the trivial command whose time every case measures.
 func (r *run) command(id string) { r.exec(id, "true") }
 
 func (r *run) pause(id string) { r.ok(apiv1.Check(r.server.api.PauseSandbox(r.ctx, id))) }

@@ -55,7 +55,7 @@ func (s *server) start(ctx context.Context) error {
 	}
 	defer log.Close()
 	cmd := exec.Command(self, "serve", "--data", string(s.data), "--listen", address, "--template-cache", s.templateCache)
-	// Out of the terminal's reach, so that it is still there to delete its sandboxes after a Ctrl-C.
+	// The server gets its own session, so that it survives a Ctrl-C and can delete its sandboxes.
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return err
@@ -101,7 +101,7 @@ func (s *server) stop() (err error) {
 	return err
 }
 
-// residentBytes counts the pages of its program too.
+// residentBytes returns the server's resident memory, which includes the pages of its executable.
 func (s *server) residentBytes() (int64, error) {
 	fields, err := s.stat()
 	return fields[24] * int64(os.Getpagesize()), err
@@ -113,7 +113,7 @@ func (s *server) cpu() (time.Duration, error) {
 	return time.Duration(fields[14]+fields[15]) * tick, err
 }
 
-// stat numbers the fields as proc(5) does.
+// stat returns the fields of the server's stat file, numbered as in proc(5).
 func (s *server) stat() (map[int]int64, error) {
 	if s.cmd == nil {
 		return nil, errors.New("the server is not running")

@@ -31,7 +31,7 @@ type stock struct {
 	guests []*stockGuest
 }
 
-// baseline opens it on first use. It is nil only after a failure.
+// baseline returns the stock baseline, which it opens on first use. It returns nil only after a failure.
 func (r *run) baseline() *stock {
 	if r.stock != nil {
 		return r.stock
@@ -87,7 +87,7 @@ type stockGuest struct {
 	agent     *agentclient.Client
 }
 
-// newStockGuest returns one that is ready to start.
+// newStockGuest returns a guest that is ready to start.
 func (r *run) newStockGuest() *stockGuest {
 	g, s := &stockGuest{r: r, name: sandbox.NewID("b")}, r.baseline()
 	if r.ctx.Err() != nil {
@@ -141,9 +141,15 @@ func (g *stockGuest) start() {
 		begin = []string{"restore", "--detach", "--bundle", c.Dir, "--image-path", g.image}
 	}
 	g.agent = agentclient.New(gvisor.NewAgentDialer(c, g.link.DialAgent).Dial)
-	config := agentclient.Config{SandboxID: g.name, Env: s.like.Image.Env, User: s.like.Image.User, Workdir: s.like.Image.Workdir, Resources: s.like.Resources, Restored: g.saved}
+	config := agentclient.Config{
+		SandboxID: g.name, Env: s.like.Image.Env, User: s.like.Image.User, Workdir: s.like.Image.Workdir,
+		Resources: s.like.Resources, Restored: g.saved,
+	}
 	if g.r.ok(errors.Join(errs[:]...)) &&
-		g.r.ok(c.WriteBundle(gvisor.Paths{Root: g.mounts[0].Path(), Agent: s.server.Agent(s.like.Build.Agent), Scratch: g.mounts[1].Path(), Volumes: volumes, Network: g.link.NamespacePath()})) &&
+		g.r.ok(c.WriteBundle(gvisor.Paths{
+			Root: g.mounts[0].Path(), Agent: s.server.Agent(s.like.Build.Agent), Scratch: g.mounts[1].Path(),
+			Volumes: volumes, Network: g.link.NamespacePath(),
+		})) &&
 		g.r.ok(c.Run(ctx, "create", "--bundle", c.Dir)) &&
 		g.r.ok(c.Run(ctx, begin[0], begin[1:]...)) &&
 		g.r.ok(g.agent.Configure(g.r.ctx, config)) {
@@ -160,14 +166,14 @@ func (g *stockGuest) exec(line string) {
 	}
 }
 
-// save leaves it ready to start again.
+// save checkpoints the guest, and leaves it ready to start again.
 func (g *stockGuest) save() {
 	if g.r.ctx.Err() != nil {
 		return
 	}
 	g.saved = g.r.ok(errors.Join(os.RemoveAll(g.image), os.MkdirAll(g.image, 0o700))) &&
 		g.r.ok(g.container.Run(context.Background(), "checkpoint", "--compression=none", "--image-path", g.image))
-	// Synced, or its writing would go on during the next thing that is timed.
+	// The image is synced now, or its write-back would slow down whatever is timed next.
 	g.r.ok(errors.Join(g.end(), eachFile(g.image, (*os.File).Sync)))
 	g.connect()
 }

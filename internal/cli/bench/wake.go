@@ -39,9 +39,9 @@ func (r *run) timeWake(id string, c cache, into *samples) func() {
 }
 
 func wake(r *run) {
-	id, guest := r.holding(small), r.newStockGuest()
+	id, guest := r.withMemory(small), r.newStockGuest()
 	guest.start()
-	guest.exec(holdLine(small))
+	guest.exec(allocateLine(small))
 	for _, c := range caches {
 		var ours, theirs samples
 		for round := range r.rounds(20) {
@@ -58,7 +58,7 @@ func wake(r *run) {
 }
 
 func wakeLarge(r *run) {
-	smallID, largeID := r.holding(small), r.holding(large)
+	smallID, largeID := r.withMemory(small), r.withMemory(large)
 	for _, c := range caches {
 		var smallWakes, largeWakes, loads, reads samples
 		for round := range r.rounds(5) {
@@ -83,7 +83,7 @@ func wakeLarge(r *run) {
 }
 
 func wakeFiles(r *run) {
-	plainID, fullID := r.holding(small), r.holding(small)
+	plainID, fullID := r.withMemory(small), r.withMemory(small)
 	r.exec(fullID, `python3 -c '
 import os
 for folder in range(200):

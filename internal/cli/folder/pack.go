@@ -13,7 +13,8 @@ import (
 
 const blockSize = 512
 
-// Pack writes what dir holds. Links are kept as links, and special files are named to skipped.
+// Pack writes the contents of dir as a tar stream. Links are kept as links. Special files are left out, and passed
+// to skipped.
 func Pack(w io.Writer, dir string, skipped func(name string)) error {
 	archive := tar.NewWriter(w)
 	err := walk(dir, func(root *os.Root, name string, info fs.FileInfo) error {

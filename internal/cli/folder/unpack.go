@@ -16,13 +16,13 @@ const (
 	// The umask applies on top of these.
 	newFolderMode = 0o777
 	newFileMode   = 0o666
-	// A folder that its owner could not write to could not be filled.
+	// ownerAll is added to each folder's mode, since a folder must be writable to be filled.
 	ownerAll = 0o700
 )
 
-// Unpack writes an untrusted tar stream beneath dir, which it makes if need be. No name or link
-// in the stream can make it write anywhere else. Owners and set-id bits are dropped, and special
-// files are named to skipped.
+// Unpack writes an untrusted tar stream beneath dir, which it makes if need be. No name or link in the stream can
+// make it write anywhere else. File ownership and set-id bits are dropped. Special files are left out, and passed
+// to skipped.
 func Unpack(r io.Reader, dir string, skipped func(name string)) error {
 	if err := os.MkdirAll(dir, newFolderMode); err != nil {
 		return err
@@ -125,7 +125,7 @@ func writeFile(root *os.Root, name string, mode fs.FileMode, content io.Reader) 
 // replace has create make an entry beside name, and then moves it into place.
 func replace(root *os.Root, name string, create func(temporary string) error) error {
 	temporary := filepath.Join(filepath.Dir(name), ".torpor-"+rand.Text())
-	// Also needed after a success: renaming one hard link over another to the same file keeps both.
+	// The removal is needed after a success too: renaming one hard link over another to the same file keeps both.
 	defer func() { _ = root.Remove(temporary) }()
 	if err := create(temporary); err != nil {
 		return err

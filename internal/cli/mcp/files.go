@@ -42,7 +42,8 @@ func (t tools) readFile(ctx context.Context, input readInput) (output readOutput
 		}
 		data, output.NextOffset = data[:end], input.Offset+int64(end)
 	}
-	if output.Content = string(data); !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+	output.Content = string(data)
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		output.Content, output.Base64 = base64.StdEncoding.EncodeToString(data), true
 	}
 	return output, nil

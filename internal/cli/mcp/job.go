@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// startGrace is how long a hang-up waits for the news that its command has started.
-	startGrace  = time.Second
-	hangUpLimit = 10 * time.Second
+	// startGrace is how long a hang-up waits for its command's start event.
+	startGrace    = time.Second
+	hangUpTimeout = 10 * time.Second
 )
 
 // job follows one command, and may outlast the call that started it.
@@ -101,9 +101,10 @@ func (j *job) hangUp() {
 	defer j.stop()
 	select {
 	case <-j.started:
-		ctx, cancel := context.WithTimeout(context.Background(), hangUpLimit)
+		ctx, cancel := context.WithTimeout(context.Background(), hangUpTimeout)
 		defer cancel()
-		_ = apiv1.Check(j.api.HangUpCommand(ctx, j.sandbox, j.start.ID, &apiv1.HangUpCommandParams{Boots: j.start.Boots})) // Nobody is left to tell.
+		// The client has gone, so there is nobody to tell of a failure.
+		_ = apiv1.Check(j.api.HangUpCommand(ctx, j.sandbox, j.start.ID, &apiv1.HangUpCommandParams{Boots: j.start.Boots}))
 	case <-j.done:
 	case <-time.After(startGrace):
 	}

@@ -13,8 +13,8 @@ import (
 
 const progressInterval = 5 * time.Second
 
-// reportProgress tells a client that asked for it that its call is alive, which restarts the timeout
-// of many. Nothing is sent once stop has returned.
+// reportProgress sends progress reports, if the client asked for them. Many clients restart their timeout at each.
+// Nothing is sent once stop has returned.
 func reportProgress(ctx context.Context, call *sdk.CallToolRequest) (stop func()) {
 	if !wantsProgress(call) {
 		return func() {}
@@ -23,7 +23,8 @@ func reportProgress(ctx context.Context, call *sdk.CallToolRequest) (stop func()
 	var reporter sync.WaitGroup
 	reporter.Go(func() {
 		for waited := progressInterval; wait.For(ctx, progressInterval); waited += progressInterval {
-			_ = call.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ // The call itself meets a broken connection.
+			// If the connection is broken, the call itself will fail.
+			_ = call.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{
 				ProgressToken: call.Params.GetProgressToken(), Progress: waited.Seconds(), Message: fmt.Sprintf("still working after %s", waited),
 			})
 		}

@@ -18,8 +18,8 @@ import (
 const (
 	maxOutputBytes = 32 << 10
 	defaultTimeout = "10m"
-	// answerLimit is a little under the 60 s after which most clients cancel a call.
-	answerLimit = 50 * time.Second
+	// answerTimeout is a little under the 60 s after which most clients cancel a call.
+	answerTimeout = 50 * time.Second
 )
 
 type runInput struct {
@@ -71,9 +71,9 @@ func (r *runner) run(ctx context.Context, call *sdk.CallToolRequest, input runIn
 	output, err := await(ctx, call, j)
 	cancelled := err != nil && ctx.Err() != nil
 	switch {
-	case cancelled && time.Since(began) < answerLimit:
+	case cancelled && time.Since(began) < answerTimeout:
 		j.hangUp()
-	case cancelled, output.Running: // A later cancel is likely to be the client's timeout, and not its wish.
+	case cancelled, output.Running: // A late cancel is likely to be the client's timeout, so the job runs on.
 		output.Job = r.keep(j)
 	}
 	return output, err
@@ -93,11 +93,12 @@ func (r *runner) wait(ctx context.Context, call *sdk.CallToolRequest, input wait
 	return output, err
 }
 
-// await waits for the end of a job. A client that takes no progress is answered before it would give up.
+// await waits for the end of a job. A client that asked for no progress reports is answered before it would time
+// out.
 func await(ctx context.Context, call *sdk.CallToolRequest, j *job) (runOutput, error) {
 	var limit <-chan time.Time
 	if !wantsProgress(call) {
-		limit = time.After(answerLimit)
+		limit = time.After(answerTimeout)
 	}
 	select {
 	case <-j.done:
@@ -116,7 +117,7 @@ func (r *runner) keep(j *job) (number int) {
 	return r.lastJob
 }
 
-// find takes 0 for the newest job.
+// find returns a job by its number. Zero means the newest.
 func (r *runner) find(number int) (int, *job, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -10,8 +10,8 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// lingerLimit is how long calls may go on once the input has ended.
-const lingerLimit = 10 * time.Second
+// lingerTimeout is how long calls may go on once the input has ended.
+const lingerTimeout = 10 * time.Second
 
 // transport answers the calls that it has read before it acts on the end of its input, so that
 // requests can be piped in from a script.
@@ -44,7 +44,7 @@ func (c *lingering) Read(ctx context.Context) (jsonrpc.Message, error) {
 }
 
 func (c *lingering) linger(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, lingerLimit)
+	ctx, cancel := context.WithTimeout(ctx, lingerTimeout)
 	defer cancel()
 	for c.unanswered.Load() > 0 && ctx.Err() == nil {
 		select {

@@ -8,7 +8,7 @@ type backlog struct {
 	file     *os.File
 	// head and tail count the bytes taken and added.
 	head, tail int64
-	// last follows all that is in the file. It is the source's end, or a piece that found no room.
+	// last comes after all that is in the file. It is the source's end, or a piece that did not fit.
 	last *piece
 }
 
@@ -26,7 +26,7 @@ func (b *backlog) write(data []byte) error {
 		if err != nil {
 			return err
 		}
-		_ = os.Remove(file.Name()) // so that no way of dying leaves it behind
+		_ = os.Remove(file.Name()) // An unlinked file is not left behind, however the process ends.
 		b.file = file
 	}
 	for at, rest := b.tail, data; len(rest) > 0; {
@@ -42,15 +42,17 @@ func (b *backlog) write(data []byte) error {
 
 func (b *backlog) pop() (oldest piece, found bool) {
 	if b.head == b.tail {
-		if found = b.last != nil; found {
+		found = b.last != nil
+		if found {
 			oldest, b.last = *b.last, nil
 		}
 		return oldest, found
 	}
 	data := make([]byte, min(pieceBytes, b.tail-b.head, b.capacity-b.head%b.capacity))
 	n, err := b.file.ReadAt(data, b.head%b.capacity)
-	if b.head += int64(len(data)); b.head == b.tail {
-		b.head, b.tail = 0, 0 // keeps the file no larger than the largest backlog
+	b.head += int64(len(data))
+	if b.head == b.tail {
+		b.head, b.tail = 0, 0 // This keeps the file no larger than the largest backlog.
 	}
 	if waiting := b.last; waiting != nil {
 		b.last = nil

@@ -14,9 +14,9 @@ const pieceBytes = 64 << 10
 
 // Limits say how hard a Reader tries.
 type Limits struct {
-	// Rate is the fewest bytes a second to take from the source, whatever the consumer does.
+	// Rate is the least number of bytes a second to read from the source, whatever the consumer does.
 	Rate int64
-	// Backlog is the most bytes to hold back, in a temporary file. Past it, the source waits.
+	// Backlog is the most bytes to queue in a temporary file. When the file is full, the source waits.
 	Backlog int64
 }
 
@@ -25,7 +25,7 @@ type piece struct {
 	err  error
 }
 
-// Reader gives what its source gives. A consumer that keeps up costs no file.
+// Reader passes on the bytes of its source. It makes a temporary file only if the consumer falls behind.
 type Reader struct {
 	source  io.ReadCloser
 	ready   chan piece
@@ -81,19 +81,19 @@ func (r *Reader) receive(arrived chan<- piece) {
 
 // pace offers the oldest piece to the consumer, and meanwhile takes in those that are due.
 func (r *Reader) pace(arrived <-chan piece, limits Limits) {
-	held := backlog{capacity: limits.Backlog}
-	defer held.close()
+	queued := backlog{capacity: limits.Backlog}
+	defer queued.close()
 	due := time.NewTimer(0)
 	defer due.Stop()
 	var next piece
 	for offering, isDue := false, false; ; {
 		if !offering {
-			next, offering = held.pop()
+			next, offering = queued.pop()
 		}
 		ready, intake := r.ready, arrived
 		if !offering {
 			ready = nil
-		} else if !isDue || held.full() {
+		} else if !isDue || queued.full() {
 			intake = nil
 		}
 		select {
@@ -107,7 +107,7 @@ func (r *Reader) pace(arrived <-chan piece, limits Limits) {
 			isDue = false
 			due.Reset(time.Duration(int64(len(got.data)) * int64(time.Second) / limits.Rate))
 			if offering {
-				held.push(got)
+				queued.push(got)
 			} else {
 				next, offering = got, true
 			}

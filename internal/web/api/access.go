@@ -16,7 +16,8 @@ const (
 	trafficTokenHeader = "E2B-Traffic-Access-Token"
 )
 
-// GetSandboxSecrets returns what sandboxView leaves out. The tokens are the calling key's own.
+// GetSandboxSecrets returns the tokens and variables that sandboxView leaves out. The tokens belong to the calling
+// key.
 func (s *Server) GetSandboxSecrets(w http.ResponseWriter, r *http.Request, ref string) error {
 	if err := auth.RequireMember(r.Context()); err != nil {
 		return err

@@ -30,11 +30,12 @@ const (
 type running struct {
 	*relay.Command
 
-	// recorded, if set, closes when the command's thread has it in its history.
+	// recorded, if set, is closed once the command is in its thread's history.
 	recorded <-chan struct{}
 }
 
-// next holds back the exit until it is recorded, so that the caller can read its own history.
+// next returns the command's next event. It delays the exit until that is recorded, so that the caller finds the
+// command in its thread's history.
 func (c running) next(ctx context.Context) (agentclient.Event, error) {
 	event, err := c.Next(ctx)
 	if event.Exit != nil && c.recorded != nil {
@@ -140,7 +141,7 @@ func (s *Server) start(ctx context.Context, ref string, body apiv1.CommandReques
 	return started, err
 }
 
-// stream reports whether it saw the command end.
+// stream sends a command's events, and reports whether it saw the command end.
 func (s *Server) stream(w http.ResponseWriter, r *http.Request, command running) (exited bool) {
 	lines := lineStream{w: w}
 	defer lines.keepAlive()()

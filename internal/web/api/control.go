@@ -53,7 +53,8 @@ func (s *Server) SendInput(w http.ResponseWriter, r *http.Request, ref, commandR
 	return httpx.NoContent(w, err)
 }
 
-// sendChunks calls send at least once, so that even an empty body finds out if it has a place to go.
+// sendChunks passes body to send in pieces. It calls send at least once, so that an empty body also fails if the
+// command is gone.
 func sendChunks(body io.Reader, send func([]byte) error) error {
 	for first := true; ; first = false {
 		chunk, err := io.ReadAll(io.LimitReader(body, inputChunk))

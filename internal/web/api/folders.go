@@ -35,7 +35,7 @@ func (s *Server) ReadFolder(w http.ResponseWriter, r *http.Request, ref string, 
 		return err
 	}
 	stall.Watch(w)
-	// Single files are read as root too.
+	// tar runs as root, since single files are read as root too.
 	tar, err := s.Relay.Start(r.Context(), ref, agentclient.Command{Line: "exec tar -cf - .", Dir: dir, User: "root", Unlisted: true})
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (s *Server) WriteFolder(w http.ResponseWriter, r *http.Request, ref string,
 	}
 	defer tar.Close()
 
-	// Its complaints are read meanwhile, since it stops reading when nobody takes them.
+	// tar's output is read during the upload, since tar stops reading its input while its output is blocked.
 	outcome := make(chan error, 1)
 	go func() {
 		code, complaint, err := awaitTar(ctx, tar, io.Discard)
@@ -87,7 +87,8 @@ func (s *Server) WriteFolder(w http.ResponseWriter, r *http.Request, ref string,
 	if sendErr == nil {
 		sendErr = tar.CloseStdin(ctx)
 	}
-	// It stops reading at the archive's end mark, or when it fails, and then its status tells.
+	// tar stops reading at the archive's end mark, or when it fails. A write that fails for that reason is no
+	// error: tar's exit status decides.
 	if kind := sandbox.KindOf(sendErr); kind == sandbox.NotFound || kind == sandbox.Conflict {
 		sendErr = nil
 	} else if sendErr != nil {

@@ -71,7 +71,8 @@ func respondSandbox(w http.ResponseWriter, sb sandbox.Sandbox, err error) error 
 
 func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
 	if body.PublicPorts && body.PrivatePorts {
-		return sandbox.Request{}, sandbox.Errorf(sandbox.Invalid, "ports cannot be both public and private: ask for one, or for neither to get secret URLs")
+		return sandbox.Request{}, sandbox.Errorf(sandbox.Invalid,
+			"ports cannot be both public and private: ask for one, or for neither to get secret URLs")
 	}
 	policy, err := policyOf(body.Policy)
 	if err != nil {

@@ -13,8 +13,8 @@ import (
 // keepAliveInterval is shorter than the idle limits of common proxies.
 const keepAliveInterval = 15 * time.Second
 
-// lineStream sends one JSON value a line, each at once. Until the first, the handler can still
-// answer with an error.
+// lineStream sends one JSON value a line, and flushes each. Until the first write, the handler can still answer
+// with an error.
 type lineStream struct {
 	w http.ResponseWriter
 

@@ -113,7 +113,8 @@ func (s *Server) FollowTemplateBuild(w http.ResponseWriter, r *http.Request, ref
 		}
 		wait.For(r.Context(), buildLogInterval) // If the request has ended, the next read fails.
 	}
-	// The reader learns that a template was deleted when it asks for the build's result.
+	// If the template was deleted the stream ends normally, and the client finds out when it asks for the build's
+	// result.
 	if sandbox.KindOf(err) != sandbox.NotFound {
 		breakOff(w)
 	}

@@ -70,7 +70,8 @@ func (s *Server) ServeMetrics(w http.ResponseWriter, r *http.Request) {
 	s.Meter.ServeMetrics(w, r.WithContext(withUsageSight(sandbox.WithActor(r.Context(), actor))))
 }
 
-// withUsageSight lets an operator see every team's usage. Only the meter may be given the result.
+// withUsageSight lets an operator see every team's usage. The context that it returns has system rights, so pass
+// it only to the meter.
 func withUsageSight(ctx context.Context) context.Context {
 	actor := sandbox.ActorOf(ctx)
 	actor.System = auth.IsOperator(actor)

@@ -10,7 +10,7 @@ import (
 	"torpor/internal/web/httpx"
 )
 
-// sandboxView is shown in lists and to read-only keys, so it holds no token and no variable.
+// sandboxView describes a sandbox. Lists and read-only keys get this view, so it has no token and no variable.
 func sandboxView(sb sandbox.Sandbox) apiv1.Sandbox {
 	return apiv1.Sandbox{
 		ID: sb.ID, Name: sb.Name, Team: sb.Team, Labels: notNil(sb.Labels),

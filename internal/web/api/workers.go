@@ -32,7 +32,8 @@ func (s *Server) ListWorkers(w http.ResponseWriter, r *http.Request) error {
 			state = "lost"
 		}
 		list.Workers = append(list.Workers, apiv1.Worker{
-			ID: worker.ID, Name: worker.Name, Pool: worker.Pool, Region: worker.Region, State: state, Version: worker.Version, JoinedAt: worker.JoinedAt,
+			ID: worker.ID, Name: worker.Name, Pool: worker.Pool, Region: worker.Region, State: state,
+			Version: worker.Version, JoinedAt: worker.JoinedAt,
 			Sandboxes: worker.Load.Sandboxes, MaxSandboxes: worker.MaxSandboxes, CPUs: worker.Load.CPUs, BusyCPUs: worker.Load.BusyCPUs,
 			MemoryBytes: worker.Load.MemoryBytes, FreeBytes: worker.Load.FreeBytes, Load: cluster.Fullness(worker),
 		})

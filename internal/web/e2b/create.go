@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// Clients give up on a request after 60 s, and would not learn why.
-	templateWaitLimit = 50 * time.Second
-	minRetention      = 60 * 60
+	// templateWaitTimeout is under the 60 s after which clients give up, so that they learn why a create failed.
+	templateWaitTimeout = 50 * time.Second
+	minRetention        = 60 * 60
 )
 
 type createRequest struct {
@@ -45,7 +45,7 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	// This overrules allowPublicTraffic: true, which some clients send unbidden.
+	// The server's setting overrules allowPublicTraffic: true, which some clients send by default.
 	if h.PrivatePorts {
 		request.Ports = request.Ports.OrSecretURLs()
 	}
@@ -53,8 +53,9 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request) error {
 		// A create under a name in use returns that sandbox. The digest fits any key into a name.
 		request.Name = fmt.Sprintf("e2b-%.16x", sha256.Sum256([]byte(key)))
 	}
-	// Only the wait for a template heeds this limit, so a client that retries makes no duplicate.
-	ctx, cancel := context.WithTimeout(r.Context(), templateWaitLimit)
+	// Only the wait for a template obeys this timeout. A create that times out has made nothing, so a retry makes
+	// no duplicate.
+	ctx, cancel := context.WithTimeout(r.Context(), templateWaitTimeout)
 	defer cancel()
 	sb, _, err := h.Sandboxes.Create(ctx, request)
 	if err != nil {
@@ -76,7 +77,7 @@ func (body createRequest) request(pauseOnTimeout bool) (request sandbox.Request,
 		return request, unsupported("iam", "pass credentials to the sandbox as variables")
 	}
 	request = sandbox.Request{Template: body.TemplateID, Labels: body.Metadata, Env: body.EnvVars}
-	// E2B has no field for these.
+	// E2B has no field for a pool or a region, so they come in the metadata.
 	request.Where = sandbox.Where{Pool: body.Metadata["torpor.pool"], Region: body.Metadata["torpor.region"]}
 	for _, mount := range body.VolumeMounts {
 		request.Mounts = append(request.Mounts, sandbox.Mount{Name: mount.Name, Path: mount.Path})
@@ -108,7 +109,8 @@ type lifecycleRequest struct {
 	} `json:"autoResume"`
 }
 
-// timeout follows a stated lifecycle to the second. With none, the timeout only puts the sandbox to sleep.
+// timeout returns the sandbox's timeout and what happens at it. If the client asked for no action, the sandbox
+// only goes to sleep.
 func (body lifecycleRequest) timeout(pauseOnTimeout bool) (sandbox.Timeout, error) {
 	length, err := readTimeout("timeout", body.Timeout, defaultTimeout)
 	timeout := sandbox.Timeout{Length: length, NoAutoResume: isFalse(body.AutoResume.Enabled)}
@@ -160,7 +162,7 @@ func (body retentionRequest) autoDelete() (time.Duration, error) {
 	if body.Seconds == nil {
 		return 0, nil
 	}
-	// A century has leap days, which the clients count.
+	// The maximum allows for a century's leap days, which the clients count.
 	if *body.Seconds < minRetention || *body.Seconds > maxSeconds+25*24*60*60 {
 		return 0, sandbox.Errorf(sandbox.Invalid, "pausedRetentionSeconds must be from 1 hour to 100 years")
 	}

@@ -35,7 +35,7 @@ type Options struct {
 type Access int
 
 const (
-	// Write wants a key that may change things.
+	// Write needs a key that may change things.
 	Write Access = iota
 	// Read takes any key. The handler gives a read-only one no tokens.
 	Read
@@ -88,7 +88,8 @@ func (h *Handler) serve(route Route, w http.ResponseWriter, r *http.Request) err
 		return route.handle(w, r)
 	}
 	actor, err := h.Keys.Authenticate(r)
-	if sandbox.KindOf(err) == sandbox.Exhausted { // Clients retry a 429 only with this, and only the rate's passes by itself.
+	// Clients retry a 429 only if it has this header. No other quota than the request rate recovers by itself.
+	if sandbox.KindOf(err) == sandbox.Exhausted {
 		w.Header().Set("Retry-After", "1")
 	}
 	if err != nil {

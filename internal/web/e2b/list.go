@@ -20,7 +20,7 @@ func (h *Handler) list(w http.ResponseWriter, r *http.Request) error {
 	return h.writeList(w, r, filter)
 }
 
-// listRunning is the first version of list.
+// listRunning serves the first version of the list route, which shows only running sandboxes.
 func (h *Handler) listRunning(w http.ResponseWriter, r *http.Request) error {
 	filter, err := readFilter(r)
 	if err != nil {
@@ -80,7 +80,8 @@ func parseMetadata(text string) (map[string]string, error) {
 	return labels, nil
 }
 
-// parseStates returns whether to list the held sandboxes or the others, or nil for both.
+// parseStates returns true to list only sandboxes with a hold, which E2B calls paused, false for the others, and
+// nil for both.
 func parseStates(lists []string) (*bool, error) {
 	states := strings.FieldsFunc(strings.Join(lists, ","), func(c rune) bool { return c == ',' })
 	for _, state := range states {

@@ -18,7 +18,7 @@ import (
 // logLevels are in rising order.
 var logLevels = []string{"debug", "info", "warn", "error"}
 
-// A sandbox's log is its events.
+// sandboxLogEntry is one of a sandbox's events, which serve as its log.
 type sandboxLogEntry struct {
 	Timestamp time.Time         `json:"timestamp"`
 	Level     string            `json:"level"`
@@ -79,7 +79,7 @@ func (h *Handler) logs(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbo
 	return writeJSON(w, http.StatusOK, map[string]any{"logs": lines, "logEntries": entries})
 }
 
-// searchLogs looks at the first events from the cursor on or, going backward, at the newest.
+// searchLogs filters one page of events: the first from the cursor on or, going backward, the newest.
 func (h *Handler) searchLogs(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
 	cursor, cursorErr := queryInt(r, "cursor", 0, 0, maxUnixSeconds*1000)
 	limit, limitErr := queryInt(r, "limit", httpx.MaxPage, 1, httpx.MaxPage)

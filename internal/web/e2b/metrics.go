@@ -36,7 +36,7 @@ func (h *Handler) metrics(w http.ResponseWriter, r *http.Request, sb sandbox.San
 	if end < start {
 		return sandbox.Errorf(sandbox.Invalid, "end must not be before start")
 	}
-	// Clients round to whole seconds, so the last one counts in full.
+	// Clients round to whole seconds, so the range includes all of its last second.
 	var from, to time.Time
 	if start > sb.CreatedAt.Unix() {
 		from = time.Unix(start, 0)

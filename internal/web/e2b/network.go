@@ -18,7 +18,8 @@ type egressRequest struct {
 	EgressProxy map[string]any `json:"egressProxy"`
 }
 
-// egress leaves the checking of addresses and domains to those who enforce them.
+// egress converts the outbound rules. Their addresses and domains are checked later, by the code that enforces
+// them.
 func (body egressRequest) egress(allowInternet *bool) (sandbox.Egress, error) {
 	egress := sandbox.Egress{NoInternet: isFalse(allowInternet), Allow: body.AllowOut, Deny: body.DenyOut}
 	switch {

@@ -15,7 +15,7 @@ type errorBody struct {
 	Message string `json:"message"`
 }
 
-// describeError keeps what is not fit for users to the log.
+// describeError returns what the caller may know of err. Any other detail goes to the log.
 func (h *Handler) describeError(r *http.Request, err error) errorBody {
 	if r.Context().Err() != nil && errors.Is(err, context.Canceled) {
 		return errorBody{Code: http.StatusInternalServerError, Message: "the request was cancelled"}

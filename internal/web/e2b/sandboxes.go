@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	defaultTimeout   = 300 * time.Second
-	maxSeconds       = 100 * 365 * 24 * 60 * 60
-	healthCheckLimit = 10 * time.Second
+	defaultTimeout     = 300 * time.Second
+	maxSeconds         = 100 * 365 * 24 * 60 * 60
+	healthCheckTimeout = 10 * time.Second
 )
 
 func (h *Handler) sandboxRoutes() []Route {
@@ -46,8 +46,8 @@ func (h *Handler) sandboxRoutes() []Route {
 	}
 }
 
-// withSandbox finds the sandbox that the path names. One that has expired is not found, since
-// its client asked for a kill at the timeout.
+// withSandbox finds the sandbox that the path names. An expired sandbox is not found, since its client asked for a
+// kill at the timeout.
 func (h *Handler) withSandbox(handle func(http.ResponseWriter, *http.Request, sandbox.Sandbox) error) func(http.ResponseWriter, *http.Request) error {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		sb, err := h.Sandboxes.Get(r.Context(), r.PathValue("id"))
@@ -86,7 +86,7 @@ func (h *Handler) connect(w http.ResponseWriter, r *http.Request, sb sandbox.San
 	return h.wake(w, r, sb, body)
 }
 
-// resume is how older clients connect. They take a conflict to mean that it was running.
+// resume is how older clients connect. They take a conflict to mean that the sandbox was already running.
 func (h *Handler) resume(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
 	var body struct {
 		connectRequest
@@ -141,7 +141,7 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, sb sandbox.Sandb
 	}
 	_, changed, err := h.Sandboxes.Pause(r.Context(), sb.ID, lifecycle.PauseOptions{FilesOnly: isFalse(body.Memory)})
 	switch {
-	case sandbox.KindOf(err) == sandbox.Conflict: // clients would read that as "already paused"
+	case sandbox.KindOf(err) == sandbox.Conflict: // Clients would read a conflict as "already paused".
 		return sandbox.Errorf(sandbox.Unavailable, "%v", err)
 	case err != nil:
 		return err
@@ -152,14 +152,14 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, sb sandbox.Sandb
 }
 
 func (h *Handler) checkGuest(ctx context.Context, sb sandbox.Sandbox) error {
-	lease, err := h.Sandboxes.Acquire(ctx, sb.ID)
+	pin, err := h.Sandboxes.Acquire(ctx, sb.ID)
 	if err != nil {
 		return err
 	}
-	defer lease.Release()
-	ctx, cancel := context.WithTimeout(ctx, healthCheckLimit)
+	defer pin.Release()
+	ctx, cancel := context.WithTimeout(ctx, healthCheckTimeout)
 	defer cancel()
-	if _, err := lease.Agent.Metrics(ctx); err != nil {
+	if _, err := pin.Agent.Metrics(ctx); err != nil {
 		return sandbox.Errorf(sandbox.Unavailable, "sandbox %s does not answer, so it was not paused", sb.ID)
 	}
 	return nil
@@ -201,7 +201,7 @@ func (h *Handler) refresh(w http.ResponseWriter, r *http.Request, sb sandbox.San
 }
 
 func (h *Handler) moveDeadline(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox, timeout time.Duration) error {
-	// One that any request would wake is as good as running.
+	// A sleeping sandbox that any request would wake counts as running.
 	if refusal := sb.Refusal(); refusal != nil {
 		return sandbox.Errorf(sandbox.NotFound, "%v", refusal)
 	}
@@ -229,7 +229,8 @@ func refuseSecrets(http.ResponseWriter, *http.Request) error {
 	return unsupported("secrets", "pass them to the sandbox as variables")
 }
 
-// readTimeout turns 0 into an instant, since elsewhere a zero timeout means that there is none.
+// readTimeout converts seconds to a duration. It turns 0 into a millisecond, since elsewhere a zero timeout means
+// none.
 func readTimeout(name string, seconds *int64, fallback time.Duration) (time.Duration, error) {
 	if seconds == nil {
 		return fallback, nil

@@ -18,7 +18,8 @@ import (
 const uploadPath = "/templates/uploads/"
 
 func refuseDockerBuild(http.ResponseWriter, *http.Request) error {
-	return unsupported("`e2b template build`, which pushes to E2B's registry", "use `e2b template create` or `torpor template build` with the same Dockerfile")
+	return unsupported("`e2b template build`, which pushes to E2B's registry",
+		"use `e2b template create` or `torpor template build` with the same Dockerfile")
 }
 
 func (h *Handler) requestBuild(w http.ResponseWriter, r *http.Request) error {
@@ -26,7 +27,7 @@ func (h *Handler) requestBuild(w http.ResponseWriter, r *http.Request) error {
 		Name          string   `json:"name"`
 		Alias         string   `json:"alias"`
 		Tags          []string `json:"tags"`
-		TeamID        string   `json:"teamID"` // the key says which team
+		TeamID        string   `json:"teamID"` // It is ignored, since the key names the team.
 		CPUCount      uint16   `json:"cpuCount"`
 		MaxCPUCount   uint16   `json:"maxCpuCount"`
 		MemoryMB      uint32   `json:"memoryMB"`
@@ -36,7 +37,7 @@ func (h *Handler) requestBuild(w http.ResponseWriter, r *http.Request) error {
 	if err := readJSON(r, &body); err != nil {
 		return err
 	}
-	// A sandbox takes only what it uses, so it may as well start at its ceiling.
+	// A sandbox consumes only the CPU and memory that it uses, so it starts with the maximum that was asked for.
 	size := sandbox.Resources{CPUs: int(max(body.CPUCount, body.MaxCPUCount)), MemoryBytes: int64(max(body.MemoryMB, body.MaxMemoryMB)) * units.MiB}
 	if free := int64(body.MinFreeDiskMB) * units.MiB; free > sandbox.DefaultResources.DiskBytes {
 		size.DiskBytes = free
@@ -59,7 +60,7 @@ func (h *Handler) uploadAddress(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	// The client sends the files to wherever it found this server.
+	// The upload address has the host by which the client reached this server.
 	address := url.URL{Scheme: "http", Host: r.Host, Path: uploadPath + ticket}
 	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
 		address.Scheme = "https"
@@ -80,7 +81,7 @@ type registryLogin struct {
 	Username           string `json:"username"`
 	Password           string `json:"password"`
 	ServiceAccountJSON string `json:"serviceAccountJson"`
-	// These are read only so that the refusal can say what to do instead.
+	// The AWS fields are accepted only so that the refusal can say what to do instead.
 	AWSAccessKeyID     string `json:"awsAccessKeyId"`
 	AWSSecretAccessKey string `json:"awsSecretAccessKey"`
 	AWSRegion          string `json:"awsRegion"`
@@ -97,7 +98,8 @@ func (l *registryLogin) credentials(image string) ([]oci.Credential, error) {
 	case "gcp":
 		return []oci.Credential{{Registry: registry, Username: "_json_key", Password: l.ServiceAccountJSON}}, err
 	case "aws":
-		return nil, unsupported("signing in to ECR with an access key", "use fromImage with the username AWS and the password that `aws ecr get-login-password` prints")
+		return nil, unsupported("signing in to ECR with an access key",
+			"use fromImage with the username AWS and the password that `aws ecr get-login-password` prints")
 	}
 	return nil, sandbox.Errorf(sandbox.Invalid, "fromImageRegistry.type must be registry or gcp, not %.40q", l.Type)
 }
@@ -128,7 +130,9 @@ func (h *Handler) startBuild(w http.ResponseWriter, r *http.Request) error {
 	steps := build.Steps{FromImage: body.FromImage, FromTemplate: body.FromTemplate}
 	spec := template.Spec{SkipCache: body.Force, Start: body.StartCmd, Ready: body.ReadyCmd}
 	for _, step := range body.Steps {
-		steps.Steps = append(steps.Steps, build.Step{Type: step.Type, Args: step.Args, Force: step.Force, Dir: h.Templates.UploadDir(r.Context(), step.FilesHash)})
+		steps.Steps = append(steps.Steps, build.Step{
+			Type: step.Type, Args: step.Args, Force: step.Force, Dir: h.Templates.UploadDir(r.Context(), step.FilesHash),
+		})
 		if step.FilesHash != "" {
 			spec.Uploads = append(spec.Uploads, step.FilesHash)
 		}

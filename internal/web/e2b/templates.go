@@ -36,7 +36,7 @@ func (h *Handler) templateRoutes() []Route {
 	}
 }
 
-// templateSize is a template's or a build's. Clients want numbers where Torpor has defaults.
+// templateSize is the size of a template or a build. Clients need numbers, so Torpor's defaults are filled in.
 type templateSize struct {
 	CPUCount    int    `json:"cpuCount"`
 	MemoryMB    int64  `json:"memoryMB"`
@@ -86,8 +86,10 @@ func buildStatusOf(b template.Build) string {
 func templateBuildOf(t template.Template, b template.Build) templateBuild {
 	size := b.Resources.Or(sandbox.DefaultResources)
 	return templateBuild{
-		templateSize: templateSize{CPUCount: size.CPUs, MemoryMB: size.MemoryBytes / units.MiB, DiskSizeMB: size.DiskBytes / units.MiB, EnvdVersion: envdVersion},
-		BuildID:      b.ID, Status: buildStatusOf(b), Tags: append([]string{}, t.TagsOf(b.ID)...),
+		templateSize: templateSize{
+			CPUCount: size.CPUs, MemoryMB: size.MemoryBytes / units.MiB, DiskSizeMB: size.DiskBytes / units.MiB, EnvdVersion: envdVersion,
+		},
+		BuildID: b.ID, Status: buildStatusOf(b), Tags: append([]string{}, t.TagsOf(b.ID)...),
 		CreatedAt: b.CreatedAt, UpdatedAt: cmp.Or(b.FinishedAt, b.CreatedAt), FinishedAt: b.FinishedAt,
 	}
 }
@@ -107,7 +109,8 @@ func templateInfoOf(t template.Template) templateInfo {
 	view := templateBuildOf(t, current)
 	info := templateInfo{
 		templateSize: view.templateSize, TemplateID: t.ID, Names: namesOf(t), Aliases: []string{t.Name}, Public: t.Public, IsDefault: t.BuiltIn(),
-		BuildID: view.BuildID, BuildStatus: view.Status, BuildCount: t.BuildCount, Builds: []templateBuild{}, CreatedAt: t.CreatedAt, UpdatedAt: t.UpdatedAt,
+		BuildID: view.BuildID, BuildStatus: view.Status, BuildCount: t.BuildCount, Builds: []templateBuild{},
+		CreatedAt: t.CreatedAt, UpdatedAt: t.UpdatedAt,
 	}
 	if hasDefault {
 		info.DefaultBuild = &view
@@ -223,7 +226,9 @@ func listBuilds(w http.ResponseWriter, r *http.Request, t template.Template) err
 		wanted := strings.Split(strings.Join(r.URL.Query()[parameter], ","), ",")
 		return !r.URL.Query().Has(parameter) || slices.ContainsFunc(values, func(v string) bool { return slices.Contains(wanted, v) })
 	}
-	builds := slices.DeleteFunc(templateInfoOf(t).Builds, func(b templateBuild) bool { return !passes("statuses", b.Status) || !passes("tags", b.Tags...) })
+	builds := slices.DeleteFunc(templateInfoOf(t).Builds, func(b templateBuild) bool {
+		return !passes("statuses", b.Status) || !passes("tags", b.Tags...)
+	})
 	return writeNewestFirst(w, r, builds, func(b templateBuild) (time.Time, string) { return b.CreatedAt, b.BuildID })
 }
 
@@ -244,8 +249,8 @@ func (h *Handler) publishTemplate(w http.ResponseWriter, r *http.Request) error 
 	return writeJSON(w, http.StatusOK, map[string]any{"names": namesOf(t)})
 }
 
-// deleteTemplate also deletes snapshots. A snapshot's id always has a tag, so one with a tag never
-// costs a template of the same name.
+// deleteTemplate also deletes snapshots, since clients use this route for both. A snapshot's id always has a tag,
+// so a ref with that tag is tried as a snapshot first, and a template of the same name survives.
 func (h *Handler) deleteTemplate(w http.ResponseWriter, r *http.Request) error {
 	ref := r.PathValue("id")
 	first, second := h.Templates.Delete, h.Sandboxes.DeleteSnapshot

@@ -50,7 +50,7 @@ type summary struct {
 	DiskSizeMB   int64             `json:"diskSizeMB"`
 	Metadata     map[string]string `json:"metadata,omitempty"`
 	VolumeMounts []volumeMount     `json:"volumeMounts,omitempty"`
-	// These two must be present, if only as null.
+	// Clients require these two fields, even if they are null.
 	RetentionSeconds *int64     `json:"pausedRetentionSeconds"`
 	ExpiresAt        *time.Time `json:"expiresAt"`
 }
@@ -85,7 +85,7 @@ func identityOf(sb sandbox.Sandbox) identity {
 	}
 }
 
-// connectionOf holds the caller's own tokens.
+// connectionOf describes how to reach a sandbox, with the caller's own tokens.
 func (h *Handler) connectionOf(ctx context.Context, sb sandbox.Sandbox) connection {
 	return connection{
 		identity: identityOf(sb), Domain: h.Domain,
@@ -125,7 +125,7 @@ func endOf(sb sandbox.Sandbox) time.Time {
 	return sb.Timeout.EndAt
 }
 
-// detailOf leaves out the access token.
+// detailOf describes a sandbox in full, except for its access token.
 func (h *Handler) detailOf(sb sandbox.Sandbox) detail {
 	d := detail{summary: summaryOf(sb), Domain: h.Domain, AllowInternetAccess: !sb.Egress.NoInternet}
 	d.Network.AllowPublicTraffic, d.Network.MaskRequestHost = !sb.Ports.Private, sb.Ports.MaskHost

@@ -83,7 +83,7 @@ func (c contentCall) respond(status int, entry volume.Entry, err error) error {
 	return writeJSON(c.w, status, describeVolumeEntry(entry))
 }
 
-// creation reads the options of a call that makes something.
+// creation reads the options of a call that creates a file or directory.
 func (c contentCall) creation(forceByDefault bool) (attributes volume.Attributes, force bool, err error) {
 	for name, field := range map[string]**uint32{"uid": &attributes.UID, "gid": &attributes.GID, "mode": &attributes.Mode} {
 		value, err := queryInt(c.r, name, -1, 0, math.MaxUint32-1)
@@ -131,7 +131,7 @@ func readVolumeFile(c contentCall) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	// A guest wrote this, and the dashboard shares the origin.
+	// A guest wrote the file, and it is served from the dashboard's origin, so no browser may render it.
 	c.w.Header().Set("Content-Type", "application/octet-stream")
 	c.w.Header().Set("X-Content-Type-Options", "nosniff")
 	c.w.Header().Set("Cache-Control", "no-store")

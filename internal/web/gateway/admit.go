@@ -13,10 +13,13 @@ import (
 
 var (
 	errBadToken = sandbox.Errorf(sandbox.Unauthenticated,
-		"invalid access token: send this sandbox's own in %s, or use a signed URL; if its key was revoked or it was rotated, connect again", accessTokenHeader)
-	errNoTrafficToken = sandbox.Errorf(sandbox.Forbidden, "this port is private: send the sandbox's traffic token in the %s header", strings.ToLower(trafficTokenHeader))
-	errNoSecret       = sandbox.Errorf(sandbox.Forbidden,
-		"this port is private: use the URL that `torpor url` prints now, or send the sandbox's traffic token in the %s header", strings.ToLower(trafficTokenHeader))
+		"invalid access token: send this sandbox's own in %s, or use a signed URL; if its key was revoked or it was rotated, connect again",
+		accessTokenHeader)
+	errNoTrafficToken = sandbox.Errorf(sandbox.Forbidden,
+		"this port is private: send the sandbox's traffic token in the %s header", strings.ToLower(trafficTokenHeader))
+	errNoSecret = sandbox.Errorf(sandbox.Forbidden,
+		"this port is private: use the URL that `torpor url` prints now, or send the sandbox's traffic token in the %s header",
+		strings.ToLower(trafficTokenHeader))
 )
 
 // admit returns the request under a context that ends with its token. Call done when it is served.

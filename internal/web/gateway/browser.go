@@ -34,7 +34,8 @@ func allowPreflight(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNoContent)
 }
 
-// allowAnyOrigin is safe where a token is wanted, since a browser never adds one by itself.
+// allowAnyOrigin allows cross-origin requests. That is safe on routes that need a token, since a browser never
+// adds one by itself.
 func allowAnyOrigin(header http.Header) {
 	header.Set("Access-Control-Allow-Origin", "*")
 	header.Set("Access-Control-Expose-Headers", "*")
@@ -69,7 +70,7 @@ func withholdCredentials(out http.Header, in *http.Request, to address) {
 			out.Del(name)
 		}
 	}
-	if !to.ownOrigin && fromBrowser(in) { // these cookies are those of the server's origin
+	if !to.ownOrigin && fromBrowser(in) { // These cookies belong to the server's own origin.
 		out.Del("Cookie")
 	}
 }
@@ -89,8 +90,8 @@ func confine(header http.Header, in *http.Request, to address) {
 		header.Set("Referrer-Policy", "same-origin")
 	}
 	if to.ownOrigin {
-		header.Del("Clear-Site-Data")            // for cookies, it covers the whole domain
-		header.Set("Origin-Agent-Cluster", "?1") // turns off document.domain
+		header.Del("Clear-Site-Data")            // That header would clear the cookies of the whole domain.
+		header.Set("Origin-Agent-Cluster", "?1") // This turns off document.domain.
 		return
 	}
 	for _, name := range originWide {

@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	filesPath       = "/files"
-	maxRPCBytes     = 16 << 20
-	defaultPingTime = 90 * time.Second
+	filesPath           = "/files"
+	maxRPCBytes         = 16 << 20
+	defaultPingInterval = 90 * time.Second
 )
 
 func (g *Gateway) dataPlaneRoutes() http.Handler {
@@ -39,7 +39,7 @@ func (g *Gateway) dataPlaneRoutes() http.Handler {
 
 func (g *Gateway) serveDataPlane(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) {
 	if r.URL.Path == "/health" {
-		// Answered from the record, so that polling neither wakes a sandbox nor keeps it awake.
+		// The answer comes from the record, so that polling neither wakes a sandbox nor keeps it awake.
 		if sb.Hold != sandbox.HoldNone {
 			g.fail(w, r, errNotRunning)
 			return
@@ -66,10 +66,11 @@ func (g *Gateway) serveDataPlane(w http.ResponseWriter, r *http.Request, sb sand
 
 func (g *Gateway) environment(w http.ResponseWriter, r *http.Request) {
 	var env map[string]string
-	if err := g.relay.Do(r.Context(), sandboxID(r.Context()), func(ctx context.Context, client *agentclient.Client) (err error) {
+	err := g.relay.Do(r.Context(), sandboxID(r.Context()), func(ctx context.Context, client *agentclient.Client) (err error) {
 		env, err = client.Environment(ctx)
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		g.fail(w, r, err)
 		return
 	}
@@ -114,7 +115,7 @@ type pinger[Message any] struct {
 
 // startStream sends first, which must come before any keepalive. Call stop before the handler returns.
 func startStream[Message any](ctx context.Context, stream *connect.ServerStream[Message], first, keepalive *Message) (*pinger[Message], error) {
-	p := &pinger[Message]{stream: stream, interval: defaultPingTime}
+	p := &pinger[Message]{stream: stream, interval: defaultPingInterval}
 	if seconds, err := strconv.ParseUint(rpcHeader(ctx).Get("Keepalive-Ping-Interval"), 10, 16); err == nil && seconds > 0 {
 		p.interval = time.Duration(seconds) * time.Second
 	}
@@ -123,7 +124,7 @@ func startStream[Message any](ctx context.Context, stream *connect.ServerStream[
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.timer = time.AfterFunc(p.interval, func() { _ = p.send(keepalive) }) // a broken connection ends the request's context too
+	p.timer = time.AfterFunc(p.interval, func() { _ = p.send(keepalive) }) // A broken connection also ends the request's context.
 	return p, nil
 }
 

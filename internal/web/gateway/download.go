@@ -33,7 +33,7 @@ func (g *Gateway) download(w http.ResponseWriter, r *http.Request) {
 		}
 		defer content.Close()
 		if sendContent(w, r, path.Base(file.Path), content) != nil {
-			httpx.Abort() // a clean end would pass a part off as the whole
+			httpx.Abort() // A clean end would make the client take a part for the whole file.
 		}
 		return nil
 	})
@@ -57,7 +57,8 @@ func sendContent(w http.ResponseWriter, r *http.Request, name string, content *a
 		header.Set("Content-Range", content.Range)
 		status = http.StatusPartialContent
 	}
-	// Most clients accept gzip among other things, and would only be slowed by it. E2B's ask for it alone.
+	// Only a client that accepts nothing but gzip, as E2B's do, gets it. Compression would just slow the others
+	// down.
 	compress := r.Header.Get("Accept-Encoding") == "gzip" && status == http.StatusOK && content.Size != 0
 	if compress {
 		header.Set("Content-Encoding", "gzip")
@@ -72,7 +73,7 @@ func sendContent(w http.ResponseWriter, r *http.Request, name string, content *a
 		_, err := io.Copy(w, content)
 		return err
 	}
-	compressor, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
+	compressor, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // The level is valid.
 	if _, err := io.Copy(compressor, content); err != nil {
 		return err
 	}

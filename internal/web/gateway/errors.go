@@ -40,7 +40,7 @@ func (g *Gateway) translate(ctx context.Context, err error) *connect.Error {
 	if ended := auth.TokenEnded(ctx); ended != nil {
 		return connect.NewError(connect.CodeUnauthenticated, ended)
 	}
-	if coded, ok := errors.AsType[*connect.Error](err); ok { // from the guest, or translated already
+	if coded, ok := errors.AsType[*connect.Error](err); ok { // The error is from the guest, or is translated already.
 		return coded
 	}
 	switch cause := context.Cause(ctx); {
@@ -63,8 +63,8 @@ func (g *Gateway) translate(ctx context.Context, err error) *connect.Error {
 	return connect.NewError(cmp.Or(codes[known.Kind], connect.CodeInternal), known)
 }
 
-// rpcError is translate for handlers. When the sandbox has died under the call it drops the
-// connection instead, since only that makes E2B's clients say so.
+// rpcError is translate for Connect handlers. If the sandbox has died during the call it drops the connection
+// instead, since only then do E2B's clients report that the sandbox is gone.
 func (g *Gateway) rpcError(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
@@ -72,12 +72,12 @@ func (g *Gateway) rpcError(ctx context.Context, err error) error {
 	if errors.Is(err, relay.ErrLost) && sandbox.KindOf(err) != sandbox.Conflict {
 		httpx.Abort()
 	}
-	// A copy, since Connect writes to the errors that it sends.
+	// The error is copied, since Connect modifies the errors that it sends.
 	coded := g.translate(ctx, err)
 	return connect.NewError(coded.Code(), errors.New(coded.Message()))
 }
 
-// fail answers outside Connect.
+// fail sends err as a plain HTTP answer, for a request that is not a Connect call.
 func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, err error) {
 	coded := g.translate(r.Context(), err)
 	writeFailure(w, r, statusOf(coded.Code()), coded.Message())
@@ -98,7 +98,7 @@ func statusOf(code connect.Code) int {
 func writeFailure(w http.ResponseWriter, r *http.Request, status int, message string) {
 	allowAnyOrigin(w.Header())
 	var id string
-	if status == http.StatusBadGateway { // E2B names the sandbox in no other failure
+	if status == http.StatusBadGateway { // E2B names the sandbox in no other failure.
 		id = sandboxID(r.Context())
 	}
 	_ = httpx.WriteJSON(w, status, struct {

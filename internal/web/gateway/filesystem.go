@@ -46,11 +46,15 @@ func (s fileService) RemoveWatcher(ctx context.Context, request *filesystempb.Re
 	return forward(ctx, s.Gateway, files, filesystempb.FilesystemClient.RemoveWatcher, request)
 }
 
-func (s fileService) WatchDir(ctx context.Context, request *filesystempb.WatchDirRequest, stream *connect.ServerStream[filesystempb.WatchDirResponse]) error {
+func (s fileService) WatchDir(
+	ctx context.Context, request *filesystempb.WatchDirRequest, stream *connect.ServerStream[filesystempb.WatchDirResponse],
+) error {
 	return s.rpcError(ctx, s.streamWatch(ctx, request, stream))
 }
 
-func (s fileService) streamWatch(ctx context.Context, request *filesystempb.WatchDirRequest, stream *connect.ServerStream[filesystempb.WatchDirResponse]) error {
+func (s fileService) streamWatch(
+	ctx context.Context, request *filesystempb.WatchDirRequest, stream *connect.ServerStream[filesystempb.WatchDirResponse],
+) error {
 	watch, err := s.relay.Watch(ctx, sandboxID(ctx), rpcUser(ctx), &filesystempb.CreateWatcherRequest{
 		Path: request.GetPath(), Recursive: request.GetRecursive(), IncludeEntry: request.GetIncludeEntry(),
 	})

@@ -23,9 +23,9 @@ import (
 const (
 	maxPortHeaderBytes = 256 << 10
 	maxIdlePortConns   = 16
-	// idlePortTime is shorter than any common server's own. The server's clock runs on through a
-	// pause, so it would close an older connection just as the request that woke it arrived there.
-	idlePortTime = time.Second
+	// idlePortTimeout is shorter than the idle timeout of any common web server. A guest's clock runs on through a
+	// pause, so its server would close an older connection just as the request that woke the guest arrived on it.
+	idlePortTimeout = time.Second
 )
 
 type dialKey struct{}
@@ -44,12 +44,12 @@ func newPortTransport() *http.Transport {
 		},
 		MaxResponseHeaderBytes: maxPortHeaderBytes,
 		MaxIdleConnsPerHost:    maxIdlePortConns,
-		IdleConnTimeout:        idlePortTime,
+		IdleConnTimeout:        idlePortTimeout,
 		DisableCompression:     true,
 	}
 }
 
-// servePort holds a request while its sandbox wakes, and passes it to the port.
+// servePort wakes a request's sandbox, and passes the request to the port.
 func (g *Gateway) servePort(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox, to address) {
 	admitted, done, err := g.admitToPort(r, sb, to)
 	if err != nil {
@@ -58,15 +58,15 @@ func (g *Gateway) servePort(w http.ResponseWriter, r *http.Request, sb sandbox.S
 	}
 	defer done()
 	r = admitted
-	lease, err := g.manager.Acquire(r.Context(), sb.ID)
+	pin, err := g.manager.Acquire(r.Context(), sb.ID)
 	if err != nil {
 		g.fail(w, r, err)
 		return
 	}
-	release := sync.OnceFunc(lease.Release)
+	release := sync.OnceFunc(pin.Release)
 	defer release()
 
-	// Lets a server answer while the request's body is still coming.
+	// Full duplex lets the guest's server answer while the request's body is still coming.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy := &httputil.ReverseProxy{
 		Transport: g.ports, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
@@ -84,7 +84,7 @@ func (g *Gateway) servePort(w http.ResponseWriter, r *http.Request, sb sandbox.S
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) { g.portFailed(w, r, to, err) },
 	}
-	dial := portDialer(func(ctx context.Context) (net.Conn, error) { return lease.Agent.DialPort(ctx, to.port) })
+	dial := portDialer(func(ctx context.Context) (net.Conn, error) { return pin.Agent.DialPort(ctx, to.port) })
 	proxy.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), dialKey{}, dial)))
 }
 
@@ -93,7 +93,7 @@ func (g *Gateway) rewrite(request *httputil.ProxyRequest, sb sandbox.Sandbox, to
 	request.Out.URL.Scheme, request.Out.URL.Host = "http", net.JoinHostPort(sb.ID, strconv.Itoa(to.port))
 	setTarget(request.Out.URL, targetOf(request.In))
 	request.SetXForwarded()
-	if request.In.Header.Get("X-Forwarded-Proto") == "https" { // from a proxy that ends TLS
+	if request.In.Header.Get("X-Forwarded-Proto") == "https" { // A proxy in front of this server ends TLS.
 		request.Out.Header.Set("X-Forwarded-Proto", "https")
 	}
 	if sb.Ports.MaskHost != "" {
@@ -123,8 +123,8 @@ func (g *Gateway) portFailed(w http.ResponseWriter, r *http.Request, to address,
 	}
 }
 
-// isOpenEnded reports whether a response may stay open for ever with nothing to say. Such a one
-// keeps its sandbox busy only by the bytes that it carries.
+// isOpenEnded reports whether a response may stay open for ever in silence. Such a response does not pin its
+// sandbox: only the bytes that it carries keep the sandbox busy.
 func isOpenEnded(response *http.Response) bool {
 	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
 	return response.StatusCode == http.StatusSwitchingProtocols || mediaType == "text/event-stream"
@@ -132,9 +132,9 @@ func isOpenEnded(response *http.Response) bool {
 
 func (g *Gateway) countTraffic(ctx context.Context, id string, body io.ReadCloser) io.ReadCloser {
 	return &traffic{ReadCloser: body, touch: func() { g.manager.Touch(id) }, wake: func() error {
-		lease, err := g.manager.Acquire(ctx, id)
+		pin, err := g.manager.Acquire(ctx, id)
 		if err == nil {
-			lease.Release() // at once, since a server that does not read blocks a write for ever
+			pin.Release() // The write is not pinned, since a server that does not read would block it for ever.
 		}
 		return err
 	}}

@@ -41,7 +41,9 @@ func (s processService) SendSignal(ctx context.Context, request *processpb.SendS
 }
 
 // StreamInput makes a call of each message, so that the sandbox may sleep between them.
-func (s processService) StreamInput(ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest]) (*processpb.StreamInputResponse, error) {
+func (s processService) StreamInput(
+	ctx context.Context, stream *connect.ClientStream[processpb.StreamInputRequest],
+) (*processpb.StreamInputResponse, error) {
 	var process *processpb.ProcessSelector
 	for stream.Receive() {
 		if start := stream.Msg().GetStart(); start != nil {
@@ -81,7 +83,7 @@ func (s processService) Start(ctx context.Context, request *processpb.StartReque
 	}))
 }
 
-// Connect goes on from the first byte that no client has had.
+// Connect attaches to a command, from the first byte of output that no client has received.
 func (s processService) Connect(ctx context.Context, request *processpb.ConnectRequest, stream *connect.ServerStream[processpb.ConnectResponse]) error {
 	command, err := s.relay.Attach(ctx, sandboxID(ctx), request.GetProcess(), agentclient.Undelivered)
 	if err != nil {
@@ -110,7 +112,7 @@ func streamCommand[Message any](
 		switch {
 		case err != nil:
 			return err
-		case event.Exit != nil && event.Exit.TimedOut: // an end event would be taken for the command's own failure
+		case event.Exit != nil && event.Exit.TimedOut: // A client would take an end event for the command's own failure.
 			return context.DeadlineExceeded
 		case event.Exit != nil && missed > 0:
 			return outputLost(missed, *event.Exit)
@@ -126,7 +128,7 @@ func streamCommand[Message any](
 	return ctx.Err()
 }
 
-// outputLost takes the place of the end event, after which a client would take its output for whole.
+// outputLost is sent instead of the end event, after which a client would believe that it had all of the output.
 func outputLost(missed int64, exit agentclient.Exit) error {
 	return connect.NewError(connect.CodeDataLoss, fmt.Errorf(
 		"the command ended with %s, but %d bytes of its output were dropped because this client did not read them in time: "+
@@ -134,7 +136,7 @@ func outputLost(missed int64, exit agentclient.Exit) error {
 }
 
 func dataEvent(event agentclient.Event, terminal bool) *processpb.ProcessEvent {
-	if event.Missed > 0 { // the wire has no other place to say so
+	if event.Missed > 0 { // E2B's protocol has no other way to report dropped output.
 		event.Stream, event.Data = agentclient.Stderr, []byte(agentclient.MissedNotice(event.Missed))
 	}
 	switch {

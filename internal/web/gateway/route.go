@@ -15,8 +15,8 @@ import (
 type address struct {
 	id   string
 	port int
-	// ownOrigin says that the host name gave the address, so that a browser keeps the answer apart
-	// from the dashboard and from other sandboxes. Otherwise headers gave it.
+	// ownOrigin means that the address came from the host name, so a browser keeps the answer apart from the
+	// dashboard and from other sandboxes. Otherwise it came from headers.
 	ownOrigin bool
 	// secret is the last part of a host name PORT-ID-SECRET.
 	secret string

@@ -15,10 +15,10 @@ import (
 
 var (
 	errBadSignature = sandbox.Errorf(sandbox.Unauthenticated, "invalid signature")
-	errExpired      = sandbox.Errorf(sandbox.Unauthenticated, "signature is already expired") // clients compare these words
+	errExpired      = sandbox.Errorf(sandbox.Unauthenticated, "signature is already expired") // Clients compare these words.
 )
 
-// signature is the claim of a signed URL: a SHA-256 over prefix, a sandbox's token, and expiry.
+// signature is the proof in a signed URL: a SHA-256 over prefix, a sandbox's token, and expiry.
 type signature struct {
 	prefix, expiry string
 	digest         []byte
@@ -48,7 +48,8 @@ func (s signature) matcher() func(token string) bool {
 	var rest, sum []byte
 	return func(token string) bool {
 		_ = hash.(encoding.BinaryUnmarshaler).UnmarshalBinary(state)
-		if rest = append(rest[:0], token...); s.expiry != "" {
+		rest = append(rest[:0], token...)
+		if s.expiry != "" {
 			rest = append(append(rest, ':'), s.expiry...)
 		}
 		hash.Write(rest)

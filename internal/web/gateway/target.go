@@ -33,8 +33,8 @@ func setTarget(u *url.URL, target string) {
 	}
 }
 
-// exactTransport mends the one target that setTarget cannot: Go writes "http:" before an opaque
-// target that begins with two slashes. Such a request gets a connection of its own, which drops that.
+// exactTransport handles the one target that setTarget cannot: Go writes "http:" before an opaque target that
+// begins with two slashes. Such a request gets a connection of its own, which removes that prefix.
 type exactTransport struct{ usual, schemeless *http.Transport }
 
 func newExactTransport(usual *http.Transport) exactTransport {

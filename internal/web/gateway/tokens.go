@@ -27,7 +27,7 @@ type Records interface {
 	UpdatedSandboxes(ctx context.Context, after int64) (ids []string, next int64, err error)
 	// NewEvents returns a channel that closes when any sandbox next changes.
 	NewEvents() <-chan struct{}
-	// CatchUp has NewEvents tell of what other workers have done until now.
+	// CatchUp makes NewEvents report what other workers have done so far.
 	CatchUp(ctx context.Context) error
 }
 
@@ -217,7 +217,7 @@ func (x *tokenIndex) refresh(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			// A record that names no creator is from the time when the seed was the token.
+			// In an old record, which names no creator, the seed itself is the token.
 			scope := auth.AccessScope(sb)
 			x.entries[id] = indexEntry{scope: scope, likely: []string{cmp.Or(x.keys.TokenOf(sb.CreatorKey, scope), sb.Seeds.Access)}}
 		}

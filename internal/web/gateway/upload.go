@@ -26,12 +26,12 @@ const (
 	// maxMetadataKey is what the name of an extended attribute leaves after its prefix.
 	maxMetadataKey = 246
 	metadataHeader = "X-Metadata-"
-	// readBytes spares a system call for each of the 4 KiB that mime/multipart reads.
+	// readBytes is the size of a buffer that saves a system call for each 4 KiB that mime/multipart reads.
 	readBytes = 128 << 10
 
-	// drainLimit is how long the rest of a refused upload is read. Most clients look at the answer
+	// drainTimeout is how long the rest of a refused upload is read. Most clients look at the answer
 	// only after their last byte, and would report a broken pipe in place of the cause.
-	drainLimit = 30 * time.Second
+	drainTimeout = 30 * time.Second
 )
 
 // written is an item of the answer to an upload. Clients refuse any other key.
@@ -48,9 +48,10 @@ func (g *Gateway) upload(w http.ResponseWriter, r *http.Request) {
 		stall.Watch(w)
 		return eachUpload(r, r.Body, func(file agentclient.File, content io.Reader) error {
 			if len(results) == maxUploadFiles {
-				return sandbox.Errorf(sandbox.TooLarge, "one upload takes at most %d files, and that many were written: send the rest in another", maxUploadFiles)
+				return sandbox.Errorf(sandbox.TooLarge,
+					"one upload takes at most %d files, and that many were written: send the rest in another", maxUploadFiles)
 			}
-			entry, err := client.Upload(ctx, file, blameClient{content})
+			entry, err := client.Upload(ctx, file, uploadReader{content})
 			if err != nil {
 				return err
 			}
@@ -60,7 +61,7 @@ func (g *Gateway) upload(w http.ResponseWriter, r *http.Request) {
 		})
 	})
 	if err != nil {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(drainLimit))
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(drainTimeout))
 		_, _ = io.Copy(io.Discard, r.Body)
 		g.fail(w, r, err)
 		return
@@ -93,7 +94,7 @@ func eachUpload(r *http.Request, body io.Reader, write func(agentclient.File, io
 	parts, named := multipart.NewReader(bufio.NewReaderSize(body, readBytes), parameters["boundary"]), file.Path
 	for {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { // a wrapped EOF is a body that was cut short
+		if err == io.EOF { // A wrapped EOF means that the body was cut short.
 			return nil
 		}
 		if err != nil {
@@ -153,10 +154,10 @@ type cutShort struct{}
 
 func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
 
-// blameClient reports a failure to read an upload as bad input.
-type blameClient struct{ io.Reader }
+// uploadReader reports a failure to read an upload as bad input.
+type uploadReader struct{ io.Reader }
 
-func (b blameClient) Read(data []byte) (int, error) {
+func (b uploadReader) Read(data []byte) (int, error) {
 	n, err := b.Reader.Read(data)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = malformed(err)

@@ -16,7 +16,7 @@ import (
 func uploaded(form string) (files []string, err error) {
 	request := &http.Request{URL: &url.URL{}, Header: http.Header{"Content-Type": {"multipart/form-data; boundary=B"}}}
 	err = eachUpload(request, strings.NewReader(form), func(file agentclient.File, content io.Reader) error {
-		data, err := io.ReadAll(blameClient{content})
+		data, err := io.ReadAll(uploadReader{content})
 		files = append(files, file.Path, string(data))
 		return err
 	})

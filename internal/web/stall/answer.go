@@ -56,7 +56,7 @@ func (x *exchange) beginWrite() {
 	defer x.mu.Unlock()
 	if x.drains && x.stalled == nil && !x.released {
 		x.drains, x.receiving = false, false
-		x.limitReads(x.drainLimit())
+		x.limitReads(x.drainTimeout())
 	}
 	x.writes++
 	x.startClock()

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// abandonLimit is how long a read may go on once its handler has returned, as a proxy's can.
-	abandonLimit = time.Second
-	// forever stands for no deadline. After a zero one, HTTP/2 would make a new timer for the next,
+	// abandonTimeout is how long a read may go on once its handler has returned, as a proxy's can.
+	abandonTimeout = time.Second
+	// forever stands for no deadline. A zero deadline would make HTTP/2 create a new timer for the next deadline,
 	// even on a stream that has closed.
 	forever = 100 * 365 * 24 * time.Hour
 )
@@ -25,7 +25,7 @@ const (
 type exchange struct {
 	http.ResponseWriter
 	control *http.ResponseController
-	limit   time.Duration
+	timeout time.Duration
 	cancel  context.CancelCauseFunc
 	http2   bool
 
@@ -47,9 +47,9 @@ type exchange struct {
 	released bool
 }
 
-func newExchange(w http.ResponseWriter, r *http.Request, limit time.Duration, cancel context.CancelCauseFunc) *exchange {
+func newExchange(w http.ResponseWriter, r *http.Request, timeout time.Duration, cancel context.CancelCauseFunc) *exchange {
 	x := &exchange{
-		ResponseWriter: w, control: http.NewResponseController(w), limit: limit, cancel: cancel,
+		ResponseWriter: w, control: http.NewResponseController(w), timeout: timeout, cancel: cancel,
 		http2: r.ProtoMajor == 2, unread: r.ContentLength != 0, drains: r.ProtoMajor == 1,
 	}
 	x.limitReads(forever)
@@ -57,8 +57,8 @@ func newExchange(w http.ResponseWriter, r *http.Request, limit time.Duration, ca
 	return x
 }
 
-// limitReads does nothing after the body's end. A deadline would then fall on the read by which
-// net/http notices that a client has left.
+// limitReads sets the read deadline, unless the body has ended. The deadline would then apply to the background
+// read by which net/http notices that a client has left.
 func (x *exchange) limitReads(left time.Duration) {
 	if x.unread {
 		_ = x.control.SetReadDeadline(time.Now().Add(left))
@@ -69,7 +69,7 @@ func (x *exchange) limitWrites(left time.Duration) {
 	_ = x.control.SetWriteDeadline(time.Now().Add(left))
 }
 
-func (x *exchange) drainLimit() time.Duration { return min(x.limit, maxDrain) }
+func (x *exchange) drainTimeout() time.Duration { return min(x.timeout, maxDrainTimeout) }
 
 func (x *exchange) watch() {
 	x.mu.Lock()
@@ -78,15 +78,15 @@ func (x *exchange) watch() {
 	x.startClock()
 }
 
-// startClock leaves a clock that is running as it is. It needs mu.
+// startClock starts the clock, unless it is running. The caller must hold mu.
 func (x *exchange) startClock() {
 	if x.due.IsZero() {
 		x.resetClock()
 	}
 }
 
-// resetClock notes that bytes have moved. A body that is in use is awaited between reads too: while
-// its handler is stuck, nothing would notice that the client had gone. It needs mu.
+// resetClock notes that bytes have moved. The clock also runs between the reads of a body that is in use, since
+// nothing else would notice that the client of a stuck handler had gone. The caller must hold mu.
 func (x *exchange) resetClock() {
 	awaited := x.writes > 0 || x.receiving || x.watched
 	if !awaited || x.released || x.stalled != nil {
@@ -96,11 +96,11 @@ func (x *exchange) resetClock() {
 		}
 		return
 	}
-	x.due = time.Now().Add(x.limit)
+	x.due = time.Now().Add(x.timeout)
 	if x.timer == nil {
-		x.timer = time.AfterFunc(x.limit, x.expire)
+		x.timer = time.AfterFunc(x.timeout, x.expire)
 	} else {
-		x.timer.Reset(x.limit)
+		x.timer.Reset(x.timeout)
 	}
 }
 
@@ -110,13 +110,14 @@ func (x *exchange) expire() {
 	if x.due.IsZero() || time.Now().Before(x.due) { // The clock was reset as it ran out.
 		return
 	}
-	x.stalled = sandbox.Errorf(sandbox.Invalid, "the request was ended because no byte of it had moved for %s: send it again", units.FormatDuration(x.limit))
+	x.stalled = sandbox.Errorf(sandbox.Invalid,
+		"the request was ended because no byte of it had moved for %s: send it again", units.FormatDuration(x.timeout))
 	x.cancel(x.stalled)
 	x.limitReads(-time.Second)
 	if x.writes > 0 {
 		x.limitWrites(-time.Second)
 	} else { // The handler may still say why it ends.
-		x.limitWrites(x.drainLimit())
+		x.limitWrites(x.drainTimeout())
 	}
 }
 
@@ -126,11 +127,11 @@ func (x *exchange) finish() {
 	x.mu.Lock()
 	abandoned := x.reading
 	if !x.released && x.stalled == nil {
-		x.limitWrites(x.drainLimit() + x.limit)
+		x.limitWrites(x.drainTimeout() + x.timeout)
 		if abandoned != nil {
-			x.limitReads(abandonLimit)
+			x.limitReads(abandonTimeout)
 		} else {
-			x.limitReads(x.drainLimit())
+			x.limitReads(x.drainTimeout())
 		}
 	}
 	x.released = true

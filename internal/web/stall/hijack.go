@@ -18,19 +18,19 @@ func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	}
 	x.released = true
 	x.resetClock()
-	conn := hijacked{raw, x.limit}
+	conn := hijacked{raw, x.timeout}
 	buffered.Writer.Reset(conn)
 	return conn, buffered, nil
 }
 
 type hijacked struct {
 	net.Conn
-	limit time.Duration
+	timeout time.Duration
 }
 
 func (c hijacked) Write(data []byte) (int, error) {
 	return writeInPieces(data, func(piece []byte) (int, error) {
-		_ = c.SetWriteDeadline(time.Now().Add(c.limit)) // The write reports a closed connection.
+		_ = c.SetWriteDeadline(time.Now().Add(c.timeout)) // The write reports a closed connection.
 		return c.Conn.Write(piece)
 	})
 }
@@ -41,7 +41,7 @@ func (c hijacked) CloseWrite() error {
 	if !ok {
 		return errors.ErrUnsupported
 	}
-	if err := c.SetDeadline(time.Now().Add(c.limit)); err != nil {
+	if err := c.SetDeadline(time.Now().Add(c.timeout)); err != nil {
 		return err
 	}
 	return half.CloseWrite()

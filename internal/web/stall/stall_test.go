@@ -30,7 +30,7 @@ func (l pipeListener) dial(context.Context, string, string) (net.Conn, error) {
 	return client, nil
 }
 
-// sender makes one request of a server that has the default limit.
+// sender makes one request of a server that has the default timeout.
 type sender func(io.Reader, http.HandlerFunc) (*http.Response, error)
 
 // onBothProtocols runs a test on a fake clock.
@@ -43,7 +43,7 @@ func onBothProtocols(t *testing.T, test func(*testing.T, sender)) {
 			synctest.Test(t, func(t *testing.T) {
 				test(t, func(body io.Reader, handler http.HandlerFunc) (*http.Response, error) {
 					server, listener := &http.Server{Handler: handler, Protocols: &protocols}, make(pipeListener)
-					Apply(server, DefaultLimit)
+					Apply(server, DefaultTimeout)
 					go func() { _ = server.Serve(listener) }()
 					client := &http.Client{Transport: &http.Transport{DialContext: listener.dial, Protocols: &protocols}}
 					response, err := client.Post("http://server", "", body)
@@ -87,8 +87,8 @@ func wantStalled(t *testing.T, r *http.Request, began time.Time) {
 	case <-time.After(time.Hour):
 	}
 	cause := context.Cause(r.Context())
-	if took := time.Since(began); took != DefaultLimit || cause == nil || !strings.Contains(cause.Error(), "moved for 10m") {
-		t.Errorf("the request ended after %s with %v, want a stall after %s", took, cause, DefaultLimit)
+	if took := time.Since(began); took != DefaultTimeout || cause == nil || !strings.Contains(cause.Error(), "moved for 10m") {
+		t.Errorf("the request ended after %s with %v, want a stall after %s", took, cause, DefaultTimeout)
 	}
 }
 
@@ -138,7 +138,7 @@ func TestAnswerThatIsNotTakenEndsAtTheLimit(t *testing.T) {
 
 func TestSlowAndSilentRequestsGoOn(t *testing.T) {
 	onBothProtocols(t, func(t *testing.T, send sender) {
-		response, err := send(trickle(t, 3, DefaultLimit-time.Second, true), func(w http.ResponseWriter, r *http.Request) {
+		response, err := send(trickle(t, 3, DefaultTimeout-time.Second, true), func(w http.ResponseWriter, r *http.Request) {
 			received, _ := io.ReadAll(r.Body)
 			for range 2 {
 				time.Sleep(24 * time.Hour)
@@ -172,7 +172,7 @@ func TestUnwantedBodyIsNotAwaitedForLong(t *testing.T) {
 			onBothProtocols(t, func(t *testing.T, send sender) {
 				began := time.Now()
 				_, err := send(trickle(t, 1, 0, false), handler)
-				if took := time.Since(began); err != nil || took > maxDrain {
+				if took := time.Since(began); err != nil || took > maxDrainTimeout {
 					t.Errorf("the answer came after %s, with %v", took, err)
 				}
 			})
