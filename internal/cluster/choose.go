@@ -33,7 +33,9 @@ type need struct {
 func (n need) fits(w store.Worker) bool {
 	features := strings.Fields(w.CPU)
 	lacking := slices.ContainsFunc(strings.Fields(n.cpu), func(feature string) bool { return !slices.Contains(features, feature) })
-	return slices.Contains(n.pools, w.Pool) && (n.region == "" || n.region == w.Region) && !lacking && n.limit <= w.Load.MemoryBytes
+	// A worker that is starting may not have reported its memory yet, and is worth waiting for.
+	bigEnough := n.limit <= w.Load.MemoryBytes || w.Load == store.Load{}
+	return slices.Contains(n.pools, w.Pool) && (n.region == "" || n.region == w.Region) && !lacking && bigEnough
 }
 
 // hasRoom counts the memory of paused guests as free, since they can be hibernated.

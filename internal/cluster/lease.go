@@ -85,7 +85,7 @@ func (m *Member) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := m.opts.Host.Disown(strays); err != nil {
+	if err := m.attached().Disown(strays); err != nil {
 		return fmt.Errorf("end the guests of sandboxes that have moved: %w", err)
 	}
 	if err := m.opts.Brake.RunFor(sent, m.twelfths(freezeAfter)); err != nil {

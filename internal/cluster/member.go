@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"torpor/internal/base/wait"
+	"torpor/internal/host/cgroup"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -23,6 +24,23 @@ type Host interface {
 	Load() store.Load
 	// Disown must kill the strays' guests before it returns, since every guest is thawed next.
 	Disown([]store.Stray) error
+}
+
+// unattached is the Host of a worker that does not yet run its guests. It may have those of an earlier run.
+type unattached struct{}
+
+func (unattached) Load() store.Load { return store.Load{} }
+
+func (unattached) Disown(strays []store.Stray) error {
+	for _, stray := range strays {
+		if stray.Newer == nil || stray.Newer.Host.Cgroup == "" {
+			continue
+		}
+		if err := cgroup.Doom(stray.Newer.Host.Cgroup); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Brake stops all of a worker's guests, whatever becomes of the worker.
@@ -37,7 +55,6 @@ type Options struct {
 	// Version and CPU describe the worker.
 	Version, CPU string
 	Store        *store.Store
-	Host         Host
 	Brake        Brake
 	Log          *slog.Logger
 	// Failed takes, if it has room, an error after which the worker must stop.
@@ -57,6 +74,7 @@ type Member struct {
 	demand   demand
 
 	mu                    sync.Mutex
+	host                  Host
 	phase                 store.Phase
 	heldUntil, regainedAt time.Time
 	// workers is as of readAt.
@@ -75,7 +93,7 @@ func Join(ctx context.Context, opts Options) (*Member, error) {
 	}
 	opts.Address = net.JoinHostPort(host, port)
 	m := &Member{
-		opts: opts, joinedAt: time.Now(), phase: store.Starting, leaving: make(chan struct{}),
+		opts: opts, host: unattached{}, joinedAt: time.Now(), phase: store.Starting, leaving: make(chan struct{}),
 		suspects: map[string]time.Time{}, refusals: map[string]int64{opts.Pool: 0},
 	}
 	// A renewal has a short time limit, and a database that is slow for a moment should not end a start.
@@ -95,6 +113,19 @@ func Join(ctx context.Context, opts Options) (*Member, error) {
 	m.running.Go(func() { m.keepLease(ctx) })
 	m.running.Go(func() { m.keepView(ctx) })
 	return m, nil
+}
+
+// Attach gives the member the worker's guests. Call it once, before any guest is started or adopted.
+func (m *Member) Attach(host Host) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.host = host
+}
+
+func (m *Member) attached() Host {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.host
 }
 
 // Leave gives up the lease. No guest may remain.
@@ -128,6 +159,14 @@ func (m *Member) ID() string {
 		return ""
 	}
 	return m.opts.Store.Worker()
+}
+
+// IsSelf reports whether a worker's id in a record means this worker.
+func (m *Member) IsSelf(worker string) bool { return worker == m.ID() }
+
+// Secret returns the secret of that name, which is the same on every worker.
+func (m *Member) Secret(ctx context.Context, name string) (string, error) {
+	return m.opts.Store.ClusterSecret(ctx, name, sandbox.NewToken()+sandbox.NewToken())
 }
 
 // Owner is what the records that this worker makes say of it. It is zero on one machine.
@@ -167,7 +206,7 @@ func (m *Member) Draining() bool {
 
 // Self describes this worker as it is now.
 func (m *Member) Self() store.Worker {
-	load := m.opts.Host.Load()
+	load := m.attached().Load()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return store.Worker{

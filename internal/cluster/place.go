@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"torpor/internal/base/units"
+	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -181,8 +182,15 @@ func (m *Member) Inherits(sb sandbox.Sandbox, mustWake bool) bool {
 	return favourite(able, sb.ID) == m.ID()
 }
 
-// Builder returns the worker that runs a team's template builds. It is one of the team's pools.
-func (m *Member) Builder(ctx context.Context, team string) (worker string, err error) {
+// Builder returns the worker that should run a team's template build. It prefers another worker that
+// was chosen before, which has the uploads. If none is ready, it may have the request start again.
+func (m *Member) Builder(ctx context.Context, team, chosen string) (worker string, err error) {
+	route := detour.Of(ctx)
+	if chosen != "" && chosen != m.ID() && chosen != route.Sender() {
+		if w, err := m.Find(ctx, chosen); err != nil || (w.Live() && w.Phase != store.Starting) {
+			return chosen, err
+		}
+	}
 	pools, err := m.opts.poolsFor(team, "")
 	if err != nil {
 		return "", err
@@ -191,10 +199,14 @@ func (m *Member) Builder(ctx context.Context, team string) (worker string, err e
 	if err != nil {
 		return "", err
 	}
-	if workers = slices.DeleteFunc(workers, func(w store.Worker) bool { return !m.available(w) || !slices.Contains(pools, w.Pool) }); len(workers) == 0 {
-		return "", ErrNoneReady
+	workers = slices.DeleteFunc(workers, func(w store.Worker) bool { return !m.available(w) || !slices.Contains(pools, w.Pool) })
+	switch {
+	case len(workers) > 0:
+		return favourite(workers, team), nil
+	case route.Wait():
+		return "", detour.ErrTaken
 	}
-	return favourite(workers, team), nil
+	return "", ErrNoneReady
 }
 
 // favourite gives every worker the same answer for a key, and seldom another when workers come and go.

@@ -69,6 +69,16 @@ func (m *Member) Find(ctx context.Context, id string) (store.Worker, error) {
 	return pick(workers), err
 }
 
+// Gone reports whether another worker has stopped, or else is gone by the store's rule, which allows
+// for an outage of the database, and has been without its lease for the given number of leases.
+func (m *Member) Gone(ctx context.Context, id string, leases float64) bool {
+	w, err := m.Find(ctx, id)
+	if err != nil || w.Live() || m.IsSelf(id) {
+		return false
+	}
+	return w.ID == "" || w.Phase == store.Stopped || (w.Gone && -w.LeaseLeft.Seconds() >= leases*w.Lease.Seconds())
+}
+
 // Suspect notes that a worker took no connection, so that nothing is placed on it for a while.
 func (m *Member) Suspect(ctx context.Context, id string) {
 	m.mu.Lock()

@@ -53,7 +53,7 @@ func (l *ledger) measure(ctx context.Context, account *store.Account, since time
 	if !found {
 		return err
 	}
-	if bytes, known := l.meter.size(sb.Saved); known && bytes != account.StoredBytes {
+	if bytes, known := size(l.meter.opts.DiskBytes, sb.Saved); known && bytes != account.StoredBytes {
 		l.add(storageSpans(*account, since)...)
 		account.StoredBytes, account.StoredSince = bytes, later(account.StoredSince, since)
 		l.changed[account.SandboxID] = true

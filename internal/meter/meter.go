@@ -40,8 +40,9 @@ type Options struct {
 	Store *store.Store
 	// Samples reads the live guests of the wanted sandboxes.
 	Samples func(wanted func(id string) bool) []sandbox.Sample
-	// DiskBytes returns the space that a disk image takes.
-	DiskBytes func(name string) (int64, error)
+	// Finals is where the last sample of each guest arrives.
+	Finals    *Finals
+	DiskBytes DiskBytes
 	// RatesFile holds the operator's rate cards. While it does not exist, the shipped ones apply.
 	RatesFile string
 	Log       *slog.Logger
@@ -55,9 +56,6 @@ type Options struct {
 type Meter struct {
 	opts    Options
 	metrics *metrics
-
-	finalsMu sync.Mutex
-	finals   []reading
 
 	// sampling is taken before mu.
 	sampling      sync.Mutex
@@ -156,69 +154,8 @@ func (m *Meter) rollUp(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// StateTotals sums a team's sandboxes by state. It reads no guest, so a transition may call it.
+// StateTotals sums a team's sandboxes by state. It reads no guest.
 func (m *Meter) StateTotals(ctx context.Context, team string) ([]store.StateTotal, error) {
 	m.warnIfStale(ctx, m.bookEvents(ctx))
 	return m.opts.Store.StateTotals(ctx, team)
-}
-
-// StoredBytes returns the size of a team's disks, memory images and snapshots. Blocks that
-// several of them share count for each.
-func (m *Meter) StoredBytes(ctx context.Context, team string) (int64, error) {
-	totals, err := m.StateTotals(ctx, team)
-	if err != nil {
-		return 0, err
-	}
-	var sum int64
-	for _, total := range totals {
-		sum += total.StoredBytes
-	}
-	unbooked, err := m.unbookedBytes(ctx, team)
-	if err != nil {
-		return 0, err
-	}
-	sum += unbooked
-	filter := sandbox.SnapshotFilter{Team: team, WithTemplates: true, Limit: store.MaxPage}
-	for {
-		var snapshots []sandbox.Snapshot
-		if snapshots, filter.Cursor, err = m.opts.Store.Snapshots(ctx, filter); err != nil {
-			return 0, err
-		}
-		for _, snapshot := range snapshots {
-			bytes, _ := m.size(snapshot.Saved)
-			sum += bytes
-		}
-		if filter.Cursor == "" {
-			return sum, nil
-		}
-	}
-}
-
-// unbookedBytes returns how much a team's guests on this host have grown since their disks were last sized.
-func (m *Meter) unbookedBytes(ctx context.Context, team string) (sum int64, err error) {
-	guests, err := m.opts.Store.TeamGuests(ctx, team)
-	for _, sb := range guests {
-		account, found, err := m.opts.Store.Account(ctx, sb.ID)
-		if err != nil {
-			return 0, err
-		}
-		if bytes, err := m.opts.DiskBytes(sb.Saved.Disk); found && err == nil {
-			sum += max(0, bytes-account.StoredBytes)
-		}
-	}
-	return sum, err
-}
-
-// size falls back on the record for a disk that is evicted, or on another worker. It is not known
-// for one that has just been deleted.
-func (m *Meter) size(saved sandbox.Saved) (bytes int64, known bool) {
-	bytes, err := m.opts.DiskBytes(saved.Disk)
-	if err != nil {
-		bytes = saved.DiskBytes
-	}
-	known = err == nil || bytes > 0
-	if saved.Memory != "" {
-		bytes += saved.MemoryBytes
-	}
-	return bytes, known
 }

@@ -61,6 +61,7 @@ func (w *world) restart() {
 	var err error
 	w.meter, err = Open(w.Context(), Options{
 		Store: w.store, Log: slog.New(slog.DiscardHandler), RatesFile: filepath.Join(w.dir, "rates.toml"),
+		Finals:    &Finals{},
 		Now:       func() time.Time { return w.now },
 		DiskBytes: func(string) (int64, error) { return w.disk, nil },
 		Samples: func(wanted func(string) bool) (samples []sandbox.Sample) {
@@ -93,7 +94,7 @@ func (w *world) change(id string, kind sandbox.EventType, to sandbox.State) {
 		commit.Sandbox, commit.DeleteSandbox = nil, id
 	}
 	if sb.State.Live() && !to.Live() {
-		w.meter.Final(w.guests[id])
+		w.meter.opts.Finals.addAt(w.guests[id], w.now)
 		delete(w.guests, id)
 	} else if !sb.State.Live() && to.Live() {
 		w.guests[id] = sandbox.Sample{ID: id, Team: sb.Team, Instance: sandbox.NewID("i"), Since: w.now, MemoryBytes: 100 * units.MiB}
@@ -426,8 +427,21 @@ func TestStoredBytesFollowDisksAndSnapshots(t *testing.T) {
 	w.must(w.store.Apply(t.Context(), store.Commit{Snapshot: &sandbox.Snapshot{
 		ID: "snap", Team: "red", Reason: sandbox.ReasonUser, Saved: sandbox.Saved{Disk: "d", Memory: "m", MemoryBytes: units.GiB},
 	}}))
-	if got, err := w.meter.StoredBytes(t.Context(), "red"); got != 5*units.GiB || err != nil {
+	if got, err := StoredBytes(t.Context(), w.store, w.meter.opts.DiskBytes, "red"); got != 5*units.GiB || err != nil {
 		t.Errorf("StoredBytes = %s, %v, want 5GiB", units.FormatSize(got), err)
+	}
+}
+
+func TestStoredBytesIncludeWhatIsNotBooked(t *testing.T) {
+	w := newWorld(t)
+	w.create("booked", "red", nil)
+	w.create("deleted", "red", nil)
+	w.tick(SampleInterval)
+	w.disk = 2 * units.GiB
+	w.create("new", "red", nil)
+	w.change("deleted", sandbox.EventDelete, sandbox.Deleted)
+	if got, err := StoredBytes(t.Context(), w.store, w.meter.opts.DiskBytes, "red"); got != 3*units.GiB || err != nil {
+		t.Errorf("StoredBytes = %s, %v, want 3GiB", units.FormatSize(got), err)
 	}
 }
 

@@ -34,14 +34,6 @@ type guest struct {
 	measuredAt  time.Time
 }
 
-// Final takes the last sample of a guest that is ending. It only queues it, so that a transition
-// never waits for the meter.
-func (m *Meter) Final(sample sandbox.Sample) {
-	m.finalsMu.Lock()
-	defer m.finalsMu.Unlock()
-	m.finals = append(m.finals, reading{Sample: sample, at: m.now(), final: true})
-}
-
 // isStale also holds after the clock was set back, which must not stop the sampling.
 func (m *Meter) isStale(at time.Time, age time.Duration) bool { return m.now().Sub(at).Abs() >= age }
 
@@ -91,10 +83,7 @@ func (m *Meter) bookReadings(ctx context.Context, readings []reading) error {
 }
 
 func (m *Meter) tryReadings(ctx context.Context, readings []reading) error {
-	m.finalsMu.Lock()
-	finals := m.finals
-	m.finalsMu.Unlock()
-
+	finals := m.opts.Finals.peek()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	books, guests := m.newLedger(), map[string]guest{}
@@ -116,9 +105,7 @@ func (m *Meter) tryReadings(ctx context.Context, readings []reading) error {
 	}
 
 	maps.Copy(m.guests, guests)
-	m.finalsMu.Lock()
-	m.finals = m.finals[len(finals):]
-	m.finalsMu.Unlock()
+	m.opts.Finals.drop(len(finals))
 	for _, r := range readings {
 		delete(m.restEnded, r.ID)
 		if account := books.accounts[r.ID]; account != nil && account.State == sandbox.Paused && !r.at.Before(account.StateSince) {

@@ -64,7 +64,6 @@ func (s *server) newReplicator(context.Context) error {
 	s.archive.Replicator, s.api.Archive = replicator, replicator
 	s.api.SyncAll = replicator.Sync
 	if s.peers != nil {
-		s.peers.Sync = replicator.Sync
 		s.api.SyncAll = func(ctx context.Context) error {
 			if err := replicator.Sync(ctx); err != nil {
 				return err

@@ -6,11 +6,13 @@ import (
 	"sync"
 
 	"torpor/internal/host/datadir"
+	"torpor/internal/meter"
 	"torpor/internal/relay"
-	"torpor/internal/sandbox"
 	"torpor/internal/team/auth"
 	"torpor/internal/team/quota"
+	"torpor/internal/template"
 	"torpor/internal/thread"
+	"torpor/internal/volume"
 	"torpor/internal/web/api"
 )
 
@@ -42,30 +44,21 @@ func (s *server) shareKeys(ctx context.Context) error {
 }
 
 // openAPI comes before sandboxes start, so that quotas cover the first wake.
-func (s *server) openAPI(ctx context.Context) error {
+func (s *server) openAPI(ctx context.Context) (err error) {
 	s.api.Sandboxes, s.api.Relay = s.manager, relay.New(s.manager)
 	s.api.Threads = thread.New(s.store, s.manager, s.api.Relay, s.log)
-	s.api.Quotas = &quota.Guard{Store: s.store, Limits: s.keys.Quota, StoredBytes: s.storedBytes}
 	s.onClose(func() error { s.api.Threads.Close(); return nil })
+	disks := s.host.Disks
+	s.api.Quotas, err = quota.New(ctx, s.store, s.keys.Quota,
+		func(ctx context.Context, team string) (int64, error) {
+			return meter.StoredBytes(ctx, s.store, disks.Allocated, team)
+		},
+		func(ctx context.Context, team string) (int64, error) {
+			return volume.StoredBytes(ctx, s.store, disks, team)
+		},
+		func(ctx context.Context, team string) (int64, error) { return template.StoredBytes(ctx, s.store, team) })
 	s.manager.Admit, s.manager.HoldStorage = s.api.Quotas.Admit, s.api.Quotas.HoldStorage
-	return s.store.DropStaleAdmissions(ctx)
-}
-
-// storedBytes returns the size of a team's sandboxes, snapshots, volumes and templates.
-func (s *server) storedBytes(ctx context.Context, team string) (int64, error) {
-	stored, err := s.api.Meter.StoredBytes(ctx, team)
-	if err != nil {
-		return 0, err
-	}
-	volumes, err := s.api.Volumes.List(sandbox.WithActor(ctx, sandbox.Actor{Team: team}))
-	if err != nil {
-		return 0, err
-	}
-	for _, volume := range volumes {
-		stored += volume.StoredBytes
-	}
-	templates, err := s.templates.StoredBytes(ctx, team)
-	return stored + templates, err
+	return err
 }
 
 func (s *server) routeAPI(context.Context) error {

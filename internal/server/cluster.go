@@ -14,6 +14,7 @@ import (
 	"torpor/internal/cluster/peer"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
+	"torpor/internal/template"
 )
 
 const (
@@ -60,6 +61,7 @@ func (c Config) validateCluster() error {
 }
 
 type clusterParts struct {
+	workers template.Cluster
 	// These are nil on one machine.
 	member       *cluster.Member
 	peers        *peer.Peers
@@ -94,6 +96,7 @@ func (s *server) openStore(ctx context.Context) (*store.Store, error) {
 // joinCluster comes before all that may write to the store or start a guest.
 func (s *server) joinCluster(ctx context.Context) (err error) {
 	if s.config.Database == "" {
+		s.workers = cluster.Alone{}
 		return nil
 	}
 	config := net.ListenConfig{Control: limitUnsent}
@@ -108,7 +111,7 @@ func (s *server) joinCluster(ctx context.Context) (err error) {
 	}
 	s.onClose(watchdog.Close)
 	s.member, err = cluster.Join(ctx, cluster.Options{
-		Config: s.config.Worker, Version: s.config.Version, CPU: s.build.CPU, Store: s.store, Host: s.manager, Brake: watchdog, Log: s.log, Failed: s.failed,
+		Config: s.config.Worker, Version: s.config.Version, CPU: s.build.CPU, Store: s.store, Brake: watchdog, Log: s.log, Failed: s.failed,
 	})
 	if err != nil {
 		return fmt.Errorf("join the cluster: %w", err)
@@ -118,11 +121,13 @@ func (s *server) joinCluster(ctx context.Context) (err error) {
 		defer cancel()
 		return s.member.Leave(ctx)
 	})
-	secret, err := s.store.ClusterSecret(ctx, "peers", sandbox.NewToken()+sandbox.NewToken())
+	s.member.Attach(s.manager)
+	s.workers = s.member
+	secret, err := s.member.Secret(ctx, "peers")
 	if err != nil {
 		return err
 	}
-	if s.peers, err = peer.New(s.member, s.manager, secret, s.log); err != nil {
+	if s.peers, err = peer.New(s.member, secret, s.log); err != nil {
 		return err
 	}
 	s.manager.Cluster, s.manager.Peers, s.api.Cluster = s.member, s.peers, s.member
@@ -134,7 +139,7 @@ func (s *server) servePeers(ctx context.Context) error {
 	if s.member == nil {
 		return nil
 	}
-	s.peerHTTP = s.newHTTPServer(s.peers.ForWorkers(s.handler))
+	s.peerHTTP = s.newHTTPServer(s.peers.ForWorkers(s.handler, s.manager, s.archive.Sync))
 	s.handler = s.peers.ForClients(s.handler)
 	go func() { s.fail(s.peerHTTP.Serve(s.peers.Listener(s.peerListener))) }()
 	s.member.Enter(ctx, store.Ready)

@@ -9,7 +9,6 @@ import (
 
 	"torpor/internal/host/network"
 	"torpor/internal/meter"
-	"torpor/internal/sandbox"
 	"torpor/internal/web/api"
 	"torpor/internal/web/dashboard"
 	"torpor/internal/webhook"
@@ -24,19 +23,15 @@ func (s *server) openMeter(ctx context.Context) error {
 	if s.member != nil {
 		collectors = append(collectors, s.member)
 	}
+	finals := &meter.Finals{}
 	m, err := meter.Open(ctx, meter.Options{
 		Store: s.store, Log: s.log, RatesFile: s.data.Join("rates.toml"), DiskBytes: s.host.Disks.Allocated, Collectors: collectors,
-		Samples: func(wanted func(string) bool) (samples []sandbox.Sample) {
-			for _, sample := range s.manager.Samples(wanted) {
-				samples = append(samples, sandbox.Sample(sample))
-			}
-			return samples
-		},
+		Samples: s.manager.Samples, Finals: finals,
 	})
 	if err != nil {
 		return err
 	}
-	s.manager.OnFinalSample = func(sample sandbox.Sample) { m.Final(sandbox.Sample(sample)) }
+	s.manager.OnFinalSample = finals.Add
 	s.api.Meter, s.e2b.Meter = m, m
 
 	outlasting := context.WithoutCancel(ctx)
@@ -62,7 +57,7 @@ func (s *server) openWebhooks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.api.Webhooks, err = webhook.Open(ctx, webhook.Options{Store: s.store, Log: s.log, Reachable: reach.Allows, Describe: api.DescribeEvent, Leads: s.member.Leads})
+	s.api.Webhooks, err = webhook.Open(ctx, webhook.Options{Store: s.store, Log: s.log, Reachable: reach.Allows, Describe: api.DescribeEvent, Leads: s.workers.Leads})
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func (s *server) openTemplates(ctx context.Context) error {
 	}
 	s.templates, err = template.Open(ctx, template.Options{
 		Dir: s.data, Store: s.store, Log: s.log, Reserve: s.reserve, Cache: s.config.TemplateCache, MaxBytes: s.config.TemplateMaxBytes,
-		Reachable: reach.Allows, CheckStorage: s.api.Quotas.CheckStorage, Cluster: s.member, Archive: s.archive,
+		Reachable: reach.Allows, CheckStorage: s.api.Quotas.CheckStorage, Cluster: s.workers, Archive: s.archive,
 	})
 	s.manager.Templates, s.api.Templates, s.e2b.Templates = s.templates, s.templates, s.templates
 	return err
@@ -33,6 +33,6 @@ func (s *server) openTemplates(ctx context.Context) error {
 
 func (s *server) startTemplates(ctx context.Context) error {
 	s.onClose(s.templates.Close)
-	s.templates.Attach(s.manager)
+	s.templates.Attach(s.manager, func(ctx context.Context, id string) error { return s.archive.Publish(ctx, id) })
 	return s.templates.EnsureBase(ctx, s.config.Output)
 }

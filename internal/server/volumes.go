@@ -13,7 +13,7 @@ func (s *server) openVolumes(ctx context.Context) error {
 	}
 	volumes, err := volume.Open(ctx, volume.Options{
 		Store: s.store, Disks: s.host.Disks, Reserve: s.reserve, Dir: s.data, Log: s.log,
-		HoldStorage: s.api.Quotas.HoldStorage, Deleted: deleted, Archive: s.config.Archive.URL, Leads: s.member.Leads,
+		HoldStorage: s.api.Quotas.HoldStorage, Deleted: deleted, Archive: s.config.Archive.URL, Leads: s.workers.Leads,
 	})
 	if err != nil {
 		return err

@@ -8,28 +8,18 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// Admit holds room for a sandbox under the given id, unless check refuses it. check is given the
-// team's guests, followed by those that live workers hold room for. One team's calls take turns.
+// Admit reserves room for a sandbox under the given id, unless check refuses it. check is given the
+// team's guests, as TeamGuests returns them. One team's calls take turns.
 func (s *Store) Admit(ctx context.Context, id string, sb sandbox.Sandbox, check func([]sandbox.Sandbox) error) error {
 	return s.tx(ctx, func(tx *sql.Tx) error {
 		if err := s.exclude(ctx, tx, "admit/"+sb.Team); err != nil {
 			return err
 		}
-		// Admissions come first, since one is dropped only after its sandbox is stored.
-		admitted, err := queryIn(ctx, tx, func(rows *sql.Rows) (sandbox.Sandbox, error) {
-			other := sandbox.Sandbox{Team: sb.Team, State: sandbox.Running}
-			err := rows.Scan(&other.ID, &other.Resources.CPUs, &other.Resources.MemoryBytes)
-			return other, err
-		}, `SELECT sandbox_id, cpus, memory_bytes FROM admissions
-			WHERE team = $1 AND worker NOT IN (SELECT id FROM workers WHERE lease_until < `+s.now+`)`, sb.Team)
+		guests, err := s.teamGuests(ctx, tx, sb.Team)
 		if err != nil {
 			return err
 		}
-		guests, err := queryIn(ctx, tx, scanJSON[sandbox.Sandbox], s.teamGuestsQuery(), sb.Team)
-		if err != nil {
-			return err
-		}
-		if err := check(append(guests, admitted...)); err != nil {
+		if err := check(guests); err != nil {
 			return err
 		}
 		_, err = tx.ExecContext(ctx, `INSERT INTO admissions (id, sandbox_id, team, worker, cpus, memory_bytes) VALUES ($1, $2, $3, $4, $5, $6)`,
@@ -38,20 +28,20 @@ func (s *Store) Admit(ctx context.Context, id string, sb sandbox.Sandbox, check 
 	})
 }
 
-// DropAdmission gives up the room that Admit held.
+// DropAdmission gives up the room that Admit reserved.
 func (s *Store) DropAdmission(ctx context.Context, id string) error {
 	return s.exec(ctx, `DELETE FROM admissions WHERE id = $1`, id)
 }
 
-// HoldStorage counts bytes against a team under the given id. It returns what live workers held for
+// HoldStorage reserves bytes for a team under the given id. It returns how many were reserved for
 // the team before that. One team's calls take turns.
 func (s *Store) HoldStorage(ctx context.Context, id, team string, bytes int64) (others int64, err error) {
 	err = s.tx(ctx, func(tx *sql.Tx) error {
 		if err := s.exclude(ctx, tx, "storage/"+team); err != nil {
 			return err
 		}
-		err := tx.QueryRowContext(ctx, `SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM storage_holds
-			WHERE team = $1 AND worker NOT IN (SELECT id FROM workers WHERE lease_until < `+s.now+`)`, team).Scan(&others)
+		err := tx.QueryRowContext(ctx, `SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM storage_holds WHERE `+s.ofTeamNotGone(),
+			s.worker, team).Scan(&others)
 		if err != nil {
 			return err
 		}
@@ -66,18 +56,35 @@ func (s *Store) DropStorageHold(ctx context.Context, id string) error {
 	return s.exec(ctx, `DELETE FROM storage_holds WHERE id = $1`, id)
 }
 
-// DropStaleAdmissions is for a server that starts. It drops its own admissions and storage holds,
-// and those of workers that are gone.
+// DropStaleAdmissions drops the room and storage that an earlier run of this server reserved.
 func (s *Store) DropStaleAdmissions(ctx context.Context) error {
-	stale := ` WHERE worker = $1 OR worker NOT IN (SELECT id FROM workers WHERE lease_until > ` + s.now + `)`
-	return errors.Join(s.exec(ctx, `DELETE FROM admissions`+stale, s.worker), s.exec(ctx, `DELETE FROM storage_holds`+stale, s.worker))
+	return errors.Join(
+		s.exec(ctx, `DELETE FROM admissions WHERE worker = $1`, s.worker),
+		s.exec(ctx, `DELETE FROM storage_holds WHERE worker = $1`, s.worker))
 }
 
-// TeamGuests returns a team's sandboxes that may have a guest, on any worker that is not known to be gone.
+// TeamGuests returns a team's sandboxes that may have a guest, followed by those that are admitted,
+// which count as running. A sandbox can be among both. Those of workers that are gone are left out.
 func (s *Store) TeamGuests(ctx context.Context, team string) ([]sandbox.Sandbox, error) {
-	return queryAll(ctx, s, scanJSON[sandbox.Sandbox], s.teamGuestsQuery(), team)
+	guests, err := s.teamGuests(ctx, s.read, team)
+	return guests, s.explain(err)
 }
 
-func (s *Store) teamGuestsQuery() string {
-	return `SELECT record FROM sandboxes WHERE placed AND team = $1 AND worker NOT IN (SELECT id FROM workers WHERE lease_until < ` + s.now + `)`
+func (s *Store) teamGuests(ctx context.Context, db querier, team string) ([]sandbox.Sandbox, error) {
+	// Admissions are read first, since one is dropped only after its sandbox is stored.
+	admitted, err := queryIn(ctx, db, func(rows *sql.Rows) (sandbox.Sandbox, error) {
+		other := sandbox.Sandbox{Team: team, State: sandbox.Running}
+		err := rows.Scan(&other.ID, &other.Resources.CPUs, &other.Resources.MemoryBytes)
+		return other, err
+	}, `SELECT sandbox_id, cpus, memory_bytes FROM admissions WHERE `+s.ofTeamNotGone(), s.worker, team)
+	if err != nil {
+		return nil, err
+	}
+	guests, err := queryIn(ctx, db, scanJSON[sandbox.Sandbox], `SELECT record FROM sandboxes WHERE placed AND `+s.ofTeamNotGone(), s.worker, team)
+	return append(guests, admitted...), err
+}
+
+// ofTeamNotGone is the SQL condition that a row is of team $2, and its worker is not gone in the eyes of worker $1.
+func (s *Store) ofTeamNotGone() string {
+	return `team = $2 AND worker NOT IN (SELECT id FROM workers WHERE ` + s.gone() + `)`
 }

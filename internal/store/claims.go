@@ -26,15 +26,12 @@ type Stray struct {
 }
 
 // Claim gives the store's worker a sandbox that is still as was, by applying c, whose Sandbox has
-// the new owner. Unless was is movable, its worker's lease must have run out, and the claimant must
-// have been steady for a whole lease: after an outage of the database, every lease has run out.
+// the new owner. Unless was is movable, its worker must be gone. lease is the length of the claimant's lease.
 func (s *Store) Claim(ctx context.Context, was sandbox.Sandbox, c Commit, lease time.Duration) error {
 	err := s.tx(ctx, func(tx *sql.Tx) error {
 		if !was.Movable() {
 			// The row's lock orders this before or after a renewal, which is followed by a look at the strays.
-			result, err := tx.ExecContext(ctx, `UPDATE workers SET pool = pool WHERE id = $1 AND lease_until < `+s.now+`
-				AND EXISTS (SELECT 1 FROM workers me WHERE me.id = $2 AND me.lease_until > `+s.now+` + $3 AND me.steady_since < `+s.now+` - $4)`,
-				was.Owner.Worker, s.worker, lease.Microseconds()/2, lease.Microseconds())
+			result, err := tx.ExecContext(ctx, `UPDATE workers SET pool = pool WHERE id = $2 AND `+s.goneUnder(lease), s.worker, was.Owner.Worker)
 			if err := wantRow(result, err, ErrLeaseHeld); err != nil {
 				return err
 			}

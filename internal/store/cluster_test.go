@@ -69,6 +69,24 @@ func TestNobodyClaimsJustAfterAnOutage(t *testing.T) {
 	expectError(t, "a claim by the first to return", claim(t, workers[1], sb), ErrLeaseHeld)
 }
 
+func TestAWorkersGuestsCountUntilItIsGone(t *testing.T) {
+	ctx, workers := t.Context(), newWorkers(t, 2)
+	lost, judge := workers[0], workers[1]
+	put(t, lost, sandbox.Sandbox{ID: "a", Team: "t", State: sandbox.Running, Host: sandbox.Placement{Instance: "i"}})
+	check(t, lost.Admit(ctx, "admission", sandbox.Sandbox{ID: "b", Team: "t"}, func([]sandbox.Sandbox) error { return nil }))
+	expectGuests := func(when string, want []string) {
+		t.Helper()
+		expect(t, "guests "+when, fmt.Sprint(sandboxIDs(must(judge.TeamGuests(ctx, "t"))(t))), fmt.Sprint(want))
+		expect(t, "gone "+when, must(judge.Workers(ctx))(t)[0].Gone, want == nil)
+	}
+	expectGuests("under a lease", []string{"a", "b"})
+	renew(t, lost, -time.Minute)
+	expectGuests("after the lease", nil)
+	renew(t, judge, -time.Minute)
+	renew(t, judge, lease)
+	expectGuests("just after an outage", []string{"a", "b"})
+}
+
 func TestAnArchivedSleeperIsClaimedAtOnceUnlessItHasChanged(t *testing.T) {
 	workers := newWorkers(t, 2)
 	sb := sandbox.Sandbox{ID: "a", Team: "t", State: sandbox.Hibernated}

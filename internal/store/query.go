@@ -50,12 +50,22 @@ func (c *conditions) where() string {
 
 // queryAll runs a query on the read pool and scans every row.
 func queryAll[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
-	rows, err := s.read.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, s.explain(err)
-	}
-	all, err := scanAll(rows, scan)
+	all, err := queryIn(ctx, s.read, scan, query, args...)
 	return all, s.explain(err)
+}
+
+// querier is a pool or a transaction.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// queryIn is queryAll on a given pool or transaction.
+func queryIn[T any](ctx context.Context, db querier, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
+	rows, err := db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	return scanAll(rows, scan)
 }
 
 // exec runs one statement that writes.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 
 	"github.com/pressly/goose/v3"
 )
@@ -27,6 +28,8 @@ type Store struct {
 	// now is the SQL for the database's own time.
 	now  string
 	stop func()
+	// leaseLength is the time.Duration of the worker's last renewal.
+	leaseLength atomic.Int64
 
 	mu        sync.Mutex
 	newEvents chan struct{}

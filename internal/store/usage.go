@@ -192,3 +192,24 @@ func (s *Store) StateTotals(ctx context.Context, team string) ([]StateTotal, err
 	}, `SELECT team, state, COUNT(*), SUM(cpus), SUM(memory_bytes), SUM(stored_bytes) FROM usage_accounts
 		WHERE ($1 = '' OR team = $1) AND state NOT IN ('', 'deleted') GROUP BY team, state`, team)
 }
+
+// BookedSize is a sandbox's size as its account has it.
+type BookedSize struct {
+	Bytes int64
+	// Changed is the sandbox's record if the size may be out of date, and otherwise nil.
+	Changed *sandbox.Sandbox
+}
+
+// BookedSizes returns the size of each of a team's sandboxes. It reports those of the store's worker
+// as changed if they have a guest, have events that are not booked, or changed state after since.
+func (s *Store) BookedSizes(ctx context.Context, team string, since time.Time) ([]BookedSize, error) {
+	return queryAll(ctx, s, func(row *sql.Rows) (size BookedSize, err error) {
+		var record []byte
+		if err = row.Scan(&size.Bytes, &record); err == nil && record != nil {
+			err = json.Unmarshal(record, &size.Changed)
+		}
+		return size, err
+	}, `SELECT a.stored_bytes, CASE WHEN s.worker = $1 AND (s.placed OR a.state_since > $2
+			OR s.id IN (SELECT sandbox_id FROM events WHERE seq > (SELECT event_seq FROM usage_progress))) THEN s.record END
+		FROM sandboxes s JOIN usage_accounts a ON a.sandbox_id = s.id WHERE s.team = $3`, s.worker, since.UnixMicro(), team)
+}

@@ -148,15 +148,6 @@ func (s *Store) RollUp(ctx context.Context, tier int, step time.Duration, cutoff
 	return nil
 }
 
-// queryIn is queryAll within a transaction.
-func queryIn[T any](ctx context.Context, tx *sql.Tx, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
-	rows, err := tx.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, err
-	}
-	return scanAll(rows, scan)
-}
-
 // execEach runs one statement for each item.
 func execEach[T any](ctx context.Context, tx *sql.Tx, query string, items []T, values func(T) []any) error {
 	if len(items) == 0 {

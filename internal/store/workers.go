@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"fmt"
 	"time"
 )
 
@@ -25,6 +26,8 @@ type Worker struct {
 	JoinedAt time.Time `json:"-"`
 	// LeaseLeft is negative once the lease has run out.
 	LeaseLeft time.Duration `json:"-"`
+	// Gone is whether the worker was gone when it was read, by the rule of Store.goneUnder.
+	Gone bool `json:"-"`
 	// SinceRefusal is how long ago its pool last had no room for a sandbox.
 	SinceRefusal time.Duration `json:"-"`
 }
@@ -57,6 +60,19 @@ type Load struct {
 // Live reports whether the worker held its lease when it was read.
 func (w Worker) Live() bool { return w.LeaseLeft > 0 }
 
+// goneUnder returns the SQL condition that a row of workers is gone, as judged by the worker $1, whose
+// lease has the given length. An expired lease is not enough, because an outage of the database ends
+// every lease. The judge must itself have renewed steadily for a whole lease, which gave the other
+// worker time to do so too, and must still have half of its own lease left.
+func (s *Store) goneUnder(lease time.Duration) string {
+	return fmt.Sprintf(`(workers.lease_until < %[1]s AND EXISTS (SELECT 1 FROM workers judge
+		WHERE judge.id = $1 AND judge.lease_until > %[1]s + %[2]d AND judge.steady_since < %[1]s - %[3]d))`,
+		s.now, lease.Microseconds()/2, lease.Microseconds())
+}
+
+// gone is goneUnder the lease that the store's worker last took.
+func (s *Store) gone() string { return s.goneUnder(time.Duration(s.leaseLength.Load())) }
+
 // RenewLease gives the store's worker its lease from now. A worker is steady for as long as no
 // renewal comes later than half a lease after the one before.
 func (s *Store) RenewLease(ctx context.Context, w Worker) error {
@@ -64,6 +80,7 @@ func (s *Store) RenewLease(ctx context.Context, w Worker) error {
 	if err != nil {
 		return err
 	}
+	s.leaseLength.Store(int64(w.Lease))
 	_, err = s.lease.ExecContext(ctx, `INSERT INTO workers (id, pool, joined_at, lease_until, steady_since, record, draining)
 		VALUES ($1, $2, $3, `+s.now+` + $4, `+s.now+`, $5, $7)
 		ON CONFLICT (id) DO UPDATE SET pool = $2, joined_at = $3, lease_until = excluded.lease_until, record = $5, draining = $7,
@@ -77,12 +94,13 @@ func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
 	return queryAll(ctx, s, func(rows *sql.Rows) (w Worker, err error) {
 		var record []byte
 		var joined, left, refused int64
-		if err = rows.Scan(&record, &joined, &left, &refused); err == nil {
+		if err = rows.Scan(&record, &joined, &left, &refused, &w.Gone); err == nil {
 			err = json.Unmarshal(record, &w)
 		}
-		w.JoinedAt, w.LeaseLeft, w.SinceRefusal = time.UnixMicro(joined).UTC(), time.Duration(left)*time.Microsecond, time.Duration(refused)*time.Microsecond
+		w.JoinedAt = time.UnixMicro(joined).UTC()
+		w.LeaseLeft, w.SinceRefusal = time.Duration(left)*time.Microsecond, time.Duration(refused)*time.Microsecond
 		return w, err
-	}, `SELECT record, joined_at, lease_until - `+s.now+`, `+s.now+` - refused_at FROM workers ORDER BY joined_at, id`)
+	}, `SELECT record, joined_at, lease_until - `+s.now+`, `+s.now+` - refused_at, `+s.gone()+` FROM workers ORDER BY joined_at, id`, s.worker)
 }
 
 // NoteRefusal records that a pool had no room for a sandbox.
@@ -98,7 +116,7 @@ func (s *Store) ForgetWorkers(ctx context.Context, goneFor time.Duration) error 
 	return s.tx(ctx, func(tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx, `DELETE FROM workers WHERE lease_until < `+s.now+` - $1
 			AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE worker = workers.id AND NOT movable)`, goneFor.Microseconds())
-		for _, rows := range []string{"strays WHERE", "leftovers WHERE", "snapshots WHERE reason = 'fork' AND"} {
+		for _, rows := range []string{"strays WHERE", "leftovers WHERE", "admissions WHERE", "storage_holds WHERE", "snapshots WHERE reason = 'fork' AND"} {
 			if err == nil {
 				_, err = tx.ExecContext(ctx, `DELETE FROM `+rows+` worker <> '' AND worker NOT IN (SELECT id FROM workers)`)
 			}

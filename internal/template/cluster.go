@@ -9,23 +9,37 @@ import (
 	"time"
 
 	"torpor/internal/base/wait"
-	"torpor/internal/cluster"
 	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
-	"torpor/internal/store"
 	"torpor/internal/template/build"
 )
 
-// recordPoll is how often a worker looks at a record that it expects another to change.
-const recordPoll = 500 * time.Millisecond
+const (
+	// recordPoll is how often a worker looks at a record that it expects another to change.
+	recordPoll = 500 * time.Millisecond
+	// orphanAfter, in leases, is how long a worker's builds outlast its lease.
+	orphanAfter = 0.5
+)
+
+// Cluster is a cluster.Member, which documents the methods, or cluster.Alone.
+type Cluster interface {
+	ID() string
+	IsSelf(worker string) bool
+	Leads() bool
+	Gone(ctx context.Context, worker string, leases float64) bool
+	Builder(ctx context.Context, team, chosen string) (worker string, err error)
+	Secret(ctx context.Context, name string) (string, error)
+}
 
 // Archive carries finished builds from one worker to the others.
 type Archive interface {
 	// PutLayers keeps the layers until release, by when a record must name them.
 	PutLayers(ctx context.Context, layers []string) (release func(), err error)
 	FetchLayers(ctx context.Context, layers []string) error
-	Publish(ctx context.Context, snapshotID string) error
 }
+
+// Publish copies a build's snapshot to the archive now.
+type Publish func(ctx context.Context, snapshotID string) error
 
 // GoToBuilder returns detour.ErrTaken unless this worker is the one to take a waiting build's
 // files and start it. With no id it means the template's newest waiting build.
@@ -53,22 +67,12 @@ func (s *Service) goTo(ctx context.Context, team, chosen string) error {
 	return err
 }
 
-// builderFor returns "" on one machine.
+// builderFor keeps a build here if this worker was chosen before, unless it has drained.
 func (s *Service) builderFor(ctx context.Context, team, chosen string) (string, error) {
-	member, route := s.options.Cluster, detour.Of(ctx)
-	if member == nil || (chosen == member.ID() && !s.drained.Load()) {
-		return member.ID(), nil
+	if chosen == s.options.Cluster.ID() && !s.drained.Load() {
+		return chosen, nil
 	}
-	if chosen != "" && chosen != member.ID() && chosen != route.Sender() {
-		if w, err := member.Find(ctx, chosen); err != nil || (w.Live() && w.Phase != store.Starting) {
-			return chosen, err
-		}
-	}
-	worker, err := member.Builder(ctx, team)
-	if errors.Is(err, cluster.ErrNoneReady) && route.Wait() {
-		return "", detour.ErrTaken
-	}
-	return worker, err
+	return s.options.Cluster.Builder(ctx, team, chosen)
 }
 
 // AwaitBuilds is for a worker that drains. It returns once no build runs here, or ctx has ended,
@@ -90,32 +94,11 @@ func (s *Service) drainIfIdle() bool {
 	return s.drained.Load()
 }
 
-// isGone reports whether another worker has stopped, or has been seen without its lease for half a
-// lease. The lease alone does not tell, since all run out during an outage of the database.
-func (s *Service) isGone(ctx context.Context, id string) bool {
-	member := s.options.Cluster
-	if member == nil || id == member.ID() {
-		return false
-	}
-	w, err := member.Find(ctx, id)
-	if err != nil || w.Live() {
-		return false
-	} else if w.ID == "" || w.Phase == store.Stopped {
-		return true
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Since(s.missed[id]) > -w.LeaseLeft { // That was an earlier absence.
-		s.missed[id] = time.Now()
-	}
-	return time.Since(s.missed[id]) > w.Lease/2
-}
-
 var errWorkerGone = errors.New("the worker that ran the build is gone: start the build again")
 
 // failIfOrphaned ends a build whose worker is gone, and returns it as it then is.
 func (s *Service) failIfOrphaned(ctx context.Context, templateID string, b Build) (Build, error) {
-	if b.Status.Final() || b.waits() || !s.isGone(ctx, b.Worker) {
+	if b.Status.Final() || b.waits() || !s.options.Cluster.Gone(ctx, b.Worker, orphanAfter) {
 		return b, nil
 	}
 	_, err := s.updateBuild(ctx, templateID, b.ID, func(_ *Template, stored *Build) error {
@@ -145,7 +128,7 @@ func (s *Service) awaitEnd(ctx context.Context, templateID, buildID string) erro
 
 // heedRecord cancels the build when another worker asks for that, or has given it up for lost.
 func (r *runningBuild) heedRecord(ctx context.Context) {
-	for r.service.options.Cluster != nil && wait.For(ctx, recordPoll) {
+	for wait.For(ctx, recordPoll) {
 		t, err := r.service.byID(ctx, r.template.ID)
 		switch b, found := t.Build(r.id); {
 		case err != nil && sandbox.KindOf(err) != sandbox.NotFound:
@@ -159,7 +142,7 @@ func (r *runningBuild) heedRecord(ctx context.Context) {
 
 // share puts a finished build where every worker can fetch it. It must come before the build's record.
 func (s *Service) share(ctx context.Context, builder *build.Builder, b Build) error {
-	if s.options.Cluster == nil {
+	if !s.options.Store.Shared() {
 		return nil
 	}
 	builder.Log.Notef(build.LevelInfo, "Copying the template to the archive.")
@@ -171,13 +154,13 @@ func (s *Service) share(ctx context.Context, builder *build.Builder, b Build) er
 	if b.SnapshotID == "" {
 		return nil
 	}
-	return s.options.Archive.Publish(ctx, b.SnapshotID)
+	return s.publish(ctx, b.SnapshotID)
 }
 
 // fetch gets the layers that this worker lacks of a build, which the caller has pinned. If ctx ends
 // first it goes on, or a large template would never arrive for a client with little patience.
 func (s *Service) fetch(ctx context.Context, b Build) error {
-	if s.options.Cluster == nil || s.layers.Has(b.Image.Layers...) {
+	if !s.options.Store.Shared() || s.layers.Has(b.Image.Layers...) {
 		return nil
 	}
 	fetched := make(chan error, 1)

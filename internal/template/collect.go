@@ -141,16 +141,18 @@ func (s *Service) collectSnapshots(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	member := s.options.Cluster
+	cluster := s.options.Cluster
 	snapshots = slices.DeleteFunc(snapshots, func(snapshot sandbox.Snapshot) bool {
-		return member != nil && snapshot.Owner.Worker != member.ID() && (!member.Leads() || !s.isGone(ctx, snapshot.Owner.Worker))
+		owner := snapshot.Owner.Worker
+		return !cluster.IsSelf(owner) && (!cluster.Leads() || !cluster.Gone(ctx, owner, orphanAfter))
 	})
 	// A build pins its sandbox, since it cannot know the snapshot's id beforehand.
 	snapshots, err = unneeded(ctx, s, snapshots, func(snapshot sandbox.Snapshot) []string { return []string{snapshot.ID, snapshot.SandboxID} })
 	before := s.unneeded
 	s.unneeded = map[string]time.Time{}
 	for _, snapshot := range snapshots {
-		if s.unneeded[snapshot.ID] = cmp.Or(before[snapshot.ID], time.Now()); member == nil || time.Since(s.unneeded[snapshot.ID]) > snapshotGrace {
+		s.unneeded[snapshot.ID] = cmp.Or(before[snapshot.ID], time.Now())
+		if !s.options.Store.Shared() || time.Since(s.unneeded[snapshot.ID]) > snapshotGrace {
 			err = errors.Join(err, s.sandboxes.DeleteSnapshot(ctx, snapshot.ID))
 		}
 	}

@@ -16,9 +16,8 @@ import (
 
 var errUnsaved = errors.New("the server could not save the result: its log has the cause")
 
-// decode takes the results of one of the store's queries. It adds the built-in templates that are
-// not among them, since those have no record until they are built.
-func (s *Service) decode(records [][]byte, err error) ([]Template, error) {
+// parseRecords takes the results of one of the store's queries.
+func parseRecords(records [][]byte, err error) ([]Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read templates: %w", err)
 	}
@@ -28,12 +27,25 @@ func (s *Service) decode(records [][]byte, err error) ([]Template, error) {
 		if err := json.Unmarshal(record, t); err != nil {
 			return nil, err
 		}
-		if t.stored = string(record); t.Version > recordVersion {
+		if t.Version > recordVersion {
 			return nil, fmt.Errorf("%s was written by a newer Torpor: run that version or a later one", t.Name)
 		}
-		for j, b := range t.Builds {
+		t.stored = string(record)
+	}
+	return templates, nil
+}
+
+// decode is parseRecords, with what only the service knows. It fails the builds whose end could not be
+// stored, and adds the built-in templates that have no record because they have not been built.
+func (s *Service) decode(records [][]byte, err error) ([]Template, error) {
+	templates, err := parseRecords(records, err)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range templates {
+		for i, b := range t.Builds {
 			if _, unsaved := s.unsaved.Load(b.ID); unsaved && !b.Status.Final() {
-				t.Builds[j].fail(errUnsaved)
+				t.Builds[i].fail(errUnsaved)
 			}
 		}
 	}

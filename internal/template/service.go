@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"torpor/internal/cluster"
 	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
 	"torpor/internal/sandbox"
@@ -35,8 +34,8 @@ type Options struct {
 	Reachable func(netip.Addr) (bool, error)
 	// CheckStorage may refuse a team's next build or upload. allows may then refuse the bytes that it writes.
 	CheckStorage func(ctx context.Context, team string) (allows func(bytes int64) error, err error)
-	// Cluster is nil on one machine, which does not use Archive.
-	Cluster *cluster.Member
+	Cluster      Cluster
+	// Archive is not used on one machine.
 	Archive Archive
 }
 
@@ -49,8 +48,9 @@ type Service struct {
 	// builtinNames and openedAt describe the built-in templates that have no record yet.
 	builtinNames []string
 	openedAt     time.Time
-	// sandboxes is set by Attach, before anything is served.
+	// Attach sets these, before anything is served.
 	sandboxes build.Sandboxes
+	publish   Publish
 
 	// life ends at Close. Builds run under it, never under a request.
 	life       context.Context
@@ -73,9 +73,7 @@ type Service struct {
 	// unneeded holds when each template snapshot was first seen unused. Only the collector uses it.
 	unneeded map[string]time.Time
 
-	mu sync.Mutex
-	// missed holds when each worker was first seen without its lease.
-	missed   map[string]time.Time
+	mu       sync.Mutex
 	builtins map[string]*builtinJob
 	// running holds, by id, the builds that were started and have not ended.
 	running map[string]*runningBuild
@@ -95,15 +93,13 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	if options.Reachable == nil {
 		options.Reachable = func(netip.Addr) (bool, error) { return false, nil }
 	}
-	secret := sandbox.NewToken()
-	if options.Cluster != nil {
-		if secret, err = options.Store.ClusterSecret(ctx, "upload-tickets", secret); err != nil {
-			return nil, err
-		}
+	secret, err := options.Cluster.Secret(ctx, "upload-tickets")
+	if err != nil {
+		return nil, err
 	}
 	s := &Service{
 		options: options, layers: layers, uploads: newUploads(secret), collectNow: make(chan struct{}, 1),
-		builtinNames: builtinNames(), openedAt: time.Now().UTC(), missed: map[string]time.Time{}, builtins: map[string]*builtinJob{},
+		builtinNames: builtinNames(), openedAt: time.Now().UTC(), builtins: map[string]*builtinJob{},
 		running: map[string]*runningBuild{}, slots: map[string]chan struct{}{},
 	}
 	if err := s.failUnfinished(ctx); err != nil {
@@ -118,9 +114,7 @@ func (s *Service) failUnfinished(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	left := func(b Build) bool {
-		return !b.Status.Final() && (s.options.Cluster == nil || b.Worker == s.options.Cluster.ID())
-	}
+	left := func(b Build) bool { return !b.Status.Final() && s.options.Cluster.IsSelf(b.Worker) }
 	for _, t := range templates {
 		if !slices.ContainsFunc(t.Builds, left) {
 			continue
@@ -147,9 +141,10 @@ func (b *Build) fail(err error) {
 	}
 }
 
-// Attach gives the service the sandboxes that builds run in, and starts to collect what is unused.
-func (s *Service) Attach(sandboxes build.Sandboxes) {
-	s.sandboxes = sandboxes
+// Attach gives the service the sandboxes that builds run in, and starts to collect what is unused. They
+// cannot be an option, because sandboxes are made from templates. publish is not used on one machine.
+func (s *Service) Attach(sandboxes build.Sandboxes, publish Publish) {
+	s.sandboxes, s.publish = sandboxes, publish
 	s.background.Go(s.collectForever)
 }
 

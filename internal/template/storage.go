@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"torpor/internal/store"
 	"torpor/internal/template/layer"
 )
 
@@ -27,8 +28,8 @@ func (s *Service) sizes(ids []string) map[string]int64 {
 
 // StoredBytes returns the size of the layers that a team's templates keep. A layer counts once,
 // and those of the built-in templates not at all.
-func (s *Service) StoredBytes(ctx context.Context, team string) (total int64, err error) {
-	templates, err := s.ofTeam(ctx, team)
+func StoredBytes(ctx context.Context, records *store.Store, team string) (total int64, err error) {
+	templates, err := parseRecords(records.TeamTemplateRecords(ctx, team))
 	sizes := map[string]int64{}
 	var free []string
 	for _, t := range templates {

@@ -64,7 +64,8 @@ func (s *Service) Upload(ctx context.Context, archive io.Reader) (id string, err
 	if err := s.goTo(ctx, team, ""); err != nil {
 		return "", err
 	}
-	if id = sandbox.NewID("up"); s.options.Cluster != nil {
+	id = sandbox.NewID("up")
+	if s.options.Store.Shared() {
 		id += holderMark + s.options.Cluster.ID()
 	}
 	return id, s.receive(ctx, uploadKey{team, id}, archive)

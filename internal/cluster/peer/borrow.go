@@ -27,10 +27,10 @@ const (
 )
 
 const (
-	askBusy      = '?'
-	sayBusy      = 'y'
-	sayIdle      = 'n'
-	releaseLease = 'r'
+	askBusy    = '?'
+	sayBusy    = 'y'
+	sayIdle    = 'n'
+	releasePin = 'r'
 )
 
 type reply struct {
@@ -47,7 +47,7 @@ func (p *Peers) Acquire(ctx context.Context, worker, id string, busy lifecycle.B
 	if err != nil {
 		return nil, err
 	}
-	return &lifecycle.Pin{Guest: guest, Release: sync.OnceFunc(func() { _, _ = session.Write([]byte{releaseLease}) })}, nil
+	return &lifecycle.Pin{Guest: guest, Release: sync.OnceFunc(func() { _, _ = session.Write([]byte{releasePin}) })}, nil
 }
 
 // Observe implements lifecycle.Peers.

@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"torpor/internal/cluster/detour"
@@ -19,8 +21,16 @@ import (
 // observeLimit sends a caller back to the record, which may by now name another worker.
 const observeLimit = 2 * time.Second
 
-// answer serves the calls that borrow makes.
-func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string) {
+// callee serves the calls that other workers make.
+type callee struct {
+	manager     *lifecycle.Manager
+	syncArchive func(context.Context) error
+	log         *slog.Logger
+	// lent holds, by session, the *lifecycle.Guest that another worker is using.
+	lent sync.Map
+}
+
+func (c *callee) answer(w http.ResponseWriter, r *http.Request, call, from string) {
 	// The detour only says who asked: a call cannot be sent on.
 	route := &detour.Detour{From: from}
 	route.Settle()
@@ -28,26 +38,26 @@ func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string
 	defer cancel()
 	query := r.URL.Query()
 	id := query.Get("id")
-	var lease *lifecycle.Pin
+	var pin *lifecycle.Pin
 	var tunnel net.Conn
 	var err error
 	switch call {
 	case callAcquire:
-		if lease, err = p.manager.Acquire(ctx, id); err == nil {
-			defer lease.Release()
+		if pin, err = c.manager.Acquire(ctx, id); err == nil {
+			defer pin.Release()
 		}
 	case callObserve:
 		boots, _ := strconv.Atoi(query.Get("boots"))
 		giveUp := time.AfterFunc(observeLimit, cancel)
-		lease = &lifecycle.Pin{Release: func() {}}
-		lease.Guest, err = p.manager.Observe(ctx, id, boots)
+		pin = &lifecycle.Pin{Release: func() {}}
+		pin.Guest, err = c.manager.Observe(ctx, id, boots)
 		giveUp.Stop()
 	case callAgent:
-		if tunnel, err = p.dialAgent(ctx, query.Get("session")); err == nil {
+		if tunnel, err = c.dialAgent(ctx, query.Get("session")); err == nil {
 			defer tunnel.Close()
 		}
 	case callSync:
-		err = p.Sync(ctx)
+		err = c.syncArchive(ctx)
 	default:
 		err = sandbox.Errorf(sandbox.Unavailable, "this worker does not know the call %.40q", call)
 	}
@@ -63,21 +73,21 @@ func (p *Peers) answer(w http.ResponseWriter, r *http.Request, call, from string
 	case errors.Is(err, context.Canceled): // This is how every observation that finds no guest ends.
 		_ = json.NewEncoder(conn).Encode(reply{Kind: sandbox.KindOf(err), Error: context.Canceled.Error()})
 	case err != nil:
-		told := sandbox.Explain(p.log.With("sandbox", id), "another worker's call failed", err)
+		told := sandbox.Explain(c.log.With("sandbox", id), "another worker's call failed", err)
 		_ = json.NewEncoder(conn).Encode(reply{Kind: told.Kind, Error: told.Message})
 	case tunnel != nil:
 		if json.NewEncoder(conn).Encode(reply{}) == nil {
 			join(conn, tunnel)
 		}
-	case lease != nil:
-		p.lend(conn, id, lease)
+	case pin != nil:
+		c.lend(conn, id, pin)
 	default:
 		_ = json.NewEncoder(conn).Encode(reply{})
 	}
 }
 
-func (p *Peers) dialAgent(ctx context.Context, session string) (net.Conn, error) {
-	lent, _ := p.lent.Load(session)
+func (c *callee) dialAgent(ctx context.Context, session string) (net.Conn, error) {
+	lent, _ := c.lent.Load(session)
 	guest, ok := lent.(*lifecycle.Guest)
 	if !ok {
 		return nil, sandbox.ErrMoved
@@ -98,11 +108,11 @@ func join(a, b net.Conn) {
 }
 
 // lend lets the other end of a session use a guest, until either is done with it.
-func (p *Peers) lend(conn net.Conn, id string, lease *lifecycle.Pin) {
+func (c *callee) lend(conn net.Conn, id string, pin *lifecycle.Pin) {
 	session := sandbox.NewToken()
-	p.lent.Store(session, lease.Guest)
-	defer p.lent.Delete(session)
-	if json.NewEncoder(conn).Encode(reply{Session: session, Boots: lease.Boots}) != nil {
+	c.lent.Store(session, pin.Guest)
+	defer c.lent.Delete(session)
+	if json.NewEncoder(conn).Encode(reply{Session: session, Boots: pin.Boots}) != nil {
 		return
 	}
 	answers, ended := make(chan bool, 1), make(chan struct{})
@@ -112,14 +122,14 @@ func (p *Peers) lend(conn net.Conn, id string, lease *lifecycle.Pin) {
 			if _, err := conn.Read(said); err != nil {
 				return
 			}
-			if said[0] == releaseLease {
-				lease.Release()
+			if said[0] == releasePin {
+				pin.Release()
 			} else if len(answers) == 0 {
 				answers <- said[0] == sayBusy
 			}
 		}
 	}()
-	defer p.manager.AddWaiter(id, func(ctx context.Context, _ *agentclient.Client) bool {
+	defer c.manager.AddWaiter(id, func(ctx context.Context, _ *agentclient.Client) bool {
 		_, _ = conn.Write([]byte{askBusy})
 		select {
 		case busy := <-answers:
@@ -131,7 +141,7 @@ func (p *Peers) lend(conn net.Conn, id string, lease *lifecycle.Pin) {
 		}
 	})()
 	select {
-	case <-lease.Done():
+	case <-pin.Done():
 	case <-ended:
 	}
 }

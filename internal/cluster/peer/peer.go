@@ -40,16 +40,10 @@ const (
 
 // Peers is one worker's end of the connections to the others.
 type Peers struct {
-	// Sync brings the archive up to date with this worker. It is set before the Listener is served.
-	Sync func(context.Context) error
-
 	member    *cluster.Member
-	manager   *lifecycle.Manager
 	log       *slog.Logger
 	secure    *tls.Config
 	transport *http.Transport
-	// lent holds, by session, the *lifecycle.Guest that another worker is using.
-	lent sync.Map
 
 	mu       sync.Mutex
 	inFlight int
@@ -59,12 +53,12 @@ type Peers struct {
 }
 
 // New takes the secret that all workers share.
-func New(member *cluster.Member, manager *lifecycle.Manager, secret string, log *slog.Logger) (*Peers, error) {
+func New(member *cluster.Member, secret string, log *slog.Logger) (*Peers, error) {
 	secure, err := mutualTLS(secret)
 	if err != nil {
 		return nil, fmt.Errorf("make the workers' key: %w", err)
 	}
-	p := &Peers{member: member, manager: manager, log: log, secure: secure, heardAt: map[string]time.Time{}}
+	p := &Peers{member: member, log: log, secure: secure, heardAt: map[string]time.Time{}}
 	p.transport = &http.Transport{
 		DialTLSContext:  func(ctx context.Context, _, address string) (net.Conn, error) { return p.dial(ctx, address) },
 		IdleConnTimeout: idleConnLife, MaxIdleConnsPerHost: maxIdleConns, DisableCompression: true,
@@ -96,13 +90,15 @@ func (p *Peers) ForClients(local http.Handler) http.Handler {
 	})
 }
 
-// ForWorkers returns the handler of the Listener.
-func (p *Peers) ForWorkers(local http.Handler) http.Handler {
+// ForWorkers returns the handler of the Listener. It lends the manager's guests to other workers, and
+// calls syncArchive when one asks for the archive to be brought up to date.
+func (p *Peers) ForWorkers(local http.Handler, manager *lifecycle.Manager, syncArchive func(context.Context) error) http.Handler {
+	calls := &callee{manager: manager, syncArchive: syncArchive, log: p.log}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		from := r.Header.Get(fromHeader)
 		if call := r.Header.Get(callHeader); call != "" {
 			defer p.use()()
-			p.answer(w, r, call, from)
+			calls.answer(w, r, call, from)
 			return
 		}
 		hops, _ := strconv.Atoi(r.Header.Get(hopsHeader))
@@ -144,19 +140,14 @@ func (p *Peers) AwaitQuiet(ctx context.Context, length time.Duration) {
 	}
 }
 
-// whileAlive returns a context that ends if a worker stays without its lease. Connections to a node
+// whileAlive returns a context that ends once a worker has been gone for a lease. Connections to a node
 // that has vanished would otherwise hang for minutes.
 func (p *Peers) whileAlive(ctx context.Context, worker string) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	go func() {
-		// It takes two looks, since every lease has run out just after an outage of the store.
-		for lapsed := false; wait.For(ctx, p.member.Lease()); {
-			w, err := p.member.Find(ctx, worker)
-			if lapsed && err == nil && !w.Live() {
-				cancel(sandbox.Errorf(sandbox.Unavailable, "its lease ran out"))
-			}
-			lapsed = err == nil && !w.Live()
+	go wait.Every(ctx, p.member.Lease(), func(ctx context.Context) {
+		if p.member.Gone(ctx, worker, 1) {
+			cancel(sandbox.Errorf(sandbox.Unavailable, "its lease ran out"))
 		}
-	}()
+	})
 	return ctx, func() { cancel(nil) }
 }

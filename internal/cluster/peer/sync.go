@@ -12,7 +12,7 @@ import (
 	"torpor/internal/store"
 )
 
-// SyncOthers calls the Sync of every other worker that is serving.
+// SyncOthers has every other worker that is serving bring the archive up to date.
 func (p *Peers) SyncOthers(ctx context.Context) error {
 	workers, err := p.member.Workers(ctx)
 	var calls errgroup.Group

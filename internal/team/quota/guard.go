@@ -3,8 +3,6 @@ package quota
 
 import (
 	"context"
-	"maps"
-	"sync"
 	"time"
 
 	"torpor/internal/base/units"
@@ -12,17 +10,20 @@ import (
 	"torpor/internal/store"
 )
 
-// Guard admits sandboxes. Set its fields before use.
-type Guard struct {
-	Store *store.Store
-	// Limits returns a team's quota, and must be cheap: every wake calls it.
-	Limits func(team string) store.Quota
-	// StoredBytes returns how much disk a team takes.
-	StoredBytes func(ctx context.Context, team string) (int64, error)
+// StoredBytes returns how much disk a team takes for one kind of thing.
+type StoredBytes func(ctx context.Context, team string) (int64, error)
 
-	mu sync.Mutex
-	// starting holds, by id, one machine's sandboxes that are admitted but not yet stored as running.
-	starting map[string]sandbox.Sandbox
+// Guard admits sandboxes and growth in storage. It reserves room in the store, where every worker sees it.
+type Guard struct {
+	store  *store.Store
+	limits func(team string) store.Quota
+	stored []StoredBytes
+}
+
+// New frees what an earlier run of this server had reserved. limits returns a team's quota, and must
+// be cheap, since every wake calls it. A team's storage is the sum of stored.
+func New(ctx context.Context, records *store.Store, limits func(team string) store.Quota, stored ...StoredBytes) (*Guard, error) {
+	return &Guard{store: records, limits: limits, stored: stored}, records.DropStaleAdmissions(ctx)
 }
 
 // Use is what counts against a quota.
@@ -33,94 +34,49 @@ type Use struct {
 	StorageBytes int64
 }
 
-// Admit decides whether sb may start to run. If so, it holds room for it until settled is called,
-// which must be after its new state is stored.
-func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox) (settled func(), err error) {
-	limits := g.Limits(sb.Team)
+// Admit decides whether sb may start to run. If so, it reserves room for it until release is called,
+// which must be after its new state is stored. For a team with no quota it touches no database.
+func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox) (release func(), err error) {
+	limits := g.limits(sb.Team)
 	if limits.Awake == 0 && limits.CPUs == 0 && limits.MemoryBytes == 0 {
 		return func() {}, nil
 	}
-
-	if g.Store.Shared() {
-		return g.admitInCluster(ctx, sb, limits)
-	}
-
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	others, err := g.live(ctx, sb.Team)
-	if err != nil {
-		return nil, err
-	}
-	delete(others, sb.ID)
-	if err := refusal(sb, total(others), limits); err != nil {
-		return nil, err
-	}
-	if g.starting == nil {
-		g.starting = map[string]sandbox.Sandbox{}
-	}
-	g.starting[sb.ID] = sandbox.Sandbox{ID: sb.ID, Team: sb.Team, State: sandbox.Running, Resources: sb.Resources}
-	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		delete(g.starting, sb.ID)
-	}, nil
-}
-
-// admitInCluster holds the room in the store, where every worker sees it.
-func (g *Guard) admitInCluster(ctx context.Context, sb sandbox.Sandbox, limits store.Quota) (settled func(), err error) {
 	id, lasting := sandbox.NewID("adm"), context.WithoutCancel(ctx)
-	err = g.Store.Admit(lasting, id, sb, func(guests []sandbox.Sandbox) error {
-		others := map[string]sandbox.Sandbox{}
-		for _, other := range guests {
-			if other.ID != sb.ID && other.State.Live() {
-				others[other.ID] = other
-			}
-		}
-		return refusal(sb, total(others), limits)
+	err = g.store.Admit(lasting, id, sb, func(guests []sandbox.Sandbox) error {
+		return refusal(sb, total(guests, sb.ID), limits)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return func() { outlastOutage(func() error { return g.Store.DropAdmission(lasting, id) }) }, nil
+	return func() { keepTrying(func() error { return g.store.DropAdmission(lasting, id) }) }, nil
 }
 
-// outlastOutage calls drop, and goes on doing so in the background while the database is away.
-func outlastOutage(drop func() error) {
-	if sandbox.KindOf(drop()) == sandbox.Unavailable {
-		time.AfterFunc(time.Second, func() { outlastOutage(drop) })
+// keepTrying calls drop, and repeats it in the background while the database is away or its disk is full.
+func keepTrying(drop func() error) {
+	if drop() != nil {
+		time.AfterFunc(time.Second, func() { keepTrying(drop) })
 	}
 }
 
-// Use returns what a team holds now.
+// Use returns what a team has now.
 func (g *Guard) Use(ctx context.Context, team string) (Use, error) {
-	g.mu.Lock()
-	live, err := g.live(ctx, team)
-	g.mu.Unlock()
+	guests, err := g.store.TeamGuests(ctx, team)
 	if err != nil {
 		return Use{}, err
 	}
-	use := total(live)
-	use.StorageBytes, err = g.StoredBytes(ctx, team)
+	use := total(guests, "")
+	use.StorageBytes, err = g.storedBytes(ctx, team)
 	return use, err
 }
 
-// live returns, by id, the team's sandboxes that hold memory or are about to. The caller holds g.mu.
-func (g *Guard) live(ctx context.Context, team string) (map[string]sandbox.Sandbox, error) {
-	// One query, since a sandbox that wakes would move between pages.
-	placed, err := g.Store.TeamGuests(ctx, team)
-	if err != nil {
-		return nil, err
-	}
+// total adds up the live guests, but for one. A sandbox that is listed twice counts as its last entry.
+func total(guests []sandbox.Sandbox, except string) (use Use) {
 	live := map[string]sandbox.Sandbox{}
-	for _, sb := range placed {
-		live[sb.ID] = sb
+	for _, sb := range guests {
+		if sb.ID != except && sb.State.Live() {
+			live[sb.ID] = sb
+		}
 	}
-	maps.Copy(live, g.starting)
-	maps.DeleteFunc(live, func(_ string, sb sandbox.Sandbox) bool { return sb.Team != team || !sb.State.Live() })
-	return live, nil
-}
-
-func total(live map[string]sandbox.Sandbox) (use Use) {
 	for _, sb := range live {
 		use.MemoryBytes += sb.Resources.MemoryBytes
 		if sb.State == sandbox.Running {
