@@ -19,7 +19,7 @@ func (l *Locks[K]) Lock(ctx context.Context, key K) (unlock func(), err error) {
 	return l.LockIf(ctx, key, func(int) error { return nil })
 }
 
-// LockIf is Lock, but first lets admit refuse, given how many callers hold the key or wait for it.
+// LockIf is Lock, unless admit returns an error. admit is told how many callers hold the key or wait for it.
 func (l *Locks[K]) LockIf(ctx context.Context, key K, admit func(ahead int) error) (unlock func(), err error) {
 	ticket, err := l.join(key, admit)
 	if err != nil {

@@ -16,8 +16,9 @@ func New(limit int) *Buffer { return &Buffer{limit: limit} }
 // Add appends data.
 func (b *Buffer) Add(data []byte) {
 	b.added += int64(len(data))
+	b.data = append(b.data, data...)
 	// Trimming only at twice the limit copies each byte a bounded number of times.
-	if b.data = append(b.data, data...); len(b.data) > 2*b.limit {
+	if len(b.data) > 2*b.limit {
 		b.data = b.data[:copy(b.data, b.data[len(b.data)-b.limit:])]
 	}
 }

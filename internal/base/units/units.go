@@ -67,7 +67,7 @@ func ParseDuration(text string) (time.Duration, error) {
 			return 0, fmt.Errorf("%.40q has no fixed length: write months and years in days, like 30d or 365d", text)
 		case !known:
 			return 0, notDuration
-		case previous != 0 && unit >= previous: // as in 1m15d, where m is surely no minute
+		case previous != 0 && unit >= previous: // In 1m15d, m must mean months.
 			return 0, fmt.Errorf("%.40q is not a duration: write each unit once and the largest first, like 1d 2h 30m, where m is minutes", text)
 		}
 		number, err := strconv.ParseFloat(part[1], 64)

@@ -33,7 +33,7 @@ func (b *Backoff) Wait(ctx context.Context) (alive bool) { return For(ctx, b.Nex
 // Failing reports whether Next has been called since the last Reset.
 func (b *Backoff) Failing() bool { return b.last > 0 }
 
-// Reset follows a success.
+// Reset goes back to the shortest delay. Call it after a success.
 func (b *Backoff) Reset() { b.last = 0 }
 
 // Every calls work at each interval, until ctx ends.

@@ -85,7 +85,7 @@ func (c *command) supervise() {
 	stopTimer()
 	c.over.Store(true)
 	for _, out := range c.outputs {
-		_ = out.file.SetReadDeadline(time.Now()) // tells its pump to finish, unless it has
+		_ = out.file.SetReadDeadline(time.Now()) // This tells the stream's pump to finish, if it still runs.
 	}
 	<-drained
 	_ = c.input.Close()
@@ -95,7 +95,7 @@ func (c *command) supervise() {
 		exit.Signal = int32(status.Signal())
 	}
 	if exit.GetTimedOut() || exit.GetKilled() {
-		<-c.cutOff // whoever hears of the end may count on the whole tree being gone
+		<-c.cutOff // A client that sees the exit may rely on the whole tree being gone.
 	}
 	c.log.finish(exit)
 	c.config.Store(nil)

@@ -34,7 +34,7 @@ func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest
 	var problems []error
 	previousID := a.settings.Load().sandboxID
 	if previousID == "" {
-		// None of this may stop a boot: a sandbox with a full disk must come up to be cleaned.
+		// Errors in these steps must not stop a boot: a sandbox with a full disk must come up to be cleaned.
 		problems = append(problems, writeNetworkFiles(), writePathProfile(), keepTmpOnDisk())
 	}
 	unplaced := a.placeVolumes(request.GetMounts(), request.GetRebooted())
@@ -48,7 +48,7 @@ func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest
 	a.settings.Store(newSettings(request))
 
 	if previousID != "" && previousID != request.GetSandboxId() {
-		// Those who followed the original do not follow its copy.
+		// Clients that were attached to the original sandbox are not attached to its fork.
 		a.commands.dropReaders()
 		a.watchers.dropStreams()
 		if request.GetForked() {
@@ -71,7 +71,10 @@ func newSettings(request *agentpb.ConfigureRequest) *settings {
 	env["E2B_SANDBOX"] = "true"
 	env["E2B_SANDBOX_ID"] = request.GetSandboxId()
 	env["E2B_TEMPLATE_ID"] = request.GetTemplateId()
-	return &settings{sandboxID: request.GetSandboxId(), env: env, user: request.GetUser(), workdir: request.GetWorkdir(), processLimit: request.GetProcesses()}
+	return &settings{
+		sandboxID: request.GetSandboxId(), env: env, user: request.GetUser(), workdir: request.GetWorkdir(),
+		processLimit: request.GetProcesses(),
+	}
 }
 
 func (a *agent) Environment(context.Context, *agentpb.EnvironmentRequest) (*agentpb.EnvironmentResponse, error) {

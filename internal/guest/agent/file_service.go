@@ -125,7 +125,7 @@ func (s fileService) Remove(ctx context.Context, request *filesystempb.RemoveReq
 		return nil, err
 	}
 	path := who.resolve(request.GetPath())
-	// An empty path, as from an unset variable, would take the whole home.
+	// An empty path, as from an unset variable, would mean the whole home directory.
 	if request.GetPath() == "" || path == "/" {
 		return nil, failf(connect.CodeInvalidArgument, "refusing to remove %q: name a file or directory", request.GetPath())
 	}
@@ -172,7 +172,8 @@ func (l *listing) add(ctx context.Context, dir string, depth uint32) error {
 		}
 		l.entries, l.bytes = append(l.entries, entry), l.bytes+proto.Size(entry)+framing
 		if len(l.entries) > wire.MaxEntries || l.bytes > wire.MaxListBytes {
-			return failf(connect.CodeInvalidArgument, "the listing has more than %d entries or %d MiB: list with less depth, or run find", wire.MaxEntries, wire.MaxListBytes>>20)
+			return failf(connect.CodeInvalidArgument, "the listing has more than %d entries or %d MiB: list with less depth, or run find",
+				wire.MaxEntries, wire.MaxListBytes>>20)
 		}
 		if child.IsDir() && depth > 1 {
 			if err := l.add(ctx, path, depth-1); err != nil {

@@ -54,7 +54,7 @@ func Run() error {
 	}
 	runtime.GOMAXPROCS(min(runtime.NumCPU(), maxThreads))
 	syscall.Umask(0o022)
-	// Caught rather than ignored, which children would inherit. Nobody reads the channel.
+	// The signals are caught, since children would inherit an ignored signal. Nobody reads the channel.
 	signal.Notify(make(chan os.Signal, 1))
 
 	if err := pinSystemFiles(); err != nil {
@@ -78,7 +78,7 @@ func Run() error {
 		ConnContext: a.conns.add,
 		ConnState:   a.conns.forgetClosed,
 	}
-	// During a cluster's upgrade, a worker that knows only the port may wake this guest.
+	// During a cluster's upgrade, an older worker, which reaches agents only by TCP, may wake this guest.
 	go func() { _ = server.Serve(serverOnly{port}) }()
 	return fmt.Errorf("serve: %w", server.Serve(socket))
 }

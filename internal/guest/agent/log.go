@@ -20,13 +20,13 @@ const (
 	chunkBytes = 32 << 10
 	readBytes  = 128 << 10
 
-	// Patience is counted in ticks rather than read from a clock, which runs on while the sandbox
-	// is paused and would make every reader look stalled after the thaw.
-	patienceTick = 100 * time.Millisecond
-	// lonePatience is how long a full log waits for a reader that confirms nothing.
-	lonePatience = 100
-	// sharedPatience applies while another reader is being kept waiting.
-	sharedPatience = 5
+	// The wait for a reader is counted in ticks, not read from a clock. A clock runs on while the sandbox
+	// is paused, and would make every reader look stalled after the thaw.
+	stallTick = 100 * time.Millisecond
+	// loneStallTicks is how many ticks a full log waits for a reader that confirms nothing.
+	loneStallTicks = 100
+	// sharedStallTicks is the shorter wait that applies while another reader has read everything.
+	sharedStallTicks = 5
 )
 
 // outputLog keeps the newest output of one command. A byte leaves it only when it is full and
@@ -35,9 +35,9 @@ type outputLog struct {
 	mu      sync.Mutex
 	changed signaller
 	chunks  []chunk
-	// The log holds the bytes from start up to end. Some reader has had those before delivered.
+	// The log holds the bytes from start up to end. Each byte before the offset delivered has gone to some reader.
 	start, end, delivered int64
-	// readers holds the offset that each has confirmed.
+	// readers holds the offset that each reader has confirmed.
 	readers map[string]int64
 	exit    *agentpb.Exit
 }
@@ -50,7 +50,7 @@ type chunk struct {
 
 func (c chunk) end() int64 { return c.offset + int64(len(c.data)) }
 
-// signaller wakes all who wait for a change. The lock of its owner guards it.
+// signaller wakes all who wait for a change. The lock of the struct that contains it guards it.
 type signaller struct{ next chan struct{} }
 
 func (s *signaller) wait() <-chan struct{} {
@@ -114,10 +114,10 @@ func (l *outputLog) anyReader(at func(offset int64) bool) bool {
 // It releases the lock while it waits.
 func (l *outputLog) awaitReaders(target int64) {
 	behind := func(offset int64) bool { return offset < target }
-	ticker := time.NewTicker(patienceTick)
+	ticker := time.NewTicker(stallTick)
 	defer ticker.Stop()
 	for ticks := 0; l.anyReader(behind); {
-		if ticks >= lonePatience || (ticks >= sharedPatience && l.anyReader(func(offset int64) bool { return offset == l.end })) {
+		if ticks >= loneStallTicks || (ticks >= sharedStallTicks && l.anyReader(func(offset int64) bool { return offset == l.end })) {
 			maps.DeleteFunc(l.readers, func(_ string, offset int64) bool { return behind(offset) })
 			return
 		}
@@ -145,7 +145,7 @@ func (l *outputLog) result() *agentpb.Exit {
 	return l.exit
 }
 
-// attach adds a reader and returns its offset. A negative one asks for what is undelivered.
+// attach adds a reader and returns its offset. A negative offset means the first byte that no reader has had.
 func (l *outputLog) attach(reader string, offset int64) (int64, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -190,7 +190,7 @@ func (l *outputLog) read(ctx context.Context, reader string, offset int64) (*age
 	if err := l.check(offset); err != nil {
 		return nil, err
 	}
-	if reader != "" { // one without an id only looks on
+	if reader != "" { // A reader without an id only peeks, so the log never waits for it.
 		l.readers[reader], l.delivered = offset, max(l.delivered, offset)
 		l.changed.notify()
 	}
@@ -209,7 +209,8 @@ func (l *outputLog) read(ctx context.Context, reader string, offset int64) (*age
 	for _, c := range l.chunks[first:] {
 		data := c.data[max(offset-c.offset, 0):]
 		response.Chunks = append(response.Chunks, &agentpb.Chunk{Stream: c.stream, Data: data})
-		if size += len(data); size >= readBytes {
+		size += len(data)
+		if size >= readBytes {
 			break
 		}
 	}

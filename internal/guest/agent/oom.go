@@ -19,7 +19,7 @@ const (
 	maxLogBytes = 16 << 10
 )
 
-// startReportingKills tells commands of kills that they outlive.
+// startReportingKills tells a command at once when one of its processes is killed for memory.
 func (t *commandTable) startReportingKills() {
 	alarms := make(chan os.Signal, 1)
 	signal.Notify(alarms, syscall.SIGPWR)
@@ -51,18 +51,19 @@ func (t *commandTable) reportKills() {
 		if _, err := fmt.Sscanf(message, killFormat, &pid, &name, &heldKiB, &totalKiB, &cgroup); err != nil {
 			continue
 		}
-		if owner := t.ownerOf(cgroup); owner != nil {
-			owner.outOfMemory.Store(true)
-			owner.tell(fmt.Sprintf("out of memory: killed %q (pid %d), which used %d MiB of the sandbox's %d MiB", name, pid, heldKiB>>10, totalKiB>>10))
+		if c := t.commandOf(cgroup); c != nil {
+			c.outOfMemory.Store(true)
+			c.tell(fmt.Sprintf("out of memory: killed %q (pid %d), which used %d MiB of the sandbox's %d MiB",
+				name, pid, heldKiB>>10, totalKiB>>10))
 		}
 	}
 }
 
-// ownerOf returns the command whose tree is a cgroup or holds it, if there is one. The caller holds mu.
-func (t *commandTable) ownerOf(cgroup string) *command {
+// commandOf returns the command whose tree is a cgroup or holds it, if there is one. The caller holds mu.
+func (t *commandTable) commandOf(cgroup string) *command {
 	for dir := strings.TrimLeft(cgroup, "/"); dir != "."; dir = path.Dir(dir) {
-		if owner := t.trees[tree(dir)]; owner != nil {
-			return owner
+		if c := t.trees[tree(dir)]; c != nil {
+			return c
 		}
 	}
 	return nil

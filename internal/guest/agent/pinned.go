@@ -31,7 +31,7 @@ func pinSystemFiles() error {
 	return errors.Join(nullErr, terminalsErr, procErr, cgroupsErr)
 }
 
-// pinnedDir is the descriptor of a directory. An os.Root would do, but it takes a system call for
+// pinnedDir is the descriptor of a directory. An os.Root would work, but it takes a system call for
 // each part of a path, and those are slow in a guest.
 type pinnedDir int
 

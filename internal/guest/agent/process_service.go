@@ -77,7 +77,7 @@ type processService struct {
 	settings *atomic.Pointer[settings]
 }
 
-// Start is E2B's call with no server between, which is what the gateway's cost is measured against.
+// Start serves E2B's call directly, as the baseline against which the gateway's cost is measured.
 // Its stream ends with the connection, so the gateway uses Agent.Start and Agent.Read instead.
 func (s processService) Start(ctx context.Context, request *processpb.StartRequest, stream *connect.ServerStream[processpb.StartResponse]) error {
 	const reader = "direct"
@@ -93,7 +93,8 @@ func (s processService) Start(ctx context.Context, request *processpb.StartReque
 	send := func(event *processpb.ProcessEvent) error { return stream.Send(&processpb.StartResponse{Event: event}) }
 	for err = send(wire.StartEvent(c.wirePID())); err == nil; {
 		var output *agentpb.ReadResponse
-		if output, err = c.log.read(ctx, reader, offset); output.GetExit() != nil {
+		output, err = c.log.read(ctx, reader, offset)
+		if output.GetExit() != nil {
 			code, signal := int(output.GetExit().GetCode()), syscall.Signal(output.GetExit().GetSignal())
 			return send(wire.EndEvent(code, wire.ExitStatus(code, signal)))
 		}

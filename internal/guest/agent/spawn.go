@@ -90,8 +90,8 @@ func environment(user account, layers ...map[string]string) (map[string]string, 
 	return env, nil
 }
 
-// chooseDir insists on a directory that the call names. Defaults that are missing, or closed to the user, are
-// passed over.
+// chooseDir fails if the call names a directory that cannot be used. It skips default directories
+// that are missing or closed to the user.
 func chooseDir(user account, named, workdir string) (string, error) {
 	if named != "" {
 		dir := user.resolve(named)
@@ -200,7 +200,7 @@ func (l launch) fork(into tree, stdio []int, terminal bool) (int, error) {
 		fd := stdio[min(i, len(stdio)-1)]
 		files[i] = uintptr(fd)
 		var stat unix.Stat_t
-		// Opening /dev/stdout, or the terminal by its name, is checked against the owner.
+		// Opening /dev/stdout, or the terminal by its name, is checked against the file's owner.
 		if unix.Fstat(fd, &stat) == nil && (terminal || stat.Mode&unix.S_IFMT == unix.S_IFIFO) {
 			_ = unix.Fchown(fd, int(l.user.uid), int(l.user.gid))
 		}
@@ -218,7 +218,8 @@ func startError(l launch, err error) error {
 	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENOMEM):
 		return failf(connect.CodeResourceExhausted, "cannot run %s: %v", l.path, err)
 	case errors.Is(err, syscall.E2BIG):
-		return failf(connect.CodeInvalidArgument, "the command and its environment are too long: put the text in a file, or send it on standard input")
+		return failf(connect.CodeInvalidArgument,
+			"the command and its environment are too long: put the text in a file, or send it on standard input")
 	}
 	return failf(connect.CodeInvalidArgument, "cannot run %s as %s in %s: %v", l.path, l.user.name, l.dir, err)
 }

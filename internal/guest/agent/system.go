@@ -32,7 +32,7 @@ unset TORPOR_PATH
 
 func writeNetworkFiles() error {
 	var hostsErr error
-	// One that is too large to read is the user's own, such as a list of blocked names.
+	// A hosts file that is too large to read is the user's own, such as a list of blocked names.
 	if info, err := os.Stat("/etc/hosts"); err != nil || info.Size() <= maxSystemFileBytes {
 		hostsErr = writeSystemFile("/etc/hosts", completeHosts(readSystemFile("/etc/hosts")))
 	}
@@ -69,7 +69,7 @@ func writePathProfile() error {
 	return writeSystemFile(pathProfile, pathScript)
 }
 
-// readSystemFile takes a file for empty if it is missing, or is one that would stall the agent or
+// readSystemFile returns nothing for a file that is missing, or that would stall the agent or
 // use up its memory.
 func readSystemFile(path string) string {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
@@ -139,7 +139,7 @@ func (a *agent) placeVolumes(wanted []*agentpb.Mount, force bool) error {
 			delete(a.mounts, path)
 		}
 	}
-	// Parents first, so that none hides another.
+	// Parent directories are mounted first, so that none hides another.
 	slices.SortFunc(wanted, func(x, y *agentpb.Mount) int { return strings.Compare(x.GetPath(), y.GetPath()) })
 	var failures []error
 	for _, mount := range wanted {
@@ -174,7 +174,7 @@ func bindVolume(mount *agentpb.Mount) error {
 		return err
 	}
 	if mount.GetReadOnly() {
-		// Only for a clear error and a true mount table. The host enforces it.
+		// The host enforces read-only. This only gives the guest a clear error and a true mount table.
 		_ = unix.Mount("", mount.GetPath(), "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "")
 	}
 	return nil

@@ -16,7 +16,7 @@ import (
 	"torpor/internal/guest/wire/processpb"
 )
 
-// What is kept of commands that have ended, for clients that come back.
+// These limit what is kept of commands that have ended, for clients that come back.
 const (
 	maxEnded      = 512
 	maxEndedBytes = 8 << 20
@@ -34,7 +34,7 @@ type commandTable struct {
 	byPID map[int]*command
 	// ended is oldest first.
 	ended []*command
-	// trees holds those that may have processes, which can outlive their command.
+	// trees holds the commands whose tree may still have processes, which can outlive the command.
 	trees map[tree]*command
 	// lastLogLine is the last line of the kernel's log that reportKills has read.
 	lastLogLine string
@@ -64,7 +64,7 @@ func (t *commandTable) start(s *settings, request *agentpb.StartRequest) (*comma
 	return c, nil
 }
 
-// startReaping waits for every child from now on, orphans included. Nothing else in the agent may.
+// startReaping waits for every child from now on, orphans included. No other code in the agent may wait for one.
 func (t *commandTable) startReaping() {
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
@@ -89,7 +89,7 @@ func (t *commandTable) reap() {
 			break
 		}
 		if c := t.byPID[pid]; c != nil {
-			t.reportKills() // Or the command could end with no word of why.
+			t.reportKills() // Otherwise the command could end without saying why.
 			delete(t.byPID, pid)
 			c.exited <- status
 		} else {
@@ -101,7 +101,7 @@ func (t *commandTable) reap() {
 	}
 }
 
-// retire files a command that has ended, and makes room by forgetting what is least wanted.
+// retire adds a command to ended, and drops old commands and logs to stay within the limits.
 func (t *commandTable) retire(c *command) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -122,7 +122,7 @@ func (t *commandTable) retire(c *command) {
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return a.wanted - b.wanted })
 	for _, old := range candidates {
-		// A log with a reader goes only when the count is exceeded, so that slow readers lose nothing.
+		// A log with a reader is dropped only when there are too many commands, so that slow readers lose nothing.
 		if total <= maxEndedBytes || old.wanted == wantedByReader {
 			break
 		}

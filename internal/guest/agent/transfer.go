@@ -60,7 +60,7 @@ func (a *agent) download(w http.ResponseWriter, r *http.Request) error {
 		http.ServeContent(w, r, "", info.ModTime(), file)
 		return nil
 	}
-	// Files in /proc claim to be empty.
+	// Files in /proc report a size of zero.
 	if n, err := io.Copy(struct{ io.Writer }{w}, struct{ io.Reader }{file}); err != nil && n == 0 {
 		return pathError(path, err)
 	}

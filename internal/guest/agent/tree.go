@@ -16,14 +16,14 @@ const (
 	// allTrees holds every process but the agent, so a limit on it never hurts the agent.
 	allTrees = "commands"
 
-	emptyLimit = 5 * time.Second
+	emptyTimeout = 5 * time.Second
 )
 
 // tree is the path of one command's cgroup in gVisor's own kernel. Unlike a process group or
 // a session, it keeps hold of children that detach themselves.
 type tree string
 
-// limitProcesses also makes allTrees, at a boot or after root has removed it.
+// limitProcesses sets the limit on allTrees. It also makes that cgroup, at a boot or after root has removed it.
 func limitProcesses(limit int64) error {
 	if err := unix.Mkdirat(int(pinned.cgroups), allTrees, 0o755); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("make cgroup: %w", err)
@@ -72,9 +72,9 @@ func (t tree) signal(signal syscall.Signal) {
 func (t tree) kill() {
 	pids := t.pids()
 	if pinned.cgroups.write(string(t)+"/cgroup.kill", "1") != nil {
-		return // removed, so empty
+		return // The cgroup has been removed, so it is empty.
 	}
-	deadline := time.Now().Add(emptyLimit)
+	deadline := time.Now().Add(emptyTimeout)
 	for _, pid := range append(pids, t.pids()...) { // some may have forked meanwhile
 		awaitDeath(pid, deadline)
 	}

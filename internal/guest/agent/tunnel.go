@@ -13,7 +13,7 @@ import (
 	"torpor/internal/sandbox"
 )
 
-const portDialLimit = 10 * time.Second
+const portDialTimeout = 10 * time.Second
 
 // tunnel joins the server's connection to a port of the guest, and passes on the close of either side.
 func (a *agent) tunnel(w http.ResponseWriter, r *http.Request) error {
@@ -30,7 +30,7 @@ func (a *agent) tunnel(w http.ResponseWriter, r *http.Request) error {
 	defer outer.Close()
 
 	go func() {
-		// Wrapped, so that io.Copy does not splice, which would hold two pipes for each direction.
+		// The connections are wrapped so that io.Copy does not splice, which would hold two pipes for each direction.
 		_, _ = io.Copy(struct{ io.Writer }{inner}, struct{ io.Reader }{outer})
 		_ = inner.Close()
 	}()
@@ -41,7 +41,7 @@ func (a *agent) tunnel(w http.ResponseWriter, r *http.Request) error {
 
 // dialOwnPort tries each address that a server may have bound.
 func dialOwnPort(ctx context.Context, port string) (conn net.Conn, err error) {
-	dialer := net.Dialer{Timeout: portDialLimit, KeepAlive: -1}
+	dialer := net.Dialer{Timeout: portDialTimeout, KeepAlive: -1}
 	for _, host := range []string{"127.0.0.1", "::1", sandbox.GuestAddress} {
 		if conn, err = dialer.DialContext(ctx, "tcp", net.JoinHostPort(host, port)); err == nil {
 			break

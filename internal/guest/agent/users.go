@@ -30,7 +30,7 @@ type group struct {
 }
 
 // accounts are the contents of /etc/passwd and /etc/group, which commands may change at any time.
-// os/user would do, but for its cache and Docker's ways of naming a user.
+// os/user does not fit: it caches, and lacks Docker's ways of naming a user.
 type accounts struct {
 	users  []account
 	groups []group
@@ -73,8 +73,8 @@ func parseID(text string) (uint32, bool) {
 
 func formatID(id uint32) string { return strconv.FormatUint(uint64(id), 10) }
 
-// choose returns the user that a call names, or else the sandbox's default. An image without
-// "user" stands its own default in for that name, and then root.
+// choose returns the user that a call names, or else the sandbox's default. In an image that
+// has no account called "user", that name means the image's default user, or else root.
 func (all accounts) choose(named, fallback string) (account, error) {
 	_, hasUsual := all.findUser(usualName)
 	for _, name := range []string{named, fallback, usualName} {

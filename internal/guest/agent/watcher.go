@@ -74,7 +74,7 @@ func newWatcher(root string, request *filesystempb.CreateWatcherRequest) (*watch
 		return nil, errors.Join(err, w.inotify.Close())
 	}
 	go func() {
-		// Called each time the file becomes readable, until it is closed.
+		// The function is called each time the file becomes readable, until it is closed.
 		_ = raw.Read(func(uintptr) bool {
 			w.mu.Lock()
 			defer w.mu.Unlock()
@@ -222,7 +222,7 @@ func (w *watcher) read(ctx context.Context, offset int64) (*agentpb.ReadEventsRe
 	return &agentpb.ReadEventsResponse{Missed: w.start - offset, Events: slices.Clone(w.events[:min(len(w.events), eventsPerRead)])}, nil
 }
 
-// poll returns every change since the last poll. After a gap it fails once, and then goes on.
+// poll returns every change since the last poll. If events were lost it fails once, and then goes on.
 func (w *watcher) poll() ([]*filesystempb.FilesystemEvent, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

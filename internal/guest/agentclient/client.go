@@ -26,9 +26,9 @@ import (
 const (
 	baseURL = "http://agent"
 
-	configureLimit = 2 * time.Minute
-	redialPause    = time.Millisecond
-	maxWarnings    = 8
+	configureTimeout = 2 * time.Minute
+	redialPause      = time.Millisecond
+	maxWarnings      = 8
 )
 
 // Client talks to one guest. Errors that the guest reports have a sandbox.Kind and a Connect code;
@@ -92,10 +92,10 @@ func (c *Client) Configure(ctx context.Context, config Config) error {
 	for _, mount := range config.Mounts {
 		request.Mounts = append(request.Mounts, &agentpb.Mount{VolumeId: mount.VolumeID, Path: mount.Path, ReadOnly: mount.ReadOnly})
 	}
-	ctx, cancel := context.WithTimeout(ctx, configureLimit)
+	ctx, cancel := context.WithTimeout(ctx, configureTimeout)
 	defer cancel()
 	if config.Restored {
-		c.transport.pool.CloseIdleConnections()
+		c.transport.conns.CloseIdleConnections()
 	}
 	for attempt := 0; ; attempt++ {
 		response, err := c.rpc.Configure(ctx, request)

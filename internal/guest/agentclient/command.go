@@ -18,9 +18,9 @@ import (
 
 const (
 	// timeoutGrace is how long Run waits for a guest to enforce a timeout itself.
-	timeoutGrace    = 10 * time.Second
-	killLimit       = 2 * time.Second
-	bootScriptLimit = 2 * time.Minute
+	timeoutGrace      = 10 * time.Second
+	killTimeout       = 2 * time.Second
+	bootScriptTimeout = 2 * time.Minute
 )
 
 // Command describes a process to start.
@@ -112,7 +112,7 @@ func (c *Client) Start(ctx context.Context, command Command) (*Cursor, error) {
 	if command.ID == "" {
 		command.ID = NewCommandID()
 	}
-	// Derived from the command, so that a repeated Start leaves no second reader behind.
+	// The reader's id is derived from the command's, so that a repeated Start leaves no second reader behind.
 	readerID := "first-" + command.ID
 	request, err := command.request(readerID)
 	if err != nil {
@@ -133,7 +133,7 @@ func (c *Client) Attach(ctx context.Context, command *processpb.ProcessSelector,
 	return c.attach(ctx, command, offset, sandbox.NewID("r"))
 }
 
-// Peek is Attach for an onlooker. The command never waits for it, and it hurries no other reader.
+// Peek is like Attach, but the command never waits for this reader, nor drops a slower one for its sake.
 func (c *Client) Peek(ctx context.Context, command *processpb.ProcessSelector, offset int64) (*Cursor, error) {
 	return c.attach(ctx, command, offset, "")
 }
@@ -159,15 +159,11 @@ func ByPID(pid uint32) *processpb.ProcessSelector {
 	return &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Pid{Pid: pid}}
 }
 
-// ByTag selects the newest command with this tag.
-func ByTag(tag string) *processpb.ProcessSelector {
-	return &processpb.ProcessSelector{Selector: &processpb.ProcessSelector_Tag{Tag: tag}}
-}
-
 // Signal sends a signal to a running command and all that descends from it. After SIGKILL it
 // returns once they are gone.
 func (c *Client) Signal(ctx context.Context, commandID string, signal syscall.Signal) error {
-	_, err := c.Process.SendSignal(ctx, &processpb.SendSignalRequest{Process: ByID(commandID), Signal: processpb.Signal(signal)}) // the guest checks the range
+	// The guest checks that the signal is in range.
+	_, err := c.Process.SendSignal(ctx, &processpb.SendSignalRequest{Process: ByID(commandID), Signal: processpb.Signal(signal)})
 	return err
 }
 
@@ -198,7 +194,7 @@ func (c *Client) Run(ctx context.Context, command Command) (exitCode int, err er
 	command.Unlisted = true
 	exit, err := c.copyOutput(ctx, command)
 	if err != nil {
-		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), killLimit)
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), killTimeout)
 		defer cancel()
 		_ = c.Signal(cleanup, command.ID, syscall.SIGKILL) // it may never have started
 		if ctx.Err() != nil {
@@ -236,7 +232,7 @@ func (c *Client) copyOutput(ctx context.Context, command Command) (*Exit, error)
 // RunBootScripts runs the executables in /etc/torpor/boot.d, in order and as root. It stops at the
 // first that fails.
 func (c *Client) RunBootScripts(ctx context.Context, output io.Writer) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, bootScriptLimit, fmt.Errorf("%w after %s", ErrTimedOut, bootScriptLimit))
+	ctx, cancel := context.WithTimeoutCause(ctx, bootScriptTimeout, fmt.Errorf("%w after %s", ErrTimedOut, bootScriptTimeout))
 	defer cancel()
 	scripts, err := c.rpc.ListScripts(ctx, &agentpb.ListScriptsRequest{Dir: wire.BootScripts})
 	if err != nil {

@@ -62,12 +62,12 @@ type unreachableError struct{ error }
 func (e unreachableError) Unwrap() []error { return []error{e.error, ErrUnreachable} }
 
 func unreachable(cause error) error {
-	// Not sandbox.Unavailable, which promises that nothing was changed.
+	// The kind is not sandbox.Unavailable, which promises that nothing was changed.
 	const message = "the sandbox's agent gave no proper answer (%v): if that lasts, run `torpor reboot`"
 	var shown any = cleanText(cause.Error())
 	_, hasAddress := errors.AsType[*net.OpError](cause)
 	if _, hasPath := errors.AsType[*fs.PathError](cause); hasAddress || hasPath {
-		shown = errors.New(cleanText(cause.Error())) // As an error, it is kept from tenants.
+		shown = errors.New(cleanText(cause.Error())) // An argument of type error is hidden from tenants.
 	}
 	return unreachableError{sandbox.Errorf(sandbox.Internal, message, shown)}
 }

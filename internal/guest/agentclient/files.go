@@ -15,7 +15,7 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// pieceBytes is how much of a transfer moves at once. System calls and packets are dear in a guest.
+// pieceBytes is how much of a transfer moves at once. System calls and packets are costly in a guest.
 const pieceBytes = 512 << 10
 
 // File names a file in a guest.
@@ -89,7 +89,7 @@ func (c *Client) DownloadRange(ctx context.Context, file File, byteRange string)
 	if byteRange != "" {
 		request.Header.Set("Range", byteRange)
 	}
-	response, err := c.transport.pool.RoundTrip(request)
+	response, err := c.transport.conns.RoundTrip(request)
 	if err != nil {
 		return nil, explain(ctx, err)
 	}

@@ -26,9 +26,9 @@ const (
 	// maxElements leaves room for what the entries of a full list hold.
 	maxElements = 2 * wire.MaxEntries
 
-	callLimit = 2 * time.Minute
-	// fileCallLimit leaves time to remove or list a huge tree.
-	fileCallLimit = 15 * time.Minute
+	callTimeout = 2 * time.Minute
+	// fileCallTimeout leaves time to remove or list a huge tree.
+	fileCallTimeout = 15 * time.Minute
 )
 
 func returnsList(procedure string) bool {
@@ -39,15 +39,15 @@ func returnsList(procedure string) bool {
 	return false
 }
 
-// timeLimit is 0 for the calls that wait on a user's process.
-func timeLimit(procedure string) time.Duration {
+// timeoutOf is 0 for the calls that wait on a user's process.
+func timeoutOf(procedure string) time.Duration {
 	switch procedure {
 	case agentpb.AgentReadProcedure, agentpb.AgentReadEventsProcedure, processpb.ProcessSendInputProcedure:
 		return 0
 	case filesystempb.FilesystemListDirProcedure, filesystempb.FilesystemRemoveProcedure, filesystempb.FilesystemMoveProcedure:
-		return fileCallLimit
+		return fileCallTimeout
 	}
-	return callLimit
+	return callTimeout
 }
 
 // newGuard returns the interceptor that every call passes through.
@@ -56,7 +56,7 @@ func newGuard() connect.UnaryInterceptorFunc {
 	return func(next connect.UnaryFunc) connect.UnaryFunc {
 		return func(caller context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
 			ctx, procedure := caller, request.Spec().Procedure
-			if limit := timeLimit(procedure); limit > 0 {
+			if limit := timeoutOf(procedure); limit > 0 {
 				var cancel context.CancelFunc
 				ctx, cancel = context.WithTimeout(ctx, limit)
 				defer cancel()

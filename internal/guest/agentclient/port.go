@@ -15,13 +15,14 @@ import (
 	"torpor/internal/sandbox"
 )
 
-const tunnelLimit = 30 * time.Second
+const tunnelTimeout = 30 * time.Second
 
 var (
 	// ErrPortClosed matches a port on which nothing in the guest listens.
 	ErrPortClosed = errors.New("port is not open")
 	// ErrTooManyTunnels is what DialPort returns while the guest has as many as it may.
-	ErrTooManyTunnels = sandbox.Errorf(sandbox.Exhausted, "the sandbox's ports have %d open connections, which is the limit: try again later", maxTunnels)
+	ErrTooManyTunnels = sandbox.Errorf(sandbox.Exhausted,
+		"the sandbox's ports have %d open connections, which is the limit: try again later", maxTunnels)
 )
 
 // DialPort connects to a TCP port from inside the guest, so it reaches servers bound to loopback.
@@ -39,7 +40,7 @@ func (c *Client) DialPort(ctx context.Context, port int) (_ net.Conn, err error)
 	if err != nil {
 		return nil, explain(ctx, err)
 	}
-	limited, cancel := context.WithTimeout(ctx, tunnelLimit)
+	limited, cancel := context.WithTimeout(ctx, tunnelTimeout)
 	defer cancel()
 	keep := context.AfterFunc(limited, func() { _ = conn.Close() })
 	early, err := openTunnel(conn, port)

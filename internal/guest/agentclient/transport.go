@@ -15,10 +15,10 @@ const (
 	maxHeaderBytes = 16 << 10
 	maxIdleConns   = 8
 	// maxConns keeps one sandbox from using up the server's file descriptors. Tunnels, which anyone
-	// can open to a public port, get only a part, so that they cannot lock the owner out.
-	maxConns   = 4096
-	maxTunnels = 1024
-	dialLimit  = 30 * time.Second
+	// can open to a public port, get only a part, so that they cannot lock the sandbox's user out.
+	maxConns    = 4096
+	maxTunnels  = 1024
+	dialTimeout = 30 * time.Second
 )
 
 var errTooManyConns = errors.New("too many connections")
@@ -44,7 +44,7 @@ func (d *dialer) dial(ctx context.Context) (net.Conn, error) {
 	if d.closed() {
 		return nil, net.ErrClosed
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	defer context.AfterFunc(d.life, cancel)()
 	conn, err := d.connect(ctx)
@@ -56,7 +56,7 @@ func (d *dialer) dial(ctx context.Context) (net.Conn, error) {
 
 func (d *dialer) track(conn net.Conn) (net.Conn, error) {
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		// Probes cost an idle guest CPU, and a paused one cannot answer them.
+		// Keepalive probes cost an idle guest CPU, and a paused one cannot answer them.
 		_ = tcp.SetKeepAlive(false)
 		// Unsent bytes for a guest that has gone would keep its network namespace alive.
 		_ = tcp.SetLinger(0)
@@ -98,11 +98,11 @@ func (c *trackedConn) Close() error {
 
 // transport is an HTTP client that follows no redirect and bounds the answers to RPCs.
 type transport struct {
-	pool *http.Transport
+	conns *http.Transport
 }
 
 func newTransport(d *dialer) *transport {
-	return &transport{pool: &http.Transport{
+	return &transport{conns: &http.Transport{
 		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return d.dial(ctx) },
 		MaxIdleConnsPerHost:    maxIdleConns,
 		MaxResponseHeaderBytes: maxHeaderBytes,
@@ -112,9 +112,9 @@ func newTransport(d *dialer) *transport {
 
 // Do sends an RPC.
 func (t *transport) Do(request *http.Request) (*http.Response, error) {
-	// Deadlines are the server's business: the guest's clock stops and jumps.
+	// Only the server enforces deadlines, since the guest's clock stops and jumps.
 	request.Header.Del("Connect-Timeout-Ms")
-	response, err := t.pool.RoundTrip(request)
+	response, err := t.conns.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}

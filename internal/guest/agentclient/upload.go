@@ -29,7 +29,7 @@ func (c *Client) Upload(ctx context.Context, file File, content io.Reader) (*fil
 	if len(head) == smallBytes {
 		return c.uploadLarge(ctx, request, io.MultiReader(request.Body, content))
 	}
-	response, err := c.transport.pool.RoundTrip(request)
+	response, err := c.transport.conns.RoundTrip(request)
 	if err != nil {
 		return nil, explain(ctx, err)
 	}
@@ -61,7 +61,7 @@ func (c *Client) uploadLarge(ctx context.Context, request *http.Request, content
 		answered <- err
 	}()
 
-	// A write that fails shows in the answer.
+	// Write errors are ignored here, since the response reports the failure.
 	_, _ = fmt.Fprintf(conn, "PUT %s HTTP/1.1\r\nHost: agent\r\nTransfer-Encoding: chunked\r\n%s: %s\r\n\r\n",
 		request.URL.RequestURI(), wire.UserHeader, request.Header.Get(wire.UserHeader))
 	if err := sendChunks(conn, content); err != nil {
@@ -73,7 +73,7 @@ func (c *Client) uploadLarge(ctx context.Context, request *http.Request, content
 	return entry, nil
 }
 
-// sendChunks writes content in HTTP's chunked encoding, until a write fails. Its errors are content's.
+// sendChunks writes content in HTTP's chunked encoding, until a write fails. It returns only errors from reading content.
 func sendChunks(w io.Writer, content io.Reader) error {
 	const prefix, suffix, last = len("00000000\r\n"), "\r\n", "0\r\n\r\n"
 	buffer := make([]byte, prefix+pieceBytes+len(suffix)+len(last))

@@ -30,7 +30,9 @@ func (c *Client) NextEvents(ctx context.Context, cursor *WatchCursor) ([]*filesy
 	case err != nil:
 		return nil, err
 	case response.GetMissed() > 0:
-		return nil, sandbox.Errorf(sandbox.Exhausted, "the watch missed %d or more events because they were not read in time: list the directory and watch it again", response.GetMissed())
+		return nil, sandbox.Errorf(sandbox.Exhausted,
+			"the watch missed %d or more events because they were not read in time: list the directory and watch it again",
+			response.GetMissed())
 	case len(response.GetEvents()) == 0:
 		return nil, unreachable(errEmptyRead)
 	}

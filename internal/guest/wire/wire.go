@@ -1,5 +1,5 @@
 // Package wire holds what the server and the guest agent must agree on besides the messages in
-// api/proto, whose generated code lies beneath it. Like those messages, it only grows.
+// api/proto, whose generated code lies beneath it. Old agents live on in memory images, so only add to it.
 package wire
 
 import (

@@ -9,10 +9,12 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"torpor/internal/base/wait"
 )
 
-// patience bounds every wait for the kernel.
-const patience = 30 * time.Second
+// kernelTimeout bounds every wait for the kernel.
+const kernelTimeout = 30 * time.Second
 
 func write(dir, name, value string) error {
 	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
@@ -70,16 +72,17 @@ func readPIDs(dir string) ([]int, error) {
 
 // poll calls step until it is done. Most waits end within a millisecond, so it starts fast.
 func poll(ctx context.Context, step func() (done bool, err error)) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, kernelTimeout)
 	defer cancel()
-	for delay := 50 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
+	backoff := wait.Backoff{Min: 50 * time.Microsecond, Max: 20 * time.Millisecond}
+	for {
 		if done, err := step(); done || err != nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("wait for the kernel: %w", ctx.Err())
-		case <-time.After(delay):
+		case <-time.After(backoff.Next()):
 		}
 	}
 }

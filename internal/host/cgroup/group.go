@@ -68,7 +68,7 @@ func Adopt(ref string) (*Group, error) {
 // PIDs lists the processes in the group.
 func (g *Group) PIDs() ([]int, error) { return others(g.place.dir(freezer)) }
 
-// others leaves out the server, which v1 lists while Start is at work.
+// others lists the group's processes without the server, which v1 includes during Start.
 func others(dir string) ([]int, error) {
 	members, err := readPIDs(dir)
 	self := os.Getpid()

@@ -59,7 +59,7 @@ func (g *Group) forkFromWithin(cmd *exec.Cmd, result chan<- error) {
 	runtime.LockOSThread()
 	if unix.Gettid() == os.Getpid() {
 		// All of the server's memory is charged to the cgroup of its main thread. While this
-		// goroutine holds that thread, the next one gets another.
+		// goroutine holds that thread, the goroutine that forks must run on another.
 		inner := make(chan error, 1)
 		go g.forkFromWithin(cmd, inner)
 		result <- <-inner
@@ -69,7 +69,7 @@ func (g *Group) forkFromWithin(cmd *exec.Cmd, result chan<- error) {
 	if err = moveThread(g.place); err == nil {
 		err = cmd.Start()
 	}
-	// A thread that cannot get home stays locked, and so ends with this goroutine.
+	// A thread that cannot return to the server's cgroup stays locked, and so ends with this goroutine.
 	if moveThread(home.parent) == nil {
 		runtime.UnlockOSThread()
 	}

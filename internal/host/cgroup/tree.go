@@ -141,7 +141,7 @@ func removeUnused(dirs []string) error {
 	return failures
 }
 
-// subdirs takes a cgroup that has just vanished to have no children.
+// subdirs lists a cgroup's children. A cgroup that has just vanished has none.
 func subdirs(dir string) []string {
 	entries, _ := os.ReadDir(dir)
 	var found []string

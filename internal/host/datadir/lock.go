@@ -24,7 +24,8 @@ func Open(path string) (dir Dir, unlock func(), err error) {
 		return "", nil, err
 	}
 	if strings.ContainsAny(path, ",:\\\n") {
-		return "", nil, fmt.Errorf("data directory %q has a comma, colon, backslash or newline, which mount options cannot carry: choose another path", path)
+		return "", nil, fmt.Errorf("data directory %q has a comma, colon, backslash or newline, which mount options cannot carry: "+
+			"choose another path", path)
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return "", nil, fmt.Errorf("make data directory: %w", err)
@@ -85,12 +86,13 @@ func (d Dir) checkFormat() error {
 	case err != nil || format < 1:
 		return fmt.Errorf("%s is damaged: it should hold the number of the directory's format, such as %d", d.Join("FORMAT"), Format)
 	case format > Format:
-		return fmt.Errorf("data directory %s was written by a newer Torpor (format %d; this build knows %d): run that version or a later one", d, format, Format)
+		return fmt.Errorf("data directory %s was written by a newer Torpor (format %d; this build knows %d): "+
+			"run that version or a later one", d, format, Format)
 	}
 	return nil
 }
 
-// initialise refuses a directory where Torpor's own names are taken, since it tidies beneath them.
+// initialise refuses a directory that already has entries with Torpor's names, since the server deletes files beneath those.
 func (d Dir) initialise() error {
 	for _, name := range []string{"run", "layers", "engines", "agents", "memory", "disks", "volumes"} {
 		if _, err := os.Lstat(d.Join(name)); err == nil {

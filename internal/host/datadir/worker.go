@@ -16,11 +16,12 @@ const (
 	maxSlots   = 1000
 )
 
-// WorkerID returns the id by which a cluster knows this directory's files, which is proposed if it
-// has none yet.
+// WorkerID returns the id by which a cluster knows this directory's files. A directory that
+// has no id yet takes the proposed one.
 func (d Dir) WorkerID(proposed string) (string, error) {
 	if _, err := os.Stat(d.Database()); err == nil {
-		return "", fmt.Errorf("%s is the data directory of a single machine: give the worker an empty --data, and move the sandboxes through their archive", d)
+		return "", fmt.Errorf("%s is the data directory of a single machine: "+
+			"give the worker an empty --data, and move the sandboxes through their archive", d)
 	}
 	text, err := os.ReadFile(d.Join(workerFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -33,7 +34,7 @@ func (d Dir) WorkerID(proposed string) (string, error) {
 	return id, err
 }
 
-// RefuseWorker keeps a server on its own from a directory whose records are in a cluster's database.
+// RefuseWorker keeps a single-machine server out of a directory whose records are in a cluster's database.
 func (d Dir) RefuseWorker() error {
 	if _, err := os.Stat(d.Join(workerFile)); err == nil {
 		return fmt.Errorf("%s is the data directory of a cluster's worker: pass its --database, or another --data", d)

@@ -14,11 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/internal/base/durable"
+	"torpor/internal/base/wait"
 )
 
-// lockPatience is how long a lock may outlast its unmount: a process that is starting or dying can
+// lockTimeout is how long a lock may outlast its unmount: a process that is starting or dying can
 // hold a copy of the mount, and udev may have the loop device open.
-var lockPatience = 20 * time.Second
+var lockTimeout = 20 * time.Second
 
 var errInUse = errors.New("in use")
 
@@ -32,7 +33,7 @@ func openLocked(ctx context.Context, path string, how int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = retry(ctx, lockPatience, unix.EWOULDBLOCK, func() error { return unix.Flock(int(file.Fd()), how|unix.LOCK_NB) })
+	err = retry(ctx, lockTimeout, unix.EWOULDBLOCK, func() error { return unix.Flock(int(file.Fd()), how|unix.LOCK_NB) })
 	if err == nil {
 		return file, nil
 	}
@@ -52,17 +53,18 @@ func awaitUnused(path string) error {
 	return err
 }
 
-// retry repeats step for as long as it fails with passing, but no longer than limit.
-func retry(ctx context.Context, limit time.Duration, passing error, step func() error) error {
-	deadline := time.Now().Add(limit)
-	for delay := 200 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
-		if err := step(); !errors.Is(err, passing) || time.Now().After(deadline) {
+// retry repeats step for as long as it fails with transient, but no longer than timeout.
+func retry(ctx context.Context, timeout time.Duration, transient error, step func() error) error {
+	deadline := time.Now().Add(timeout)
+	backoff := wait.Backoff{Min: 200 * time.Microsecond, Max: 20 * time.Millisecond}
+	for {
+		if err := step(); !errors.Is(err, transient) || time.Now().After(deadline) {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(delay):
+		case <-time.After(backoff.Next()):
 		}
 	}
 }
@@ -113,7 +115,7 @@ func reflink(to, from *os.File) error {
 	return nil
 }
 
-// CanReflink reports whether files in dir can share blocks. If not, a store there needs a pool.
+// CanReflink reports whether files in dir can share blocks. If not, a store there needs the XFS file.
 func CanReflink(dir string) bool {
 	from, err := nameless(dir)
 	if err != nil {

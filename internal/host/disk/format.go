@@ -143,7 +143,7 @@ func preen(ctx context.Context, file *os.File, path string) error {
 	return err
 }
 
-// damaged gives the image's path as an error, which only the operator sees.
+// damaged passes the image's path as an argument of type error, so that only the operator sees it.
 func damaged(path string, reason any) error {
 	cure := fmt.Errorf("%v; copy %s and repair it with e2fsck", reason, path)
 	return sandbox.Errorf(sandbox.Damaged, "the disk is damaged and has been kept, so roll back to a snapshot "+

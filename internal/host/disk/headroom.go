@@ -41,7 +41,7 @@ func (m *Mount) withHeadroom(mountOverlay func() error) error {
 		return err
 	}
 	if stat.Ffree >= headroomUnits && stat.Bavail >= headroomUnits {
-		// An image that is in use gets no headroom: its free room may be owed to the deleted files
+		// An image that is in use gets no headroom: a restore may need its free room for the deleted files
 		// in a memory image.
 		if _, err := os.Lstat(m.Upper()); errors.Is(err, fs.ErrNotExist) {
 			return errors.Join(m.makeHeadroom(), mountOverlay())

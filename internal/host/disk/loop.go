@@ -31,7 +31,7 @@ func attach(ctx context.Context, backing *os.File) (*os.File, error) {
 	var device *os.File
 	err := withFD("/dev/loop-control", func(control int) error {
 		// Another process may take the free device first.
-		return retry(ctx, lockPatience, unix.EBUSY, func() error {
+		return retry(ctx, lockTimeout, unix.EBUSY, func() error {
 			number, err := unix.IoctlRetInt(control, unix.LOOP_CTL_GET_FREE)
 			if err != nil {
 				return err

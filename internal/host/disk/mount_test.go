@@ -87,7 +87,7 @@ func TestGuestFilesAreHarmlessOnTheHost(t *testing.T) {
 			t.Errorf("%s honours setuid", dir)
 		}
 	}
-	for _, path := range []string{data.Run("a"), s.dir, s.Path("a"), s.pool.file} {
+	for _, path := range []string{data.Run("a"), s.dir, s.Path("a"), s.xfs.file} {
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm()&0o077 != 0 {
 			t.Errorf("%s is open to other users (%v)", path, err)
 		}

@@ -24,24 +24,24 @@ func SpaceOf(dir string) (Space, error) {
 }
 
 // Space returns the room left for images: the lesser of their own file system's and that of the
-// data directory, which holds the pool and the memory images.
+// data directory, which holds the XFS file and the memory images.
 func (s *Store) Space() (Space, error) {
 	images, imagesErr := SpaceOf(s.dir)
 	host, hostErr := SpaceOf(filepath.Dir(s.dir))
 	if err := errors.Join(imagesErr, hostErr); err != nil {
 		return Space{}, err
 	}
-	if s.pool != nil && images.Free < host.Free {
-		// If the pool cannot grow, the figures below say how much room there really is.
-		_ = s.pool.grow()
+	if s.xfs != nil && images.Free < host.Free {
+		// If the XFS file cannot grow, the figures below say how much room there really is.
+		_ = s.xfs.grow()
 	}
 	return Space{Free: min(images.Free, host.Free), Total: min(images.Total, host.Total)}, nil
 }
 
 // Reclaim returns the space of removed images to the host now, not within a few seconds.
 func (s *Store) Reclaim() error {
-	if s.pool == nil {
+	if s.xfs == nil {
 		return nil
 	}
-	return s.pool.trim()
+	return s.xfs.trim()
 }

@@ -30,21 +30,21 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}$`)
 // Store is a flat name space of images. It is safe for concurrent use. No method replaces an
 // image: a name that is taken gives sandbox.Conflict, which also matches fs.ErrExist.
 type Store struct {
-	dir  string
-	pool *pool // nil where the data directory can reflink by itself
+	dir string
+	xfs *xfsFile // nil where the data directory can reflink by itself
 
 	blankMu sync.Mutex // held while a blank image is made or dropped
 }
 
-// Open prepares the images' directory. Where the file system cannot reflink, it mounts the pool
+// Open prepares the images' directory. Where the file system cannot reflink, it mounts the XFS file
 // there, or adopts the mount that an earlier server left.
 func Open(ctx context.Context, data datadir.Dir) (*Store, error) {
 	s := &Store{dir: data.Join("disks")}
 	if err := os.MkdirAll(s.dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("open disks: %w", err)
 	}
-	poolFile := data.Join("disks.xfs")
-	if _, err := os.Stat(poolFile); errors.Is(err, fs.ErrNotExist) {
+	xfsPath := data.Join("disks.xfs")
+	if _, err := os.Stat(xfsPath); errors.Is(err, fs.ErrNotExist) {
 		if CanReflink(s.dir) {
 			return s, nil
 		}
@@ -54,18 +54,18 @@ func Open(ctx context.Context, data datadir.Dir) (*Store, error) {
 		}
 	}
 	var err error
-	if s.pool, err = openPool(ctx, poolFile, s.dir); err != nil {
+	if s.xfs, err = openXFSFile(ctx, xfsPath, s.dir); err != nil {
 		return nil, fmt.Errorf("open disk pool: %w", err)
 	}
 	return s, nil
 }
 
-// Close unmounts the pool, unless images in it are still mounted.
+// Close unmounts the XFS file, unless images in it are still mounted.
 func (s *Store) Close() error {
-	if s.pool == nil {
+	if s.xfs == nil {
 		return nil
 	}
-	return s.pool.close()
+	return s.xfs.close()
 }
 
 // Path returns the file of an image. It may be read while the image is not mounted.
@@ -139,8 +139,8 @@ func (s *Store) Remove(name string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("remove disk: %w", err)
 	}
-	if s.pool != nil {
-		s.pool.reclaimSoon()
+	if s.xfs != nil {
+		s.xfs.reclaimSoon()
 	}
 	return durable.Sync(s.dir)
 }

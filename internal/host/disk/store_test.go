@@ -53,8 +53,8 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 // impatient shortens the wait for a lock that the test knows to be held.
 func impatient(action func()) {
-	defer func(usual time.Duration) { lockPatience = usual }(lockPatience)
-	lockPatience = 50 * time.Millisecond
+	defer func(usual time.Duration) { lockTimeout = usual }(lockTimeout)
+	lockTimeout = 50 * time.Millisecond
 	action()
 }
 
@@ -86,7 +86,7 @@ func open(t *testing.T, data datadir.Dir) *Store {
 	return s
 }
 
-// newStore returns a store with a pool and one empty image, "a".
+// newStore returns a store with the XFS file and one empty image, "a".
 func newStore(t *testing.T) (*Store, datadir.Dir) {
 	t.Helper()
 	data := newHost(t, "mkfs.ext4")
@@ -123,12 +123,12 @@ func free(t *testing.T, s *Store) int64 {
 }
 
 func TestClonesShareBlocksAndDiverge(t *testing.T) {
-	for mkfs, wantPool := range map[string]bool{"mkfs.ext4": true, "mkfs.xfs": false} {
+	for mkfs, wantXFSFile := range map[string]bool{"mkfs.ext4": true, "mkfs.xfs": false} {
 		t.Run(mkfs, func(t *testing.T) {
 			data := newHost(t, mkfs)
 			s := open(t, data)
-			if (s.pool != nil) != wantPool {
-				t.Fatalf("pool = %v, want %v", s.pool != nil, wantPool)
+			if (s.xfs != nil) != wantXFSFile {
+				t.Fatalf("XFS file = %v, want %v", s.xfs != nil, wantXFSFile)
 			}
 			check(t, s.Create(t.Context(), "a", 10<<30))
 			if size, err := s.Allocated("a"); err != nil || size > 8<<20 {
@@ -191,17 +191,17 @@ func TestFreedSpaceGoesBackToTheHost(t *testing.T) {
 	eventually(t, "the image's space is back", returned)
 }
 
-func TestPoolGrows(t *testing.T) {
+func TestXFSFileGrows(t *testing.T) {
 	small := newHost(t, "mkfs.ext4")
 	check(t, os.WriteFile(small.Join("disks.xfs"), nil, 0o600))
 	check(t, os.Truncate(small.Join("disks.xfs"), 8<<30))
 	run(t, "mkfs.xfs", "-q", "-s", "size=4096", small.Join("disks.xfs"))
-	if space, err := SpaceOf(open(t, small).dir); err != nil || space.Total < minPoolSize-1<<30 {
-		t.Errorf("the pool holds %d bytes (%v)", space.Total, err)
+	if space, err := SpaceOf(open(t, small).dir); err != nil || space.Total < minXFSSize-1<<30 {
+		t.Errorf("the XFS file holds %d bytes (%v)", space.Total, err)
 	}
 }
 
-func TestPoolIsNotMountedOverImages(t *testing.T) {
+func TestXFSFileIsNotMountedOverImages(t *testing.T) {
 	data := newHost(t, "mkfs.ext4")
 	put(t, data.Join("disks"), "a"+imageSuffix, "moved here from XFS")
 	if _, err := Open(t.Context(), data); err == nil || !strings.Contains(err.Error(), "cannot reflink") {
@@ -209,11 +209,11 @@ func TestPoolIsNotMountedOverImages(t *testing.T) {
 	}
 }
 
-func TestPoolHeldElsewhereIsNotMountedAgain(t *testing.T) {
+func TestXFSFileHeldElsewhereIsNotMountedAgain(t *testing.T) {
 	data := newHost(t, "mkfs.ext4")
 	s, err := Open(t.Context(), data)
 	check(t, err)
-	s.pool.reclaim.Stop()
+	s.xfs.reclaim.Stop()
 	holder, err := os.Open(s.dir)
 	check(t, err)
 	check(t, unix.Unmount(s.dir, unix.MNT_DETACH))

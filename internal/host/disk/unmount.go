@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// busyPatience is how long an unmount waits for passing users of a mount.
-const busyPatience = 500 * time.Millisecond
+// busyTimeout is how long an unmount waits for a process that is using the mount briefly.
+const busyTimeout = 500 * time.Millisecond
 
 // Unmount flushes the image and returns once the kernel has let go of it. The guest's processes
 // must be gone. It may be called again.
@@ -53,7 +53,7 @@ func removePoints(dir string) {
 // unmount accepts a path where nothing is mounted. A mount that stays busy is detached, and ends
 // with its last user; the image's lock holds until then.
 func unmount(point string) error {
-	err := retry(context.Background(), busyPatience, unix.EBUSY, func() error { return unix.Unmount(point, unix.UMOUNT_NOFOLLOW) })
+	err := retry(context.Background(), busyTimeout, unix.EBUSY, func() error { return unix.Unmount(point, unix.UMOUNT_NOFOLLOW) })
 	if errors.Is(err, unix.EBUSY) {
 		err = unix.Unmount(point, unix.UMOUNT_NOFOLLOW|unix.MNT_DETACH)
 	}

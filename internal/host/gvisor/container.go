@@ -42,7 +42,7 @@ func (c *Container) path(name string) string { return filepath.Join(c.Dir, name)
 func (c *Container) WriteBundle(paths Paths) error {
 	bundle := c.Launch.At(paths)
 	if c.HoldPages {
-		bundle.Annotations = map[string]string{holdPagesAnnotation: holdPagesLimit.String()}
+		bundle.Annotations = map[string]string{holdPagesAnnotation: holdPagesTimeout.String()}
 		maps.Copy(bundle.Annotations, c.Launch.Spec.Annotations)
 	}
 	spec, err := json.Marshal(bundle)
@@ -106,7 +106,7 @@ func (c *Container) Resume(ctx context.Context) error {
 }
 
 // Checkpoint writes the guest's memory to a new directory, without syncing it. The guest is always
-// left in being, since gVisor would otherwise destroy it even when the checkpoint fails.
+// left alive, since gVisor would otherwise destroy it even when the checkpoint fails.
 func (c *Container) Checkpoint(ctx context.Context, imageDir string) error {
 	// If this fails while saves are being abandoned, so does the checkpoint.
 	_ = c.abandonSaves(ctx, false)

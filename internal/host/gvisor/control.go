@@ -16,12 +16,12 @@ import (
 // saves the 8 ms that a runsc command takes to start.
 
 const (
-	controlLimit  = 2 * time.Second
-	maxReplyBytes = 4 << 10
+	controlTimeout = 2 * time.Second
+	maxReplyBytes  = 4 << 10
 
 	holdPagesAnnotation = "dev.torpor.hold-pages"
-	// holdPagesLimit ends the hold if LoadPages never comes, as when the server dies.
-	holdPagesLimit = 10 * time.Second
+	// holdPagesTimeout is when the pages load anyway if LoadPages is never called, as when the server dies.
+	holdPagesTimeout = 10 * time.Second
 )
 
 // ErrNoAnswer means that the sentry is frozen, or is not being given the CPU.
@@ -68,7 +68,7 @@ func (c *Container) abandonSaves(ctx context.Context, abandon bool) error {
 }
 
 func (c *Container) call(ctx context.Context, method string, arg, result any) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, controlLimit, ErrNoAnswer)
+	ctx, cancel := context.WithTimeoutCause(ctx, controlTimeout, ErrNoAnswer)
 	defer cancel()
 	conn, err := c.dialControl(ctx)
 	if err != nil {

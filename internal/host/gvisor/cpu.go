@@ -18,7 +18,7 @@ func guestCPU() string {
 		}
 	}
 	if runtime.GOARCH == "amd64" {
-		// Those that come before these in the list are in every x86-64 processor.
+		// The features that come before these in the list are in every x86-64 processor.
 		_, optional, _ := strings.Cut(levelledFeatures, ",lm,")
 		features = slices.DeleteFunc(features, func(feature string) bool { return !slices.Contains(strings.Split(optional, ","), feature) })
 	}

@@ -24,10 +24,11 @@ func (c *Container) CreateGated(ctx context.Context) (err error) {
 // Created reports whether CreateGated has started the container's processes.
 func (c *Container) Created() bool { return c.created }
 
-// OpenGate does nothing to a container that has none.
+// OpenGate lets the processes of CreateGated go on. It does nothing to a container without a gate.
 func (c *Container) OpenGate() error {
 	gate := c.gate
-	if c.gate = nil; gate == nil {
+	c.gate = nil
+	if gate == nil {
 		return nil
 	}
 	// Closing alone would leave the lock to any child that is between fork and exec.

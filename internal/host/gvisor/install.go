@@ -112,7 +112,7 @@ func collect(dir, current string, named map[string]bool) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if name := entry.Name(); name != current && !named[name] {
-			// Renamed first, so that a half-removed build is never taken for a whole one.
+			// The directory is renamed first, so that a half-removed build is never taken for a whole one.
 			doomed := filepath.Join(dir, sandbox.NewID("removed-"))
 			err = errors.Join(err, os.Rename(filepath.Join(dir, name), doomed), os.RemoveAll(doomed))
 		}

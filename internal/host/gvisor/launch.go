@@ -56,7 +56,9 @@ func NewLaunch(size sandbox.Resources) Launch {
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc"},
 			{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"nosuid", "noexec", "ro"}},
-			{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"nosuid", "mode=1777", fmt.Sprint("size=", size.MemoryBytes/2)}},
+			{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{
+				"nosuid", "mode=1777", fmt.Sprint("size=", size.MemoryBytes/2),
+			}},
 			{Destination: sandbox.AgentDir, Type: "bind", Options: []string{"bind", "ro"}},
 			{Destination: sandbox.ScratchDir, Type: "bind", Options: []string{"bind", "rw"}},
 			// A cached file stays open on the host: it would not be uploaded, nor its room freed when another sandbox deletes it.

@@ -18,13 +18,13 @@ type Sentry struct {
 	handle *os.File
 }
 
-// OpenSentry takes hold of a process, which need not be the server's child.
+// OpenSentry opens a handle on a process, which need not be the server's child.
 func OpenSentry(pid int) (*Sentry, error) {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return nil, fmt.Errorf("the guest's kernel is not running: %w", err)
 	}
-	// Non-blocking, it is waited for by Go's poller rather than by a thread.
+	// The descriptor is non-blocking, so that Go's poller waits for it and no thread has to.
 	if err := unix.SetNonblock(fd, true); err != nil {
 		_ = unix.Close(fd)
 		return nil, err

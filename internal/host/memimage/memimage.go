@@ -46,7 +46,7 @@ type File struct {
 	CRC32C uint32 `json:"crc32c"`
 }
 
-// envelope lets damage to the manifest be told from a guest that cannot be restored.
+// envelope adds a checksum to the manifest, which tells a damaged manifest from a guest that cannot be restored.
 type envelope struct {
 	Manifest json.RawMessage `json:"manifest"`
 	CRC32C   uint32          `json:"crc32c"`

@@ -75,7 +75,8 @@ func (i *Image) CheckPages() error {
 func parseManifest(text []byte) (Manifest, error) {
 	var outer envelope
 	var manifest Manifest
-	if json.Unmarshal(text, &outer) != nil || crc32.Checksum(outer.Manifest, castagnoli) != outer.CRC32C || json.Unmarshal(outer.Manifest, &manifest) != nil {
+	if json.Unmarshal(text, &outer) != nil || crc32.Checksum(outer.Manifest, castagnoli) != outer.CRC32C ||
+		json.Unmarshal(outer.Manifest, &manifest) != nil {
 		return manifest, damaged(manifestName, "does not match its checksum")
 	}
 	if manifest.Format > format {
@@ -115,7 +116,7 @@ func (i *Image) check(ctx context.Context, name string, file *os.File) error {
 	return nil
 }
 
-// unreadable calls only lasting failures damage, since damage costs the guest its memory.
+// unreadable reports a failure as damage only if it is permanent, since damage costs the guest its memory.
 func unreadable(name string, err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const writebackGap = 20 * time.Millisecond
+const writebackInterval = 20 * time.Millisecond
 
 // WriteBehind sends pages to the disk while a checkpoint writes them to dir, so that Seal has little
-// left to sync. It returns when ctx ends. Any failure to write is Seal's to find.
+// left to sync. It returns when ctx ends. It leaves write errors for Seal to report.
 func WriteBehind(ctx context.Context, dir string) {
-	tick := time.NewTicker(writebackGap)
+	tick := time.NewTicker(writebackInterval)
 	defer tick.Stop()
 	for {
 		select {

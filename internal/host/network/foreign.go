@@ -51,8 +51,8 @@ func (f *firewall) leaveForeignChains(ctx context.Context) error {
 
 func (f *firewall) comment() []byte { return userdata.AppendString(nil, userdata.TypeComment, f.name) }
 
-// eachForwardChain shows change the rules that this server has in each chain that sees forwarded
-// IPv4, and commits what it queues.
+// eachForwardChain calls change for each chain that sees forwarded IPv4, with this server's rules
+// in that chain. It then commits what change has queued.
 func (f *firewall) eachForwardChain(change func(*nftables.Conn, *nftables.Chain, []*nftables.Rule) error) error {
 	conn, err := nftables.New()
 	if err != nil {

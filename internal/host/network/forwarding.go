@@ -20,7 +20,7 @@ import (
 // The kernel then writes 1 for every device, and the rules go.
 const (
 	forwardingOff = "0"
-	// forwardingOurs forwards as 1 does, and tells any later server that Torpor turned it on.
+	// forwardingOurs is a value of the sysctl that acts like 1, and tells any later server that Torpor turned it on.
 	forwardingOurs = "2"
 )
 

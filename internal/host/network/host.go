@@ -55,11 +55,11 @@ type Host struct {
 	// guarded is what guards.current last returned.
 	guarded atomic.Pointer[addressSet]
 
-	pool       pool
+	spares     spareLinks
 	stop       context.CancelFunc
 	background sync.WaitGroup
 
-	// mu is never held while taking a Link's.
+	// mu is never held while taking a Link's lock.
 	mu sync.Mutex
 	// links has a nil value for a name that is spare, or being built or torn down.
 	links map[string]*Link
@@ -83,7 +83,7 @@ func Open(ctx context.Context, options Options) (*Host, error) {
 	id := fmt.Sprintf("%x", digest[:3])
 	h := &Host{
 		dir: options.Dir, prefix: "tp" + id + "-", log: options.Log, guards: guards, upstream: upstream,
-		pool: pool{changed: make(chan struct{}, 1)}, links: map[string]*Link{},
+		spares: spareLinks{changed: make(chan struct{}, 1)}, links: map[string]*Link{},
 	}
 	if h.log == nil {
 		h.log = slog.Default()
@@ -99,7 +99,7 @@ func Open(ctx context.Context, options Options) (*Host, error) {
 		h.log.Warn("the host's firewall may keep sandboxes from the internet", "error", err)
 	}
 	ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
-	h.background.Go(func() { h.fillPool(ctx) })
+	h.background.Go(func() { h.makeSpares(ctx) })
 	h.background.Go(func() { h.followHost(ctx) })
 	return h, nil
 }
@@ -113,7 +113,7 @@ func (h *Host) Acquire(ctx context.Context, egress sandbox.Egress) (*Link, error
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	link := h.pool.take()
+	link := h.spares.take()
 	if link == nil {
 		if link, err = h.build(); err != nil {
 			return nil, fmt.Errorf("make network link: %w", err)
@@ -179,7 +179,7 @@ func (h *Host) remove(links []*Link) (err error) {
 func (h *Host) Close() error {
 	h.stop()
 	h.background.Wait()
-	err := h.remove(h.pool.drain())
+	err := h.remove(h.spares.drain())
 	for _, link := range h.liveLinks() {
 		link.release()
 	}

@@ -43,7 +43,7 @@ type Link struct {
 	closeOnce sync.Once
 
 	tapMu sync.Mutex // held for the whole of a WaitPacket
-	tap   *os.File   // nil until the first
+	tap   *os.File   // nil until the first WaitPacket
 
 	mu    sync.Mutex
 	rules *rules // nil once released
@@ -120,8 +120,8 @@ func (l *Link) openServices() error {
 	})
 }
 
-// DialAgent connects to the guest's agent from sandbox.GatewayAddress, which is the only way to one
-// under an old engine. It fails at once if nothing listens yet, and waits for as long as the guest is
+// DialAgent connects to the guest's agent from sandbox.GatewayAddress, which is the only way to reach
+// it under an old engine. It fails at once if nothing listens yet, and waits for as long as the guest is
 // silent or the link is down.
 func (l *Link) DialAgent(ctx context.Context) (net.Conn, error) {
 	agent := netip.AddrPortFrom(guestAddress, sandbox.AgentPort).String()

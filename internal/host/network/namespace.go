@@ -28,7 +28,7 @@ func visit(enter, work func() error) error {
 		if err = enter(); err == nil {
 			err = work()
 		}
-		// A thread that cannot go home stays locked, and so ends with this goroutine.
+		// A thread that cannot return to its own namespace stays locked, and so ends with this goroutine.
 		if join(home) == nil {
 			runtime.UnlockOSThread()
 		}

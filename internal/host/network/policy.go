@@ -20,7 +20,7 @@ var domainPattern = regexp.MustCompile(`^(\*\.)?([a-z0-9_][a-z0-9_-]{0,62}\.)*[a
 // policy is a parsed sandbox.Egress. The zero policy allows everything.
 type policy struct {
 	denied addressSet
-	// domains lift denied for the addresses that they resolve to.
+	// domains are allowed names. The addresses that they resolve to are open even if denied covers them.
 	domains []string
 	// offline says that all is denied but what is listed, and so are queries for other names.
 	offline bool
@@ -34,7 +34,8 @@ func Validate(egress sandbox.Egress) error {
 
 func parsePolicy(egress sandbox.Egress) (policy, error) {
 	if len(egress.Allow) > maxEntries || len(egress.Deny) > maxEntries {
-		return policy{}, sandbox.Errorf(sandbox.Invalid, "too many outbound rules: allow and deny take at most %d each; use ranges or *.domain", maxEntries)
+		return policy{}, sandbox.Errorf(sandbox.Invalid,
+			"too many outbound rules: allow and deny take at most %d each; use ranges or *.domain", maxEntries)
 	}
 	var allow, deny []netip.Prefix
 	var domains []string

@@ -34,7 +34,8 @@ func NewReach(allowPrivate []string) (Reach, error) {
 
 // Allows reports whether such a request may go to address.
 func (r Reach) Allows(address netip.Addr) (bool, error) {
-	if address = address.Unmap(); !address.Is4() {
+	address = address.Unmap()
+	if !address.Is4() {
 		return allowsIPv6(address)
 	}
 	guarded, err := r.guards.current()

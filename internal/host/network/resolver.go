@@ -52,7 +52,7 @@ func startResolver(link *Link) (*resolver, error) {
 	return r, nil
 }
 
-// stop must follow the end of link.alive.
+// stop ends the resolver. Call it only after link.alive has ended.
 func (r *resolver) stop() {
 	_, _ = r.packets.Close(), r.listener.Close()
 	r.running.Wait()
@@ -126,7 +126,7 @@ func (r *resolver) answer(query *dns.Msg) *dns.Msg {
 	case !r.mayAsk(question.Name):
 		reply.Rcode = dns.RcodeNameError // unlike a refusal, this is not retried
 	case question.Qtype == dns.TypeAAAA:
-		// Guests have no IPv6, and an empty answer spares them the attempt.
+		// Guests have no IPv6, and an empty answer saves them the attempt.
 	default:
 		r.forwarded.Add(1)
 		if found, err := r.resolve(question.Name, question.Qtype); err != nil {

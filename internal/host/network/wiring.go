@@ -95,7 +95,7 @@ func (l *Link) create() error {
 			return err
 		}
 	}
-	// The rules come first, so that a link is never open for want of them.
+	// The rules come first, so that a link never carries traffic without them.
 	if err := l.openRules(policy{}); err != nil {
 		return err
 	}

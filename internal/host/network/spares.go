@@ -16,63 +16,63 @@ const (
 	lull = 250 * time.Millisecond
 )
 
-// pool holds links that were made ahead. Beyond minSpares it has one for each sandbox that may
+// spareLinks holds links that were made ahead. Beyond minSpares it has one for each sandbox that may
 // come back from hibernation. A spare costs the server no open file and no goroutine.
-type pool struct {
+type spareLinks struct {
 	changed chan struct{}
 
-	mu     sync.Mutex
-	spares []*Link
+	mu    sync.Mutex
+	links []*Link
 	// expected rises when a link is closed, and falls when one is taken.
 	expected int
 	takenAt  time.Time
 }
 
 // Expect has links made ahead for sandboxes that hibernated before this server started.
-func (h *Host) Expect(sandboxes int) { h.pool.update(func() { h.pool.expected += sandboxes }) }
+func (h *Host) Expect(sandboxes int) { h.spares.update(func() { h.spares.expected += sandboxes }) }
 
-func (p *pool) update(change func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (s *spareLinks) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	change()
 	select {
-	case p.changed <- struct{}{}:
+	case s.changed <- struct{}{}:
 	default:
 	}
 }
 
 // take returns nil if there is no spare.
-func (p *pool) take() (link *Link) {
-	p.update(func() {
-		p.expected, p.takenAt = max(0, p.expected-1), time.Now()
-		if last := len(p.spares) - 1; last >= 0 {
-			link, p.spares = p.spares[last], p.spares[:last]
+func (s *spareLinks) take() (link *Link) {
+	s.update(func() {
+		s.expected, s.takenAt = max(0, s.expected-1), time.Now()
+		if last := len(s.links) - 1; last >= 0 {
+			link, s.links = s.links[last], s.links[:last]
 		}
 	})
 	return link
 }
 
-func (p *pool) drain() (spares []*Link) {
-	p.update(func() { spares, p.spares = p.spares, nil })
+func (s *spareLinks) drain() (spares []*Link) {
+	s.update(func() { spares, s.links = s.links, nil })
 	return spares
 }
 
 // shortage reports whether another spare is wanted, and how long it should wait.
-func (p *pool) shortage() (wanted bool, wait time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.spares) >= minSpares {
-		wait = time.Until(p.takenAt.Add(lull))
+func (s *spareLinks) shortage() (wanted bool, wait time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.links) >= minSpares {
+		wait = time.Until(s.takenAt.Add(lull))
 	}
-	return len(p.spares) < min(minSpares+p.expected, maxSpares), wait
+	return len(s.links) < min(minSpares+s.expected, maxSpares), wait
 }
 
-func (h *Host) fillPool(ctx context.Context) {
+func (h *Host) makeSpares(ctx context.Context) {
 	for ctx.Err() == nil {
-		switch wanted, delay := h.pool.shortage(); {
+		switch wanted, delay := h.spares.shortage(); {
 		case !wanted:
 			select {
-			case <-h.pool.changed:
+			case <-h.spares.changed:
 			case <-ctx.Done():
 			}
 		case delay > 0:
@@ -85,7 +85,7 @@ func (h *Host) fillPool(ctx context.Context) {
 				continue
 			}
 			link.shelve()
-			h.pool.update(func() { h.pool.spares = append(h.pool.spares, link) })
+			h.spares.update(func() { h.spares.links = append(h.spares.links, link) })
 		}
 	}
 }

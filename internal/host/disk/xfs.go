@@ -16,28 +16,29 @@ import (
 )
 
 const (
-	minPoolSize = 64 << 30
-	maxPoolSize = 15 << 40 // ext4 allows no file of 16 TiB
+	minXFSSize = 64 << 30
+	maxXFSSize = 15 << 40 // ext4 allows no file of 16 TiB
 	// nouuid lets a copy of a data directory be served beside the original.
-	poolOptions = "discard,nouuid"
+	xfsOptions = "discard,nouuid"
 	// reclaimDelay gathers a burst of removals into one pass.
 	reclaimDelay = time.Second
 )
 
-// pool is a sparse XFS file system in a file, which lends reflinks to a host that has none.
-type pool struct {
+// xfsFile is a sparse XFS file system in a file, which gives reflinks to a host that has none.
+// Messages call it the disk pool.
+type xfsFile struct {
 	file string
 	dir  string
 
-	mu      sync.Mutex // held while the pool is grown, trimmed or closed
+	mu      sync.Mutex // held while the XFS file is grown, trimmed or closed
 	closed  bool
 	reclaim *time.Timer
 }
 
-func openPool(ctx context.Context, file, dir string) (*pool, error) {
-	p := &pool{file: file, dir: dir}
+func openXFSFile(ctx context.Context, file, dir string) (*xfsFile, error) {
+	x := &xfsFile{file: file, dir: dir}
 	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
-		if err := p.format(ctx); err != nil {
+		if err := x.format(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -46,30 +47,30 @@ func openPool(ctx context.Context, file, dir string) (*pool, error) {
 			// XFS has shut down after a failed write. Mounting it anew replays its log.
 			_ = unix.Unmount(dir, unix.MNT_DETACH)
 		}
-		if err := p.mount(ctx); err != nil {
+		if err := x.mount(ctx); err != nil {
 			return nil, err
 		}
 	}
 	// A crash may have lost discards, so the first pass is due at once.
-	p.reclaim = time.AfterFunc(reclaimDelay, func() { _ = p.trim() })
-	if err := errors.Join(os.Chmod(dir, 0o700), p.grow()); err != nil { //nolint:gosec // A directory.
-		return nil, errors.Join(err, p.close())
+	x.reclaim = time.AfterFunc(reclaimDelay, func() { _ = x.trim() })
+	if err := errors.Join(os.Chmod(dir, 0o700), x.grow()); err != nil { //nolint:gosec // A directory.
+		return nil, errors.Join(err, x.close())
 	}
-	return p, nil
+	return x, nil
 }
 
-// wantedSize is well above the host's, so that the host's own free space is the only limit.
-func (p *pool) wantedSize() (int64, error) {
-	host, err := SpaceOf(filepath.Dir(p.file))
-	return min(max(2*host.Total, minPoolSize), maxPoolSize) >> 30 << 30, err
+// wantedSize is well above the size of the host's file system, so that the host's own free space is the only limit.
+func (x *xfsFile) wantedSize() (int64, error) {
+	host, err := SpaceOf(filepath.Dir(x.file))
+	return min(max(2*host.Total, minXFSSize), maxXFSSize) >> 30 << 30, err
 }
 
-func (p *pool) format(ctx context.Context) error {
-	size, err := p.wantedSize()
+func (x *xfsFile) format(ctx context.Context) error {
+	size, err := x.wantedSize()
 	if err != nil {
 		return err
 	}
-	return publish(p.file, func(file *os.File) error {
+	return publish(x.file, func(file *os.File) error {
 		if err := file.Truncate(size); err != nil {
 			return err
 		}
@@ -78,11 +79,11 @@ func (p *pool) format(ctx context.Context) error {
 	})
 }
 
-func (p *pool) mount(ctx context.Context) error {
-	backing, err := openLocked(ctx, p.file, unix.LOCK_EX)
+func (x *xfsFile) mount(ctx context.Context) error {
+	backing, err := openLocked(ctx, x.file, unix.LOCK_EX)
 	if errors.Is(err, errInUse) {
 		return fmt.Errorf("%s is mounted in another mount namespace: start the server in the namespace "+
-			"where it last ran, or end the sandboxes that it left there", p.file)
+			"where it last ran, or end the sandboxes that it left there", x.file)
 	} else if err != nil {
 		return err
 	}
@@ -92,37 +93,37 @@ func (p *pool) mount(ctx context.Context) error {
 		return err
 	}
 	defer release(device)
-	err = unix.Mount(device.Name(), p.dir, "xfs", mountFlags|unix.MS_NOEXEC, poolOptions)
+	err = unix.Mount(device.Name(), x.dir, "xfs", mountFlags|unix.MS_NOEXEC, xfsOptions)
 	switch {
 	case errors.Is(err, unix.ENODEV):
 		return errors.New("the kernel has no XFS: install its xfs module, or keep the data directory on Btrfs")
 	case isCorruption(err):
 		return fmt.Errorf("%s cannot be mounted (%w) and has been kept: see dmesg, make sure that the disk is not full, "+
-			"then copy the file and repair it with `xfs_repair -f`", p.file, err)
+			"then copy the file and repair it with `xfs_repair -f`", x.file, err)
 	}
 	return err
 }
 
 // grow follows the host's file system when that has been enlarged.
-func (p *pool) grow() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	wanted, wantedErr := p.wantedSize()
-	current, currentErr := SpaceOf(p.dir)
-	if err := errors.Join(wantedErr, currentErr); err != nil || p.closed || current.Total >= wanted/4*3 {
+func (x *xfsFile) grow() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	wanted, wantedErr := x.wantedSize()
+	current, currentErr := SpaceOf(x.dir)
+	if err := errors.Join(wantedErr, currentErr); err != nil || x.closed || current.Total >= wanted/4*3 {
 		return err
 	}
-	name, err := loopBehind(p.dir, p.file)
+	name, err := loopBehind(x.dir, x.file)
 	if err != nil {
 		return err
 	}
-	info, err := os.Stat(p.file)
+	info, err := os.Stat(x.file)
 	if err != nil {
 		return err
 	}
 	size := max(wanted, info.Size())
 	// The file must be durably large before the file system says that it is.
-	if err := errors.Join(os.Truncate(p.file, size), withFD(p.file, unix.Fsync)); err != nil {
+	if err := errors.Join(os.Truncate(x.file, size), withFD(x.file, unix.Fsync)); err != nil {
 		return err
 	}
 	if err := withFD("/dev/"+name, func(fd int) error { return unix.IoctlSetInt(fd, unix.LOOP_SET_CAPACITY, 0) }); err != nil {
@@ -132,38 +133,38 @@ func (p *pool) grow() error {
 		blocks       int64
 		inodePercent uint32
 	}{size / blockSize, 5}
-	return ioctlOn(p.dir, ioctlGrowXFS, unsafe.Pointer(&request)) //nolint:gosec // The kernel's xfs_growfs_data.
+	return ioctlOn(x.dir, ioctlGrowXFS, unsafe.Pointer(&request)) //nolint:gosec // The kernel's xfs_growfs_data.
 }
 
-func (p *pool) reclaimSoon() { p.reclaim.Reset(reclaimDelay) }
+func (x *xfsFile) reclaimSoon() { x.reclaim.Reset(reclaimDelay) }
 
-// trim gives the pool's free blocks back to the host now. Left alone, XFS takes half a minute.
-func (p *pool) trim() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed {
+// trim gives the XFS file's free blocks back to the host now. Left alone, XFS takes half a minute.
+func (x *xfsFile) trim() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.closed {
 		return nil
 	}
-	return trim(p.dir)
+	return trim(x.dir)
 }
 
-func (p *pool) close() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.reclaim.Stop()
-	if p.closed {
+func (x *xfsFile) close() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.reclaim.Stop()
+	if x.closed {
 		return nil
 	}
-	p.closed = true
+	x.closed = true
 	// A process that is being forked holds copies of the server's open files for a moment.
-	err := retry(context.Background(), busyPatience, unix.EBUSY, func() error { return unix.Unmount(p.dir, 0) })
+	err := retry(context.Background(), busyTimeout, unix.EBUSY, func() error { return unix.Unmount(x.dir, 0) })
 	if errors.Is(err, unix.EBUSY) {
-		return nil // Images are mounted, and the next server adopts the pool.
+		return nil // Images are mounted, and the next server adopts the XFS file.
 	} else if err != nil {
 		return fmt.Errorf("unmount disk pool: %w", err)
 	}
 	// Removing the mount point detaches the copies that other mount namespaces have of the mount.
-	_ = os.Remove(p.dir)
+	_ = os.Remove(x.dir)
 	return nil
 }
 

@@ -11,17 +11,17 @@ import (
 	"torpor/test/mocknet"
 )
 
-func (p *pool) names() (names []string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, link := range p.spares {
+func (s *spareLinks) names() (names []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, link := range s.links {
 		names = append(names, link.name)
 	}
 	return names
 }
 
-func (p *pool) isFull() bool {
-	wanted, _ := p.shortage()
+func (s *spareLinks) isFull() bool {
+	wanted, _ := s.shortage()
 	return !wanted
 }
 
@@ -33,33 +33,34 @@ func TestEverySleeperFindsASpare(t *testing.T) {
 		check(t, err)
 		return len(entries)
 	}
-	eventually(t, "the pool is full", host.pool.isFull)
+	eventually(t, "all spares are made", host.spares.isFull)
 	before := openFiles()
 	host.Expect(sleepers)
-	eventually(t, "the spares hold no file", func() bool { return host.pool.isFull() && openFiles() <= before })
+	eventually(t, "the spares hold no file", func() bool { return host.spares.isFull() && openFiles() <= before })
 
-	spares := host.pool.names()
+	spares := host.spares.names()
 	var guests []guest
 	for range sleepers {
 		g := acquire(t, host, sandbox.Egress{Deny: []string{mocknet.Public2}})
-		if guests = append(guests, g); !slices.Contains(spares, g.Name()) {
+		guests = append(guests, g)
+		if !slices.Contains(spares, g.Name()) {
 			t.Errorf("%s was not made ahead", g.Name())
 		}
 	}
 	guests[0].reaches(guests[0].lookUp("udp", "one.test"))
 	guests[0].misses(mocknet.Public2, mocknet.Private)
-	if left := host.pool.names(); len(left) != minSpares {
+	if left := host.spares.names(); len(left) != minSpares {
 		t.Errorf("%d spares are left, want %d and no new one", len(left), minSpares)
 	}
 	for _, g := range guests {
 		check(t, g.Close())
 	}
-	eventually(t, "each has a spare again", func() bool { return len(host.pool.names()) == minSpares+sleepers })
+	eventually(t, "each has a spare again", func() bool { return len(host.spares.names()) == minSpares+sleepers })
 }
 
 func TestASpareGuardsAnAddressThatTheHostGainedSince(t *testing.T) {
 	host := openHost(t, Options{})
-	eventually(t, "the pool is full", host.pool.isFull)
+	eventually(t, "all spares are made", host.spares.isFull)
 	host.stop() // or it would correct the list
 	host.background.Wait()
 	host.guarded.Store(new(host.guarded.Load().union(mustSet(mocknet.Public2 + "/32"))))
@@ -79,7 +80,7 @@ func BenchmarkHundredLinks(b *testing.B) {
 				if name == "spare" {
 					host.Expect(100)
 				}
-				eventually(b, "the pool is full", host.pool.isFull)
+				eventually(b, "all spares are made", host.spares.isFull)
 				links, errs := make([]*Link, 100), make([]error, 100)
 				var work sync.WaitGroup
 				b.StartTimer()
