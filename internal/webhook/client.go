@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"torpor/internal/host/network"
 	"torpor/internal/sandbox"
 )
 
@@ -23,33 +24,21 @@ const (
 var errGuarded = sandbox.Errorf(sandbox.Invalid,
 	"the URL leads to the server's own host or to a private address: the operator can allow one with `torpor serve --allow-private ADDRESS`")
 
-// guardedClient checks each address as it is dialled, after any name has been resolved, so that
-// no answer from DNS gets round the guard. For the same reason it uses no proxy and follows no redirect.
-func guardedClient(reachable func(netip.Addr) (bool, error)) *http.Client {
-	dialer := &net.Dialer{Control: func(_, address string, _ syscall.RawConn) error {
-		target, err := netip.ParseAddrPort(address)
-		if err != nil {
-			return err
-		}
-		return checkAddress(target.Addr(), reachable)
-	}}
+func newGuard(reachable func(netip.Addr) (bool, error)) network.DialGuard {
+	return network.DialGuard{Allows: reachable, Refusal: func(netip.Addr) error { return errGuarded }}
+}
+
+// guardedClient uses no proxy and follows no redirect, so that nothing gets round the guard.
+func guardedClient(guard network.DialGuard) *http.Client {
 	return &http.Client{
 		Timeout:       requestTimeout,
-		Transport:     &http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxResponseBytes},
+		Transport:     &http.Transport{DialContext: guard.Dialer(0).DialContext, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxResponseBytes},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 }
 
-func checkAddress(address netip.Addr, reachable func(netip.Addr) (bool, error)) error {
-	ok, err := reachable(address)
-	if err == nil && !ok {
-		return errGuarded
-	}
-	return err
-}
-
 // checkURL refuses what is plainly wrong without a look-up. guardedClient has the last word.
-func checkURL(text string, reachable func(netip.Addr) (bool, error)) error {
+func checkURL(text string, guard network.DialGuard) error {
 	if len(text) > maxURLLen {
 		return sandbox.Errorf(sandbox.Invalid, "the URL is longer than %d bytes", maxURLLen)
 	}
@@ -61,10 +50,10 @@ func checkURL(text string, reachable func(netip.Addr) (bool, error)) error {
 		return sandbox.Errorf(sandbox.Invalid, "the URL's port must be from 1 to 65535")
 	}
 	if strings.EqualFold(target.Hostname(), "localhost") {
-		return checkAddress(netip.AddrFrom4([4]byte{127, 0, 0, 1}), reachable)
+		return guard.Check(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 	}
 	if address, err := netip.ParseAddr(target.Hostname()); err == nil {
-		return checkAddress(address, reachable)
+		return guard.Check(address)
 	}
 	return nil
 }

@@ -3,17 +3,15 @@ package webhook
 import (
 	"bytes"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
+
+	standard "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
@@ -35,9 +33,13 @@ type retryPolicy struct {
 
 var defaultRetries = retryPolicy{first: time.Second, longest: 5 * time.Minute, patience: 300, maxAge: 24 * time.Hour}
 
-func (p retryPolicy) wait(failures int) time.Duration {
-	const maxDoublings = 20
-	return min(p.first<<min(failures-1, maxDoublings), p.longest)
+// wait starts afresh from the count of failures, because that count is stored and outlasts a restart.
+func (p retryPolicy) wait(failures int) (delay time.Duration) {
+	backoff := wait.Backoff{Min: p.first, Max: p.longest}
+	for range failures {
+		delay = backoff.Next()
+	}
+	return delay
 }
 
 type payload struct {
@@ -112,23 +114,21 @@ func (s *Service) post(ctx context.Context, hook store.Webhook, event sandbox.Ev
 	if err != nil {
 		return fmt.Errorf("encode event: %w", err)
 	}
-	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(hook.Secret, secretPrefix))
+	signer, err := standard.NewWebhook(hook.Secret)
 	if err != nil {
 		return fmt.Errorf("decode secret: %w", err)
 	}
+	id, now := fmt.Sprintf("%s_%d", hook.ID, event.Seq), time.Now()
+	signature, _ := signer.Sign(id, now, body) // It never fails.
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, hook.URL, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	id, now := fmt.Sprintf("%s_%d", hook.ID, event.Seq), strconv.FormatInt(time.Now().Unix(), 10)
-	mac := hmac.New(sha256.New, key)
-	mac.Write([]byte(id + "." + now + "."))
-	mac.Write(body)
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("User-Agent", "Torpor-Webhook")
 	request.Header.Set("Webhook-Id", id)
-	request.Header.Set("Webhook-Timestamp", now)
-	request.Header.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+	request.Header.Set("Webhook-Timestamp", strconv.FormatInt(now.Unix(), 10))
+	request.Header.Set("Webhook-Signature", signature)
 
 	response, err := s.client.Do(request)
 	if err != nil {

@@ -71,7 +71,7 @@ func open(ctx context.Context, opts Options, retries retryPolicy) (*Service, err
 	if err != nil {
 		return nil, fmt.Errorf("read webhooks: %w", err)
 	}
-	s := &Service{opts: opts, client: guardedClient(opts.Reachable), retries: retries, stops: map[string]context.CancelFunc{}}
+	s := &Service{opts: opts, client: guardedClient(newGuard(opts.Reachable)), retries: retries, stops: map[string]context.CancelFunc{}}
 	life, unfollow := context.WithCancel(context.WithoutCancel(ctx))
 	if s.unfollow = unfollow; opts.Store.Shared() {
 		s.senders.Go(func() { s.follow(life) })
@@ -144,7 +144,7 @@ func (s *Service) Create(ctx context.Context, url string, types []sandbox.EventT
 			return store.Webhook{}, sandbox.Errorf(sandbox.Invalid, "there is no event type %.40q: choose from %v", kind, eventTypes)
 		}
 	}
-	if err := checkURL(url, s.opts.Reachable); err != nil {
+	if err := checkURL(url, newGuard(s.opts.Reachable)); err != nil {
 		return store.Webhook{}, err
 	}
 	key := make([]byte, secretBytes)

@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"net/url"
 	"sync"
-	"syscall"
 	"time"
 
+	"torpor/internal/host/network"
 	"torpor/internal/sandbox"
 )
 
@@ -27,27 +27,23 @@ func NewTransport(allowed func(netip.Addr) (bool, error)) *http.Transport {
 		TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: answerTimeout, IdleConnTimeout: answerTimeout,
 	}
 	if allowed != nil {
-		g := &guard{allowed: allowed, open: open}
+		g := &guard{DialGuard: network.DialGuard{Allows: allowed, Refusal: errClosed}, open: open}
 		transport.Proxy, transport.DialContext = g.proxy, g.dial
 	}
 	return transport
 }
 
 type guard struct {
-	allowed func(netip.Addr) (bool, error)
-	open    *net.Dialer
+	network.DialGuard
+
+	open *net.Dialer
 	// proxies holds the host names of the operator's own proxies, which are usually private.
 	proxies sync.Map
 }
 
-func (g *guard) check(address netip.Addr) error {
-	address = address.Unmap()
-	allowed, err := g.allowed(address)
-	if err == nil && !allowed {
-		return sandbox.Errorf(sandbox.Forbidden, "%s is closed to builds, as it is to sandboxes: "+
-			"use the operator's key, or ask the operator to open it with `torpor serve --allow-private`", address)
-	}
-	return err
+func errClosed(address netip.Addr) error {
+	return sandbox.Errorf(sandbox.Forbidden, "%s is closed to builds, as it is to sandboxes: "+
+		"use the operator's key, or ask the operator to open it with `torpor serve --allow-private`", address)
 }
 
 // proxy checks the target by its name when the connection will not show its address.
@@ -65,7 +61,7 @@ func (g *guard) proxy(request *http.Request) (*url.URL, error) {
 		return nil, err
 	}
 	for _, address := range addresses {
-		if err := g.check(address); err != nil {
+		if err := g.Check(address); err != nil {
 			return nil, err
 		}
 	}
@@ -75,19 +71,11 @@ func (g *guard) proxy(request *http.Request) (*url.URL, error) {
 	return proxy, nil
 }
 
-func (g *guard) dial(ctx context.Context, network, address string) (net.Conn, error) {
+func (g *guard) dial(ctx context.Context, protocol, address string) (net.Conn, error) {
 	host, _, _ := net.SplitHostPort(address)
 	if _, isProxy := g.proxies.Load(host); isProxy {
-		return g.open.DialContext(ctx, network, address)
-	}
-	dialer := *g.open
-	dialer.Control = func(_, resolved string, _ syscall.RawConn) error {
-		target, err := netip.ParseAddrPort(resolved)
-		if err != nil {
-			return err
-		}
-		return g.check(target.Addr())
+		return g.open.DialContext(ctx, protocol, address)
 	}
 	// Sandboxes have no IPv6, so neither have the guards.
-	return dialer.DialContext(ctx, "tcp4", address)
+	return g.Dialer(dialTimeout).DialContext(ctx, "tcp4", address)
 }
