@@ -14,7 +14,6 @@ type Filter struct {
 	Template     string
 	StartedAfter time.Time // inclusive
 	Ascending    bool
-	WithHidden   bool
 	Limit        int
 	Cursor       string
 }

@@ -70,9 +70,7 @@ func (s *Store) Sandboxes(ctx context.Context, f sandbox.Filter) ([]sandbox.Sand
 	if f.Held != nil {
 		c.add("held = ?", *f.Held)
 	}
-	if !f.WithHidden {
-		c.add("NOT hidden")
-	}
+	c.add("NOT hidden")
 	if f.Template != "" {
 		c.add("? IN (template_id, template_name)", f.Template)
 	}

@@ -30,7 +30,6 @@ type Options struct {
 	// MaxBytes limits what one build or upload may unpack. Zero means layer.DefaultMaxBytes.
 	MaxBytes int64
 	// Reachable says which addresses the server may fetch from for anyone but the operator.
-	// Nil means none.
 	Reachable func(netip.Addr) (bool, error)
 	// CheckStorage may refuse a team's next build or upload. allows may then refuse the bytes that it writes.
 	CheckStorage func(ctx context.Context, team string) (allows func(bytes int64) error, err error)
@@ -90,9 +89,6 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 		return nil, fmt.Errorf("open layers: %w", err)
 	}
 	options.MaxBytes = cmp.Or(options.MaxBytes, layer.DefaultMaxBytes)
-	if options.Reachable == nil {
-		options.Reachable = func(netip.Addr) (bool, error) { return false, nil }
-	}
 	secret, err := options.Cluster.Secret(ctx, "upload-tickets")
 	if err != nil {
 		return nil, err

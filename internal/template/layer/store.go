@@ -154,18 +154,7 @@ func (s *Store) Remove(id string) error {
 	return RemoveWork(work)
 }
 
-// Export writes a layer as a tar stream.
-func (s *Store) Export(id string, stream io.Writer) error {
-	defer s.Pin(id)()
-	tree, err := Open(s.Dir(id))
-	if err != nil {
-		return err
-	}
-	defer tree.Close()
-	return tree.Pack(stream)
-}
-
-// Import adds a layer from what Export wrote, which may since have been compressed with gzip or
+// Import adds a layer from what Tree.Pack wrote, which may since have been compressed with gzip or
 // zstd. The stream is read to its end, and nothing is added if reading fails.
 func (s *Store) Import(ctx context.Context, id string, stream io.Reader, reserve *capacity.Disk) error {
 	if !ValidID(id) {
