@@ -40,8 +40,8 @@ func (n need) fits(w store.Worker) bool {
 
 // hasRoom counts the memory of paused guests as free, since they can be hibernated.
 func (n need) hasRoom(w store.Worker) bool {
-	seats := w.MaxSandboxes == 0 || w.Load.Sandboxes < w.MaxSandboxes
-	return seats && !w.Load.DiskFull && w.Load.FreeBytes+w.Load.IdleBytes >= n.memory
+	hasSlot := w.MaxSandboxes == 0 || w.Load.Sandboxes < w.MaxSandboxes
+	return hasSlot && !w.Load.DiskFull && w.Load.FreeBytes+w.Load.IdleBytes >= n.memory
 }
 
 // Fullness is the largest share that a worker uses of its memory, its CPUs or its limit on sandboxes.

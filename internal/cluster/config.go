@@ -68,7 +68,8 @@ func (c Config) poolsFor(team, asked string) ([]string, error) {
 	}
 	for _, reservation := range c.Reservations {
 		pool, holder, _ := strings.Cut(reservation, "=")
-		if reserved = reserved || pool == wanted; holder == team {
+		reserved = reserved || pool == wanted
+		if holder == team {
 			own = append(own, pool)
 		}
 	}

@@ -63,7 +63,7 @@ func (m *Member) busyCPUs(ctx context.Context, sb sandbox.Sandbox) float64 {
 	return cpus
 }
 
-// choose adds recent choices to the workers' loads, or a burst would all go to one.
+// choose adds recent choices to the workers' loads, or a burst of sandboxes would all go to one worker.
 func (d *demand) choose(n need, workers []store.Worker, reportedWithin time.Duration) string {
 	d.mu.Lock()
 	defer d.mu.Unlock()

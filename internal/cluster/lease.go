@@ -9,13 +9,14 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// Each of these is in twelfths of the lease, counted from before a renewal was sent. The worker
-// starts nothing new, then its guests are frozen, and only then may others take them.
+// These times are in twelfths of the lease, counted from just before a renewal was sent. Without
+// another renewal, the worker starts nothing new after usableFor, and its guests are frozen after
+// freezeAfter. Other workers may claim its sandboxes only after the whole lease.
 const (
-	renewAfter   = 2
-	renewalLimit = 4
-	heldFor      = 9
-	freezeAfter  = 10
+	renewAfter     = 2
+	renewalTimeout = 4
+	usableFor      = 9
+	freezeAfter    = 10
 )
 
 var errLapsed = sandbox.Errorf(sandbox.Unavailable,
@@ -31,14 +32,15 @@ func (m *Member) CheckLease() error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if time.Now().Before(m.heldUntil) {
+	if time.Now().Before(m.leaseUntil) {
 		return nil
 	}
 	return errLapsed
 }
 
 // JustBack reports whether this worker has only lately regained its lease. If the database was away,
-// the others that are without theirs are about to return too.
+// other workers are about to regain theirs, so their sleepers are best left to them. That only saves
+// needless moves: Gone is the rule for when a worker's work may be given up.
 func (m *Member) JustBack() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -53,7 +55,7 @@ func (m *Member) AwaitLease(ctx context.Context) {
 
 func (m *Member) keepLease(ctx context.Context) {
 	failing, lapsed := false, false
-	for gap := m.twelfths(renewAfter); wait.For(ctx, gap); {
+	for interval := m.twelfths(renewAfter); wait.For(ctx, interval); {
 		err := m.renew(ctx)
 		switch {
 		case ctx.Err() != nil:
@@ -65,8 +67,9 @@ func (m *Member) keepLease(ctx context.Context) {
 			m.opts.Log.Error("the lease has run out: every sandbox here is frozen until it is renewed", "error", err)
 		}
 		lapsed = failing && m.CheckLease() != nil
-		if failing, gap = err != nil, m.twelfths(renewAfter); failing {
-			gap = m.twelfths(1) / 2
+		failing, interval = err != nil, m.twelfths(renewAfter)
+		if failing {
+			interval = m.twelfths(1) / 2
 		}
 	}
 }
@@ -74,13 +77,13 @@ func (m *Member) keepLease(ctx context.Context) {
 func (m *Member) renew(ctx context.Context) error {
 	m.renewing.Lock()
 	defer m.renewing.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, m.twelfths(renewalLimit))
+	ctx, cancel := context.WithTimeout(ctx, m.twelfths(renewalTimeout))
 	defer cancel()
 	self, sent := m.Self(), time.Now()
 	if err := m.opts.Store.RenewLease(ctx, self); err != nil {
 		return err
 	}
-	// Nothing can be taken from here on, and all that was taken before is among the strays.
+	// With the lease renewed, no running sandbox can be claimed. The strays list those that already were.
 	strays, err := m.opts.Store.Strays(ctx)
 	if err != nil {
 		return err
@@ -97,9 +100,9 @@ func (m *Member) renew(ctx context.Context) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.heldUntil.IsZero() && time.Now().After(m.heldUntil) {
+	if !m.leaseUntil.IsZero() && time.Now().After(m.leaseUntil) {
 		m.regainedAt = time.Now()
 	}
-	m.heldUntil = sent.Add(m.twelfths(heldFor))
+	m.leaseUntil = sent.Add(m.twelfths(usableFor))
 	return nil
 }

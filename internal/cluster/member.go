@@ -73,10 +73,10 @@ type Member struct {
 	renewing sync.Mutex
 	demand   demand
 
-	mu                    sync.Mutex
-	host                  Host
-	phase                 store.Phase
-	heldUntil, regainedAt time.Time
+	mu                     sync.Mutex
+	host                   Host
+	phase                  store.Phase
+	leaseUntil, regainedAt time.Time
 	// workers is as of readAt.
 	workers  []store.Worker
 	readAt   time.Time
@@ -86,7 +86,7 @@ type Member struct {
 
 // Join takes a lease, and keeps it until Leave. The worker takes no sandboxes until it is Ready.
 func Join(ctx context.Context, opts Options) (*Member, error) {
-	// The chart brackets every address, since it may be IPv6. A URL allows that only if it is.
+	// The Helm chart puts every host in brackets, in case it is IPv6. A URL allows brackets only for IPv6.
 	host, port, err := net.SplitHostPort(opts.Address)
 	if err != nil {
 		return nil, err
@@ -133,7 +133,7 @@ func (m *Member) Leave(ctx context.Context) error {
 	m.stop()
 	m.running.Wait()
 	m.mu.Lock()
-	m.phase, m.heldUntil = store.Stopped, time.Time{}
+	m.phase, m.leaseUntil = store.Stopped, time.Time{}
 	m.mu.Unlock()
 	self := m.Self()
 	self.Lease = 0
@@ -177,7 +177,7 @@ func (m *Member) Owner() sandbox.Owner {
 	return sandbox.Owner{Worker: m.ID(), Name: m.opts.Name, Pool: m.opts.Pool, Region: m.opts.Region, Fence: 1}
 }
 
-// Lease is how long a renewal holds.
+// Lease is how long a renewal lasts.
 func (m *Member) Lease() time.Duration { return m.opts.Lease }
 
 // MaxSandboxes is as in Config.
@@ -212,7 +212,7 @@ func (m *Member) Self() store.Worker {
 	return store.Worker{
 		ID: m.ID(), Name: m.opts.Name, Address: m.opts.Address, Pool: m.opts.Pool, Region: m.opts.Region, Version: m.opts.Version,
 		CPU: m.opts.CPU, MaxSandboxes: m.opts.MaxSandboxes, Lease: m.opts.Lease, Phase: m.phase, Load: load,
-		JoinedAt: m.joinedAt, LeaseLeft: time.Until(m.heldUntil),
+		JoinedAt: m.joinedAt, LeaseLeft: time.Until(m.leaseUntil),
 	}
 }
 

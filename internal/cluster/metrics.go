@@ -15,8 +15,9 @@ const (
 var (
 	loadMetric = prometheus.NewDesc("torpor_worker_load",
 		"The largest share in use of this worker's memory, CPUs and sandboxes; 2 for a minute after its pool was full.", []string{"pool"}, nil)
-	refusalsMetric = prometheus.NewDesc("torpor_placement_refusals_total", "Creates and wakes that this worker refused because a pool was full.", []string{"pool"}, nil)
-	leaseMetric    = prometheus.NewDesc("torpor_worker_lease_held", "0 while this worker's sandboxes are frozen for want of its lease.", nil, nil)
+	refusalsMetric = prometheus.NewDesc("torpor_placement_refusals_total",
+		"Creates and wakes that this worker refused because a pool was full.", []string{"pool"}, nil)
+	leaseMetric = prometheus.NewDesc("torpor_worker_lease_held", "0 while this worker's sandboxes are frozen for want of its lease.", nil, nil)
 )
 
 // Describe implements prometheus.Collector.

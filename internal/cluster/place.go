@@ -16,8 +16,8 @@ import (
 	"torpor/internal/store"
 )
 
-// returnPatience is how long a worker that has gone is expected to be replaced.
-const returnPatience = 2 * time.Minute
+// returnTimeout is how long a worker that has gone is expected to be replaced.
+const returnTimeout = 2 * time.Minute
 
 // ErrNoneReady means that the workers which could serve are starting, stopping or out of reach.
 var ErrNoneReady = sandbox.Errorf(sandbox.Unavailable, "no worker that could run the sandbox is ready: try again shortly")
@@ -25,7 +25,7 @@ var ErrNoneReady = sandbox.Errorf(sandbox.Unavailable, "no worker that could run
 func (m *Member) needOf(sb sandbox.Sandbox) (need, error) {
 	pools, err := m.opts.poolsFor(sb.Team, sb.Where.Pool)
 	n := need{pools: pools, region: sb.Where.Region, cpu: sb.Build.CPU, limit: sb.Resources.MemoryBytes, memory: firstMemory(sb.Saved.MemoryBytes)}
-	if sb.Saved.Memory == "" { // Its files need only the architecture.
+	if sb.Saved.Memory == "" { // A sandbox without saved memory needs only the same architecture.
 		n.cpu, _, _ = strings.Cut(n.cpu, " ")
 	}
 	return n, err
@@ -54,7 +54,7 @@ func (m *Member) Place(ctx context.Context, sb sandbox.Sandbox) (worker string, 
 		return "", err
 	}
 	candidates, err := m.candidates(ctx, n, m.view())
-	if err != nil { // Nobody is refused on old figures.
+	if err != nil { // The view may be stale, so the workers are read again before a refusal.
 		var workers []store.Worker
 		if workers, err = m.Workers(ctx); err == nil {
 			candidates, err = m.candidates(ctx, n, workers)
@@ -73,7 +73,7 @@ func (m *Member) candidates(ctx context.Context, n need, workers []store.Worker)
 	if i := slices.IndexFunc(workers, func(w store.Worker) bool { return w.ID == self.ID }); i >= 0 {
 		workers[i] = self
 	}
-	workers = slices.DeleteFunc(workers, func(w store.Worker) bool { return !n.fits(w) || w.LeaseLeft < -returnPatience })
+	workers = slices.DeleteFunc(workers, func(w store.Worker) bool { return !n.fits(w) || w.LeaseLeft < -returnTimeout })
 	if len(workers) == 0 {
 		return nil, n.unmet()
 	}
@@ -81,7 +81,7 @@ func (m *Member) candidates(ctx context.Context, n need, workers []store.Worker)
 		return nil, ErrNoneReady
 	}
 	if slices.ContainsFunc(workers, func(w store.Worker) bool { return w.MaxSandboxes > 0 }) {
-		// A limit is exact, and reports are a few seconds old.
+		// The workers' reports are a few seconds old, and a limit on sandboxes must be exact.
 		counts, err := m.opts.Store.GuestCounts(ctx)
 		if err != nil {
 			return nil, err
@@ -106,7 +106,8 @@ type fullError struct{ pools []string }
 func (e *fullError) Error() string { return e.Unwrap().Error() }
 
 func (e *fullError) Unwrap() error {
-	return sandbox.Errorf(sandbox.Exhausted, "every worker of pool %s is full: try again when others have finished, or more workers have started", strings.Join(e.pools, " and "))
+	return sandbox.Errorf(sandbox.Exhausted,
+		"every worker of pool %s is full: try again when others have finished, or more workers have started", strings.Join(e.pools, " and "))
 }
 
 func (n need) unmet() error {
@@ -137,7 +138,7 @@ func (m *Member) Refuse(ctx context.Context, err error) error {
 			m.opts.Log.Warn("cannot record that a pool is full", "pool", pool, "error", err)
 		}
 	}
-	_, _ = m.Workers(ctx) // The metric shows it at once.
+	_, _ = m.Workers(ctx) // This makes the load metric show the refusal at once.
 	return err
 }
 
@@ -148,7 +149,8 @@ func (m *Member) Keeper(ctx context.Context, sb sandbox.Sandbox, from string) (w
 		return m.ID(), nil
 	}
 	owner, err := m.Find(ctx, sb.Owner.Worker)
-	// Only its owner gives a sleeper away: it has the files, and a burst of requests would fight over it.
+	// Only the owner gives a sleeper away. It has the files, and a burst of requests at other workers
+	// would otherwise all try to claim the sandbox.
 	serving := m.available(owner) || (owner.Phase == store.Ready && !owner.Live() && m.JustBack())
 	if (owner.Live() && !sb.Movable()) || (serving && from != owner.ID) {
 		return owner.ID, nil
@@ -166,13 +168,13 @@ func (m *Member) Route(ctx context.Context, sb sandbox.Sandbox, from string) (wo
 	}
 	worker, err = m.Place(ctx, sb)
 	if err != nil && sandbox.KindOf(err) != sandbox.Unavailable {
-		return m.ID(), nil // Much can be done without room to wake it.
+		return m.ID(), nil // Many requests need no room, since they do not wake the sandbox.
 	}
 	return worker, err
 }
 
 // Inherits reports whether this worker is the one to act for a sandbox that no worker looks after.
-// Unless it must wake, any will do.
+// If no worker has room and the sandbox need not wake, that is the leader.
 func (m *Member) Inherits(sb sandbox.Sandbox, mustWake bool) bool {
 	n, err := m.needOf(sb)
 	able := slices.DeleteFunc(m.view(), func(w store.Worker) bool { return err != nil || !isReady(w) || !n.fits(w) || !n.hasRoom(w) })
@@ -209,7 +211,7 @@ func (m *Member) Builder(ctx context.Context, team, chosen string) (worker strin
 	return "", ErrNoneReady
 }
 
-// favourite gives every worker the same answer for a key, and seldom another when workers come and go.
+// favourite gives every worker the same answer for a key, and the answer seldom changes when workers come and go.
 func favourite(workers []store.Worker, key string) string {
 	weight := func(w store.Worker) uint64 {
 		hash := fnv.New64a()

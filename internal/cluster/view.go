@@ -11,8 +11,8 @@ import (
 
 const (
 	// forgetAfter is how long a lost worker may still bring back newer files.
-	forgetAfter = 30 * 24 * time.Hour
-	forgetEvery = time.Hour
+	forgetAfter    = 30 * 24 * time.Hour
+	forgetInterval = time.Hour
 )
 
 // Workers reads every worker afresh, in the order that they joined.
@@ -46,7 +46,7 @@ func (m *Member) keepView(ctx context.Context) {
 	for forgot := time.Now(); wait.For(ctx, m.twelfths(renewAfter)); {
 		limited, cancel := context.WithTimeout(ctx, m.opts.Lease)
 		_, err := m.Workers(limited) // keepLease reports an outage.
-		if err == nil && m.Leads() && time.Since(forgot) > forgetEvery && m.opts.Store.ForgetWorkers(limited, forgetAfter) == nil {
+		if err == nil && m.Leads() && time.Since(forgot) > forgetInterval && m.opts.Store.ForgetWorkers(limited, forgetAfter) == nil {
 			forgot = time.Now()
 		}
 		cancel()
@@ -96,5 +96,5 @@ func (m *Member) Suspect(ctx context.Context, id string) {
 func (m *Member) available(w store.Worker) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return isReady(w) && time.Since(m.suspects[w.ID]) > m.twelfths(renewalLimit)
+	return isReady(w) && time.Since(m.suspects[w.ID]) > m.twelfths(renewalTimeout)
 }

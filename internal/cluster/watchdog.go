@@ -26,10 +26,10 @@ type Watchdog struct {
 	deadlines io.WriteCloser
 }
 
-// StartWatchdog starts one for the guests of a tree.
+// StartWatchdog starts a watchdog for the guests of a cgroup tree.
 func StartWatchdog(tree *cgroup.Tree, log io.Writer) (*Watchdog, error) {
 	w := &Watchdog{process: exec.Command("/proc/self/exe", WatchdogCommand, tree.Ref())} //nolint:noctx // It ends with its input.
-	// Its own session keeps a Ctrl-C from it.
+	// A session of its own keeps a Ctrl-C from reaching the watchdog.
 	w.process.Stderr, w.process.SysProcAttr = log, &syscall.SysProcAttr{Setsid: true}
 	var err error
 	if w.deadlines, err = w.process.StdinPipe(); err == nil {

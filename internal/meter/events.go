@@ -20,7 +20,8 @@ func (m *Meter) bookEvents(ctx context.Context) error {
 	err := untilBooked(func() (err error) {
 		for booked, err = m.opts.Store.BookedEventSeq(ctx); err == nil; {
 			var events []sandbox.Event
-			if events, err = m.opts.Store.Events(ctx, sandbox.EventFilter{AfterSeq: booked, Limit: eventBatch}); len(events) == 0 {
+			events, err = m.opts.Store.Events(ctx, sandbox.EventFilter{AfterSeq: booked, Limit: eventBatch})
+			if len(events) == 0 {
 				break
 			}
 			err = m.bookBatch(ctx, booked, events)
@@ -95,7 +96,7 @@ func (l *ledger) measureAndCommit(ctx context.Context) error {
 	return l.commit(ctx)
 }
 
-// notice takes in this host's events, once they are booked.
+// notice updates the metrics and the set of resting guests from this host's booked events.
 func (m *Meter) notice(events []sandbox.Event) {
 	m.noticedSeq = events[len(events)-1].Seq
 	for _, event := range events {

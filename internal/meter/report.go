@@ -76,7 +76,7 @@ type Report struct {
 
 // Report adds up the usage that the actor sees.
 func (m *Meter) Report(ctx context.Context, query Query) (Report, error) {
-	if err := query.settle(sandbox.ActorOf(ctx)); err != nil {
+	if err := query.complete(sandbox.ActorOf(ctx)); err != nil {
 		return Report{}, err
 	}
 	var only store.Account
@@ -115,8 +115,8 @@ func (m *Meter) find(ctx context.Context, team, ref string) (store.Account, erro
 	return account, err
 }
 
-// settle checks the query, fills in its defaults and confines it to what the actor sees.
-func (q *Query) settle(actor sandbox.Actor) error {
+// complete checks the query, fills in its defaults and confines it to what the actor sees.
+func (q *Query) complete(actor sandbox.Actor) error {
 	q.By = cmp.Or(q.By, BySandbox)
 	if key, isLabel := strings.CutPrefix(q.By, ByLabel); (!isLabel || key == "") && q.By != BySandbox && q.By != ByTeam && q.By != ByDay {
 		return sandbox.Errorf(sandbox.Invalid, "cannot group by %.40q: choose sandbox, team, day or label:KEY", q.By)
@@ -125,7 +125,8 @@ func (q *Query) settle(actor sandbox.Actor) error {
 		return sandbox.Errorf(sandbox.Invalid, "the range must end after it begins")
 	}
 	if !actor.System {
-		if q.Team = cmp.Or(q.Team, actor.Team); !actor.Sees(q.Team) {
+		q.Team = cmp.Or(q.Team, actor.Team)
+		if !actor.Sees(q.Team) {
 			return sandbox.Errorf(sandbox.Forbidden, "this key sees only its own team's usage: use the operator's key for other teams")
 		}
 	}

@@ -58,7 +58,8 @@ func (m *Meter) sampleAll(ctx context.Context, force bool) error {
 	if err := m.bookReadings(ctx, readings); err != nil {
 		return err
 	}
-	if m.sampledAt = now; everyone {
+	m.sampledAt = now
+	if everyone {
 		m.restersReadAt = now
 	}
 	return nil
@@ -127,7 +128,7 @@ func (l *ledger) read(ctx context.Context, g *guest, r reading) error {
 	if g.Instance == "" {
 		g.Cursor = store.Cursor{Instance: r.Instance, SampledAt: earlier(later(r.Since.Truncate(instant), account.CreatedAt), r.at.Add(-instant))}
 	}
-	// The rest is booked apart, or the work that followed it would be spread back over it.
+	// A pause is booked as its own span, or the CPU time used after it would be spread over it.
 	if woke := l.meter.restEnded[r.ID]; woke.After(g.SampledAt) && woke.Before(r.at) {
 		l.advance(account, g, g.CPU, woke)
 	}
@@ -160,7 +161,8 @@ func (m *Meter) forgetEndedGuests(ctx context.Context) error {
 	m.sampling.Lock()
 	defer m.sampling.Unlock()
 	before, known := m.sampledAt.Add(-cursorRetention), len(m.guests)
-	if maps.DeleteFunc(m.guests, func(_ string, g guest) bool { return g.SampledAt.Before(before) }); len(m.guests) == known {
+	maps.DeleteFunc(m.guests, func(_ string, g guest) bool { return g.SampledAt.Before(before) })
+	if len(m.guests) == known {
 		return nil
 	}
 	if err := m.opts.Store.DeleteCursors(ctx, before); err != nil {

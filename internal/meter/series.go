@@ -54,7 +54,9 @@ func (m *Meter) Timeline(ctx context.Context, ref string, from time.Time) (Timel
 	if err != nil {
 		return Timeline{}, err
 	}
-	events, err := m.opts.Store.Events(ctx, sandbox.EventFilter{SandboxID: account.SandboxID, Since: timeline.From, Limit: maxStateChanges, Newest: true})
+	events, err := m.opts.Store.Events(ctx, sandbox.EventFilter{
+		SandboxID: account.SandboxID, Since: timeline.From, Limit: maxStateChanges, Newest: true,
+	})
 	if err != nil {
 		return Timeline{}, err
 	}
@@ -66,7 +68,8 @@ func (m *Meter) Timeline(ctx context.Context, ref string, from time.Time) (Timel
 		stay.From = events[0].Time
 	}
 	leave := func(at time.Time, next sandbox.State) {
-		if stay.To = at; stay.State != "" && stay.State != sandbox.Deleted && at.After(stay.From) {
+		stay.To = at
+		if stay.State != "" && stay.State != sandbox.Deleted && at.After(stay.From) {
 			timeline.Stays = append(timeline.Stays, stay)
 		}
 		stay = Stay{State: next, From: at}
@@ -94,7 +97,9 @@ func (m *Meter) series(ctx context.Context, ref string, from, to time.Time) (Tim
 		timeline.To = earlier(account.StateSince.Add(instant), timeline.To)
 	}
 	timeline.Step = stepFor(timeline.To.Sub(timeline.From))
-	accounts, spans, err := m.opts.Store.Usage(ctx, store.UsageFilter{SandboxID: account.SandboxID, From: timeline.From, To: timeline.To, Step: timeline.Step})
+	accounts, spans, err := m.opts.Store.Usage(ctx, store.UsageFilter{
+		SandboxID: account.SandboxID, From: timeline.From, To: timeline.To, Step: timeline.Step,
+	})
 	if err != nil || len(accounts) == 0 {
 		return timeline, account, err
 	}

@@ -33,9 +33,9 @@ func (s *Store) DropAdmission(ctx context.Context, id string) error {
 	return s.exec(ctx, `DELETE FROM admissions WHERE id = $1`, id)
 }
 
-// HoldStorage reserves bytes for a team under the given id. It returns how many were reserved for
+// ReserveStorage reserves bytes for a team under the given id. It returns how many were reserved for
 // the team before that. One team's calls take turns.
-func (s *Store) HoldStorage(ctx context.Context, id, team string, bytes int64) (others int64, err error) {
+func (s *Store) ReserveStorage(ctx context.Context, id, team string, bytes int64) (others int64, err error) {
 	err = s.tx(ctx, func(tx *sql.Tx) error {
 		if err := s.exclude(ctx, tx, "storage/"+team); err != nil {
 			return err
@@ -51,8 +51,8 @@ func (s *Store) HoldStorage(ctx context.Context, id, team string, bytes int64) (
 	return others, err
 }
 
-// DropStorageHold undoes HoldStorage.
-func (s *Store) DropStorageHold(ctx context.Context, id string) error {
+// ReleaseStorage undoes ReserveStorage.
+func (s *Store) ReleaseStorage(ctx context.Context, id string) error {
 	return s.exec(ctx, `DELETE FROM storage_holds WHERE id = $1`, id)
 }
 

@@ -7,12 +7,12 @@ func TestStorageHoldsAddUpByTeam(t *testing.T) {
 		ctx, s := t.Context(), create(t).open(t, "w1")
 		hold := func(id, team string, bytes, wantOthers int64) {
 			t.Helper()
-			expect(t, engine+": the holds before "+id, must(s.HoldStorage(ctx, id, team, bytes))(t), wantOthers)
+			expect(t, engine+": the holds before "+id, must(s.ReserveStorage(ctx, id, team, bytes))(t), wantOthers)
 		}
 		hold("a", "red", 1<<40, 0)
 		hold("b", "blue", 1, 0)
 		hold("c", "red", 2, 1<<40)
-		check(t, s.DropStorageHold(ctx, "a"))
+		check(t, s.ReleaseStorage(ctx, "a"))
 		hold("d", "red", 4, 2)
 		check(t, s.DropStaleAdmissions(ctx))
 		hold("e", "red", 8, 0)

@@ -59,7 +59,8 @@ func (s *Store) BindArchive(ctx context.Context, b ArchiveBinding) error {
 				return err
 			}
 		}
-		_, err := tx.ExecContext(ctx, `INSERT INTO archive_binding (archive_id, server_id, recovered) VALUES ($1, $2, $3)`, b.ArchiveID, b.ServerID, b.Recovered)
+		_, err := tx.ExecContext(ctx, `INSERT INTO archive_binding (archive_id, server_id, recovered) VALUES ($1, $2, $3)`,
+			b.ArchiveID, b.ServerID, b.Recovered)
 		return err
 	})
 }
@@ -73,7 +74,7 @@ func (s *Store) MarkArchiveRecovered(ctx context.Context) error {
 const (
 	archivable = `(SELECT id, 'sandboxes' AS kind, placed, FALSE AS internal, worker, movable, record FROM sandboxes WHERE NOT hidden
 		UNION ALL SELECT id, 'snapshots', FALSE, reason IN ('fork', 'template'), worker, FALSE, record FROM snapshots) r`
-	// A fork's save is never copied, and a template's only along with a template that travels.
+	// A fork's snapshot is never copied. A template's snapshot is copied only if the template is.
 	wanted  = `WHERE (NOT r.internal OR e.id IS NOT NULL)`
 	changed = wanted + ` AND r.worker = $1 AND (r.placed OR e.seen IS NULL OR e.seen <> r.record)`
 )
@@ -91,12 +92,12 @@ func (s *Store) AllArchiveStates(ctx context.Context) ([]ArchiveState, error) {
 	return s.archiveStates(ctx, wanted)
 }
 
-// ArchiveStates returns those that this host must copy.
+// ArchiveStates returns the sandboxes and snapshots that this host must copy.
 func (s *Store) ArchiveStates(ctx context.Context) ([]ArchiveState, error) {
 	return s.archiveStates(ctx, wanted+` AND r.worker = $1`, s.worker)
 }
 
-// ChangedArchiveStates returns those of this host that have a guest, or whose record is not as last seen.
+// ChangedArchiveStates returns this host's states that have a guest, or whose record is not as last seen.
 func (s *Store) ChangedArchiveStates(ctx context.Context) ([]ArchiveState, error) {
 	return s.archiveStates(ctx, changed, s.worker)
 }
@@ -107,7 +108,7 @@ func (s *Store) UrgentArchiveStates(ctx context.Context) ([]ArchiveState, error)
 	return s.archiveStates(ctx, changed+` AND r.movable = FALSE`, s.worker)
 }
 
-// ArchiveState returns one, if its record exists.
+// ArchiveState returns the state of one id, if its record exists.
 func (s *Store) ArchiveState(ctx context.Context, id string) (ArchiveState, bool, error) {
 	states, err := s.archiveStates(ctx, `WHERE r.id = $1`, id)
 	if len(states) == 0 {
@@ -122,7 +123,7 @@ type LocalVolume struct {
 	Row Row
 }
 
-// LocalVolumes returns the one with an id, or all if id is empty.
+// LocalVolumes returns the volume with an id, or all if id is empty.
 func (s *Store) LocalVolumes(ctx context.Context, id string) ([]LocalVolume, error) {
 	return queryAll(ctx, s, func(rows *sql.Rows) (v LocalVolume, err error) {
 		v.Row, err = scanRow(rows)
@@ -192,7 +193,7 @@ func (s *Store) AddUnsentRun(ctx context.Context, run UnsentRun) error {
 	return err
 }
 
-// UnsentRuns returns them all.
+// UnsentRuns returns every run that the archive has not been told of.
 func (s *Store) UnsentRuns(ctx context.Context) ([]UnsentRun, error) {
 	return queryAll(ctx, s, func(rows *sql.Rows) (run UnsentRun, err error) {
 		err = rows.Scan(&run.ID, &run.Revision)

@@ -30,7 +30,8 @@ type Stray struct {
 func (s *Store) Claim(ctx context.Context, was sandbox.Sandbox, c Commit, lease time.Duration) error {
 	err := s.tx(ctx, func(tx *sql.Tx) error {
 		if !was.Movable() {
-			// The row's lock orders this before or after a renewal, which is followed by a look at the strays.
+			// This locks the old owner's row. Its next renewal either comes first and defeats the claim, or
+			// comes after it and then finds the sandbox among its strays.
 			result, err := tx.ExecContext(ctx, `UPDATE workers SET pool = pool WHERE id = $2 AND `+s.goneUnder(lease), s.worker, was.Owner.Worker)
 			if err := wantRow(result, err, ErrLeaseHeld); err != nil {
 				return err
@@ -84,7 +85,8 @@ func (s *Store) checkFence(ctx context.Context, tx *sql.Tx, held *sandbox.Sandbo
 	if held == nil || s.worker == "" {
 		return nil
 	}
-	result, err := tx.ExecContext(ctx, `UPDATE sandboxes SET fence = fence WHERE id = $1 AND worker = $2 AND fence = $3`, held.ID, s.worker, held.Owner.Fence)
+	result, err := tx.ExecContext(ctx, `UPDATE sandboxes SET fence = fence WHERE id = $1 AND worker = $2 AND fence = $3`,
+		held.ID, s.worker, held.Owner.Fence)
 	return wantRow(result, err, sandbox.ErrMoved)
 }
 

@@ -80,7 +80,9 @@ func (s *Store) apply(ctx context.Context, tx *sql.Tx, c Commit) error {
 		return err
 	}
 	for _, file := range c.Leftovers {
-		if _, err := tx.ExecContext(ctx, `INSERT INTO leftovers (kind, name, worker) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, file.Kind, file.Name, s.worker); err != nil {
+		_, err := tx.ExecContext(ctx, `INSERT INTO leftovers (kind, name, worker) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
+			file.Kind, file.Name, s.worker)
+		if err != nil {
 			return err
 		}
 	}

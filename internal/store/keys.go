@@ -49,7 +49,8 @@ func (s *Store) Keys(ctx context.Context) ([]Key, error) {
 		var created int64
 		var revoked sql.NullInt64
 		err = rows.Scan(&key.ID, &key.Hash, &key.Hint, &key.Name, &key.Team, &key.Role, &created, &revoked, &key.SawSeeds)
-		if key.CreatedAt = time.UnixMicro(created).UTC(); revoked.Valid {
+		key.CreatedAt = time.UnixMicro(created).UTC()
+		if revoked.Valid {
 			key.RevokedAt = time.UnixMicro(revoked.Int64).UTC()
 		}
 		return key, err

@@ -19,16 +19,16 @@ func (r Row) ID() string {
 	return id
 }
 
-// portable holds the tables that travel to a new machine, and how their rows are chosen. Their
+// portable holds the tables that the archive carries to a new machine, and how their rows are chosen. Their
 // column names are thereby a stored format: a migration may only add columns that have defaults.
 var portable = map[string]string{
 	"api_keys":  `ORDER BY id`,
 	"quotas":    `ORDER BY team`,
-	"volumes":   `WHERE s3 <> '' AND ready ORDER BY id`, // a local one travels in its own manifest
+	"volumes":   `WHERE s3 <> '' AND ready ORDER BY id`, // a local volume has its own manifest
 	"templates": `WHERE team <> '' ORDER BY id`,         // each server makes its own built-in ones
 }
 
-// ExportRows reads a table that travels.
+// ExportRows reads a portable table.
 func (s *Store) ExportRows(ctx context.Context, table string) ([]Row, error) {
 	choice, ok := portable[table]
 	if !ok {

@@ -23,17 +23,17 @@ import (
 
 const (
 	maxConnections = 12
-	// eventPollGap is how late another worker's events are noticed.
-	eventPollGap = 200 * time.Millisecond
-	retryGap     = 250 * time.Millisecond
-	// outcomePatience is how long a commit that lost its connection waits to learn how it ended.
-	outcomePatience = 10 * time.Minute
+	// eventPollInterval is how late another worker's events are noticed.
+	eventPollInterval = 200 * time.Millisecond
+	retryInterval     = 250 * time.Millisecond
+	// outcomeTimeout is how long a commit that lost its connection waits to learn how it ended.
+	outcomeTimeout = 10 * time.Minute
 )
 
 // OpenPostgres opens the database of a cluster for one of its workers, and migrates it.
 func OpenPostgres(ctx context.Context, url, worker string) (*Store, error) {
 	config, err := pgx.ParseConfig(url)
-	if err != nil { // Its text may hold the password.
+	if err != nil { // The error's text may contain the password.
 		return nil, sandbox.Errorf(sandbox.Invalid, "the database's URL is not valid: write postgres://USER:PASSWORD@HOST:PORT/DATABASE")
 	}
 	db := newPool(config, maxConnections)
@@ -43,7 +43,7 @@ func OpenPostgres(ctx context.Context, url, worker string) (*Store, error) {
 	}
 	unlock, err := s.Lock(ctx, "migrate")
 	if err == nil {
-		err = migrate(ctx, goose.DialectPostgres, db, func(int64) error { return nil }) // Its operator backs it up.
+		err = migrate(ctx, goose.DialectPostgres, db, func(int64) error { return nil }) // The operator backs up PostgreSQL.
 		unlock()
 	}
 	if err != nil {
@@ -52,7 +52,7 @@ func OpenPostgres(ctx context.Context, url, worker string) (*Store, error) {
 	polling, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	running.Go(func() {
-		for wait.For(polling, eventPollGap) {
+		for wait.For(polling, eventPollInterval) {
 			_ = s.CatchUp(polling) // The next round tries again.
 		}
 	})
@@ -80,7 +80,8 @@ func (s *Store) Lock(ctx context.Context, job string) (unlock func(), err error)
 		} else if locked {
 			return end, nil
 		}
-		if _ = conn.Close(); !wait.For(ctx, retryGap) {
+		_ = conn.Close()
+		if !wait.For(ctx, retryInterval) {
 			return nil, ctx.Err()
 		}
 	}
@@ -113,7 +114,7 @@ func lockKey(name string) int64 {
 // committed finds out how a transaction ended whose commit got no answer. Callers undo their work
 // after an error, which they must not do if the records have changed.
 func (s *Store) committed(ctx context.Context, id string) bool {
-	ctx, cancel := context.WithTimeout(ctx, outcomePatience)
+	ctx, cancel := context.WithTimeout(ctx, outcomeTimeout)
 	defer cancel()
 	for {
 		var status sql.NullString
@@ -122,7 +123,7 @@ func (s *Store) committed(ctx context.Context, id string) bool {
 		if !isOutage(err) && status.String != "in progress" {
 			return status.String == "committed"
 		}
-		if !wait.For(ctx, retryGap) {
+		if !wait.For(ctx, retryInterval) {
 			return false
 		}
 	}

@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	connectLimit = 5 * time.Second
-	// answerLimit ends a connection to a server that has fallen silent, since most writes run under
+	connectTimeout = 5 * time.Second
+	// answerTimeout ends a connection to a server that has fallen silent, since most writes run under
 	// a context that never ends.
-	answerLimit = 30 * time.Second
+	answerTimeout = 30 * time.Second
 	// sessionSettings free the locks of a worker that is cut off, which would hold up all the others.
 	sessionSettings = `SET idle_in_transaction_session_timeout = '5s'; SET tcp_keepalives_idle = 10;
 		SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3`
@@ -26,14 +26,14 @@ const (
 func newPool(config *pgx.ConnConfig, size int) *sql.DB {
 	config = config.Copy()
 	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = connectLimit
+		config.ConnectTimeout = connectTimeout
 	}
 	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err != nil {
 			return nil, fmt.Errorf("%w (%w)", errOutage, err)
 		}
-		return &watchedConn{Conn: conn, silence: time.AfterFunc(answerLimit, func() { _ = conn.Close() })}, nil
+		return &watchedConn{Conn: conn, silence: time.AfterFunc(answerTimeout, func() { _ = conn.Close() })}, nil
 	}
 	db := sql.OpenDB(textConnector{stdlib.GetConnector(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, sessionSettings)
@@ -51,7 +51,7 @@ type watchedConn struct {
 }
 
 func (c *watchedConn) Write(data []byte) (int, error) {
-	c.silence.Reset(answerLimit)
+	c.silence.Reset(answerTimeout)
 	return c.Conn.Write(data)
 }
 

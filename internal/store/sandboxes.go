@@ -87,12 +87,13 @@ func (s *Store) Sandboxes(ctx context.Context, f sandbox.Filter) ([]sandbox.Sand
 	return queryPage(ctx, s, p, c, func(sb sandbox.Sandbox) (time.Time, string) { return sb.StartedAt, sb.ID })
 }
 
-// PlacedSandboxes returns those that may have a guest on the host, and Torpor's own.
+// PlacedSandboxes returns the sandboxes that may have a guest on the host, and the hidden ones.
 func (s *Store) PlacedSandboxes(ctx context.Context) ([]sandbox.Sandbox, error) {
 	return queryAll(ctx, s, scanJSON[sandbox.Sandbox], `SELECT record FROM sandboxes WHERE worker = $1 AND (placed OR hidden)`, s.worker)
 }
 
 // DueSandboxes returns the ids of this host's sleepers whose clocks need attention.
 func (s *Store) DueSandboxes(ctx context.Context, now time.Time) ([]string, error) {
-	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE due_at <= $1 AND worker = $2 ORDER BY due_at LIMIT $3`, now.UnixMicro(), s.worker, MaxPage)
+	return queryAll(ctx, s, scanValue[string], `SELECT id FROM sandboxes WHERE due_at <= $1 AND worker = $2 ORDER BY due_at LIMIT $3`,
+		now.UnixMicro(), s.worker, MaxPage)
 }

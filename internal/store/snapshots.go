@@ -26,7 +26,8 @@ func freeName(ctx context.Context, tx *sql.Tx, snap *sandbox.Snapshot) error {
 	if snap.Name == "" {
 		return nil
 	}
-	holders, err := queryIn(ctx, tx, scanValue[string], `SELECT id FROM snapshots WHERE team = $1 AND name = $2 AND id <> $3`, snap.Team, snap.Name, snap.ID)
+	holders, err := queryIn(ctx, tx, scanValue[string], `SELECT id FROM snapshots WHERE team = $1 AND name = $2 AND id <> $3`,
+		snap.Team, snap.Name, snap.ID)
 	if len(holders) > 0 {
 		_, err = amendSnapshot(ctx, tx, holders[0], func(holder *sandbox.Snapshot) { holder.Name = "" })
 	}

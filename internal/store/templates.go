@@ -26,12 +26,12 @@ func (s *Store) TemplateRecords(ctx context.Context) ([][]byte, error) {
 	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates`)
 }
 
-// TeamTemplateRecords returns those of a team's templates, and of the built-in ones.
+// TeamTemplateRecords returns the records of a team's templates, and of the built-in ones.
 func (s *Store) TeamTemplateRecords(ctx context.Context, team string) ([][]byte, error) {
 	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates WHERE team IN ('', $1)`, team)
 }
 
-// NamedTemplateRecords returns that of the template whose id is ref, and of the team's whose name is.
+// NamedTemplateRecords returns the records of the template whose id is ref, and of the team's template named ref.
 func (s *Store) NamedTemplateRecords(ctx context.Context, team, ref string) ([][]byte, error) {
 	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates WHERE id = $1 OR (team = $2 AND name = $1)`, ref, team)
 }

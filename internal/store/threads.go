@@ -15,7 +15,7 @@ type Thread struct {
 	Cwd       string
 	CreatedAt time.Time
 
-	// These two come from its entries.
+	// LastSeq and LastUsedAt come from the thread's entries.
 	LastSeq    int64
 	LastUsedAt time.Time
 }
@@ -55,7 +55,8 @@ func (s *Store) ThreadEntries(ctx context.Context, threadID string, before int64
 		var started int64
 		var ended sql.NullInt64
 		err = rows.Scan(&e.Seq, &e.CommandID, &e.Command, &e.KeyID, &started, &ended, &e.ExitCode, &e.Output, &e.Truncated)
-		if e.StartedAt = time.UnixMicro(started).UTC(); ended.Valid {
+		e.StartedAt = time.UnixMicro(started).UTC()
+		if ended.Valid {
 			e.EndedAt = time.UnixMicro(ended.Int64).UTC()
 		}
 		return e, err

@@ -91,7 +91,8 @@ func (s *Store) Account(ctx context.Context, sandboxID string) (account Account,
 
 // AccountNamed finds the newest of a team's sandboxes, deleted or not, that had the name.
 func (s *Store) AccountNamed(ctx context.Context, team, name string) (account Account, found bool, err error) {
-	accounts, err := queryAll(ctx, s, scanAccount, selectAccounts+`WHERE team = $1 AND name = $2 AND name <> '' ORDER BY created_at DESC LIMIT 1`, team, name)
+	accounts, err := queryAll(ctx, s, scanAccount,
+		selectAccounts+`WHERE team = $1 AND name = $2 AND name <> '' ORDER BY created_at DESC LIMIT 1`, team, name)
 	if err != nil || len(accounts) == 0 {
 		return Account{}, false, err
 	}

@@ -114,7 +114,8 @@ func (s *Store) Usage(ctx context.Context, filter UsageFilter) ([]Account, []Spa
 // LastSampled returns when a sandbox's guest was last read, or the epoch.
 func (s *Store) LastSampled(ctx context.Context, sandboxID string) (time.Time, error) {
 	var at int64
-	err := s.read.QueryRowContext(ctx, `SELECT COALESCE(MAX(end_at), 0) FROM usage_spans WHERE sandbox_id = $1 AND sampled_seconds > 0`, sandboxID).Scan(&at)
+	err := s.read.QueryRowContext(ctx, `SELECT COALESCE(MAX(end_at), 0) FROM usage_spans WHERE sandbox_id = $1 AND sampled_seconds > 0`,
+		sandboxID).Scan(&at)
 	if err != nil {
 		return time.Time{}, fmt.Errorf("read last sample: %w", err)
 	}
@@ -123,7 +124,8 @@ func (s *Store) LastSampled(ctx context.Context, sandboxID string) (time.Time, e
 
 // RollUp moves the spans of one tier that ended by cutoff to the next, merging those in each step.
 func (s *Store) RollUp(ctx context.Context, tier int, step time.Duration, cutoff time.Time) error {
-	ids, err := queryAll(ctx, s, scanValue[string], `SELECT DISTINCT sandbox_id FROM usage_spans WHERE tier = $1 AND end_at <= $2`, tier, cutoff.UnixMicro())
+	ids, err := queryAll(ctx, s, scanValue[string], `SELECT DISTINCT sandbox_id FROM usage_spans WHERE tier = $1 AND end_at <= $2`,
+		tier, cutoff.UnixMicro())
 	if err != nil {
 		return fmt.Errorf("find old spans: %w", err)
 	}

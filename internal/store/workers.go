@@ -50,7 +50,7 @@ type Load struct {
 	CPUs        float64 `json:"cpus"`
 	BusyCPUs    float64 `json:"busyCPUs"`
 	MemoryBytes int64   `json:"memoryBytes"`
-	// FreeBytes leaves out the memory that the worker keeps spare.
+	// FreeBytes leaves out the memory that the worker keeps free.
 	FreeBytes int64 `json:"freeBytes"`
 	// IdleBytes is the memory of paused guests, which the worker can hibernate to make room.
 	IdleBytes int64 `json:"idleBytes"`
@@ -110,13 +110,15 @@ func (s *Store) NoteRefusal(ctx context.Context, pool string) error {
 	return s.explain(err)
 }
 
-// ForgetWorkers removes those that have been gone for a time, with all that names their disks. One
-// that still owns work which the archive lacks is kept.
+// ForgetWorkers removes the workers whose leases ended goneFor ago, with the rows that name them. A
+// worker that still owns work which the archive lacks is kept.
 func (s *Store) ForgetWorkers(ctx context.Context, goneFor time.Duration) error {
 	return s.tx(ctx, func(tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx, `DELETE FROM workers WHERE lease_until < `+s.now+` - $1
 			AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE worker = workers.id AND NOT movable)`, goneFor.Microseconds())
-		for _, rows := range []string{"strays WHERE", "leftovers WHERE", "admissions WHERE", "storage_holds WHERE", "snapshots WHERE reason = 'fork' AND"} {
+		for _, rows := range []string{
+			"strays WHERE", "leftovers WHERE", "admissions WHERE", "storage_holds WHERE", "snapshots WHERE reason = 'fork' AND",
+		} {
 			if err == nil {
 				_, err = tx.ExecContext(ctx, `DELETE FROM `+rows+` worker <> '' AND worker NOT IN (SELECT id FROM workers)`)
 			}

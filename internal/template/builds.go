@@ -191,7 +191,8 @@ func (s *Service) failIfWaiting(ctx context.Context, templateID, buildID string,
 func (s *Service) stop(ctx context.Context, templateID, buildID string, cause error) error {
 	elsewhere := false
 	_, err := s.updateBuild(ctx, templateID, buildID, func(_ *Template, b *Build) error {
-		switch elsewhere = !b.Status.Final() && !b.waits() && b.Worker != s.options.Cluster.ID(); {
+		elsewhere = !b.Status.Final() && !b.waits() && !s.options.Cluster.IsSelf(b.Worker)
+		switch {
 		case elsewhere:
 			b.StopReason = cause.Error()
 		case b.waits():
@@ -255,7 +256,8 @@ func (s *Service) remove(ctx context.Context, id string) error {
 		}
 		var builds []string
 		for _, b := range t.Builds {
-			if builds = append(builds, b.ID); !b.Status.Final() {
+			builds = append(builds, b.ID)
+			if !b.Status.Final() {
 				return sandbox.Errorf(sandbox.Conflict, "template %s has just begun another build: try again", t.Name)
 			}
 		}

@@ -27,7 +27,7 @@ import (
 )
 
 // builtinJob brings one built-in template up to date. It runs once in a server's life, unless it
-// fails and leaves nothing to use. So workers of two versions replace each other's only when one starts.
+// fails and leaves nothing to use. So workers of two versions replace each other's build only at a start.
 type builtinJob struct {
 	done chan struct{}
 	err  error
@@ -180,7 +180,7 @@ func (s *Service) makeBuiltin(ctx context.Context, name string, progress io.Writ
 	if err != nil {
 		return err
 	} else if built && old.Recipe == made.Recipe {
-		unlock() // Another worker has just made it, and all who waited can fetch it at once.
+		unlock() // Another worker has just built the template, so all waiting workers may fetch it at once.
 	}
 	if old, err = s.usableBuiltin(ctx, name, key); err != nil || old.Recipe == made.Recipe {
 		return err

@@ -58,7 +58,7 @@ func (s *Service) GoToBuilder(ctx context.Context, ref, buildID string) error {
 }
 
 // goTo sends a request to the worker that was chosen before, which has the uploads, or else to the
-// team's builder.
+// worker that runs the team's builds.
 func (s *Service) goTo(ctx context.Context, team, chosen string) error {
 	worker, err := s.builderFor(ctx, team, chosen)
 	if err == nil && worker != s.options.Cluster.ID() && detour.Of(ctx).To(worker) {
@@ -78,7 +78,7 @@ func (s *Service) builderFor(ctx context.Context, team, chosen string) (string, 
 // AwaitBuilds is for a worker that drains. It returns once no build runs here, or ctx has ended,
 // and later builds go to other workers.
 func (s *Service) AwaitBuilds(ctx context.Context) {
-	for !s.drainIfIdle() && wait.For(ctx, flushEvery) {
+	for !s.drainIfIdle() && wait.For(ctx, flushInterval) {
 	}
 	s.drained.Store(true)
 }
@@ -88,7 +88,7 @@ func (s *Service) drainIfIdle() bool {
 	defer s.starting.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.running) == 0 && !s.uploads.awaitBuild() {
+	if len(s.running) == 0 && !s.uploads.expectsBuild() {
 		s.drained.Store(true)
 	}
 	return s.drained.Load()
@@ -126,7 +126,7 @@ func (s *Service) awaitEnd(ctx context.Context, templateID, buildID string) erro
 	return ctx.Err()
 }
 
-// heedRecord cancels the build when another worker asks for that, or has given it up for lost.
+// heedRecord cancels the build when another worker asks for that, or has failed it because this worker seemed gone.
 func (r *runningBuild) heedRecord(ctx context.Context) {
 	for wait.For(ctx, recordPoll) {
 		t, err := r.service.byID(ctx, r.template.ID)
@@ -157,8 +157,8 @@ func (s *Service) share(ctx context.Context, builder *build.Builder, b Build) er
 	return s.publish(ctx, b.SnapshotID)
 }
 
-// fetch gets the layers that this worker lacks of a build, which the caller has pinned. If ctx ends
-// first it goes on, or a large template would never arrive for a client with little patience.
+// fetch gets the layers that this worker lacks of a build, which the caller has pinned. The download
+// goes on if ctx ends, or a large template would never arrive for a client with a short timeout.
 func (s *Service) fetch(ctx context.Context, b Build) error {
 	if !s.options.Store.Shared() || s.layers.Has(b.Image.Layers...) {
 		return nil
@@ -179,12 +179,13 @@ func (s *Service) fetch(ctx context.Context, b Build) error {
 	case err := <-fetched:
 		return err
 	case <-ctx.Done():
-		return errors.Join(sandbox.Errorf(sandbox.Unavailable, "template %s is being fetched from the archive: try again shortly", b.Image.Name), ctx.Err())
+		return errors.Join(
+			sandbox.Errorf(sandbox.Unavailable, "template %s is being fetched from the archive: try again shortly", b.Image.Name), ctx.Err())
 	}
 }
 
-// takeFromCache saves the download of those of a build's layers that the template cache has. An id
-// is random, so the same id is the same files.
+// takeFromCache saves the download of those of a build's layers that the template cache has. Ids
+// are random, so two layers with the same id have the same files.
 func (s *Service) takeFromCache(ctx context.Context, b Build) {
 	s.caching.Lock()
 	defer s.caching.Unlock()

@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	collectEvery = 30 * time.Second
+	collectInterval = 30 * time.Second
 	// secondLook is how long a layer must stay unused, which covers a fork or snapshot whose
 	// source was deleted just before its own record was stored.
 	secondLook = 2 * time.Second
-	// snapshotGrace is the same for a snapshot in a cluster, where other workers' pins cannot be seen.
+	// snapshotGrace is how long a snapshot must stay unused in a cluster, where other workers' pins cannot be seen.
 	snapshotGrace = time.Minute
 	// failedCacheLife is how long the finished steps of a failed build wait for the next attempt.
 	failedCacheLife = 7 * 24 * time.Hour
@@ -45,7 +45,7 @@ func (s *Service) collectSoon() {
 func (s *Service) collectForever() {
 	var unused []string
 	for {
-		wait, prompt := collectEvery, s.collectNow
+		wait, prompt := collectInterval, s.collectNow
 		if len(unused) > 0 {
 			wait, prompt = secondLook, nil
 		}
@@ -92,7 +92,7 @@ func unneeded[T any](ctx context.Context, s *Service, items []T, names func(T) [
 		return nil, err
 	}
 	needed := needs(templates)
-	// Whoever read a record before it changed has pinned what it named by the time that this is held.
+	// This lock waits for callers who read an older record, until they have pinned the layers that it named.
 	s.pinning.Lock()
 	defer s.pinning.Unlock()
 	return slices.DeleteFunc(items, func(item T) bool {
@@ -135,7 +135,8 @@ func (s *Service) unusedLayers(ctx context.Context) ([]string, error) {
 	return slices.DeleteFunc(ids, func(id string) bool { return references.Layers[id] }), nil
 }
 
-// collectSnapshots leaves another worker's to that worker, which alone knows what its builds hold.
+// collectSnapshots deletes unused template snapshots. It leaves those of another worker that is not
+// gone, since only that worker knows which of them its builds still use.
 func (s *Service) collectSnapshots(ctx context.Context) error {
 	snapshots, err := s.options.Store.TemplateSnapshots(ctx)
 	if err != nil {

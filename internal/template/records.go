@@ -51,7 +51,9 @@ func (s *Service) decode(records [][]byte, err error) ([]Template, error) {
 	}
 	for _, name := range s.builtinNames {
 		if !slices.ContainsFunc(templates, func(t Template) bool { return t.ID == name }) {
-			templates = append(templates, Template{Version: recordVersion, ID: name, Name: name, Public: true, CreatedAt: s.openedAt, UpdatedAt: s.openedAt})
+			templates = append(templates, Template{
+				Version: recordVersion, ID: name, Name: name, Public: true, CreatedAt: s.openedAt, UpdatedAt: s.openedAt,
+			})
 		}
 	}
 	return templates, nil

@@ -23,7 +23,7 @@ import (
 // MaxBuildTime ends a build that is stuck.
 const MaxBuildTime = 4 * time.Hour
 
-const flushEvery = 200 * time.Millisecond
+const flushInterval = 200 * time.Millisecond
 
 // runningBuild is a build between StartBuild and its end.
 type runningBuild struct {
@@ -56,11 +56,12 @@ func (s *Service) StartBuild(ctx context.Context, ref, buildID string, spec Spec
 	var release func()
 	mine := false
 	_, err = s.updateBuild(ctx, t.ID, b.ID, func(_ *Template, stored *Build) (err error) {
-		if mine = stored.waits(); !mine {
+		mine = stored.waits()
+		if !mine {
 			return errNoChange
 		}
 		if release == nil {
-			release, err = s.holdUploads(t.Team, spec)
+			release, err = s.pinUploads(t.Team, spec)
 		}
 		stored.Started, stored.Worker = true, s.options.Cluster.ID()
 		b = *stored
@@ -125,10 +126,11 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 	stopFlushing()
 	saveErr := s.outlastOutage(func() error {
 		_, saveErr := s.updateBuild(lasting, r.template.ID, r.build.ID, func(t *Template, b *Build) error {
-			if b.Status.Final() { // Another worker took this one for dead, and may have removed its snapshot.
+			if b.Status.Final() { // Another worker thought this one gone, failed the build, and may have removed its snapshot.
 				return errNoChange
 			}
-			if *b = r.build; err == nil {
+			*b = r.build
+			if err == nil {
 				t.succeed(r.build)
 			}
 			return nil
@@ -161,7 +163,7 @@ func (r *runningBuild) keepFlushing(ctx context.Context) (stop func()) {
 			select {
 			case <-stopping:
 				last = true
-			case <-time.After(flushEvery):
+			case <-time.After(flushInterval):
 			}
 			var err error
 			lines := r.log.Take()
@@ -231,7 +233,8 @@ func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
 		return err
 	}
 	b := &r.build
-	if b.Start, b.Ready = r.spec.Start, r.spec.Ready; b.Start == "" {
+	b.Start, b.Ready = r.spec.Start, r.spec.Ready
+	if b.Start == "" {
 		b.Start, b.Ready = state.Start, cmp.Or(b.Ready, state.Ready)
 	}
 	b.Resources = b.Resources.Or(state.Resources)

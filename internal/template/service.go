@@ -59,7 +59,7 @@ type Service struct {
 
 	// announcing makes the limits on a team's builds exact, among those announced on this server.
 	announcing sync.Mutex
-	// starting is held from a build's being stored as started until it is in running. Take it before mu.
+	// starting is locked while a build is stored as started and added to running. Take it before mu.
 	starting sync.Mutex
 	// pinning is read-locked from the read of a record until what it names is pinned.
 	pinning sync.RWMutex

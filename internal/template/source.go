@@ -71,7 +71,7 @@ func (s *Service) Build(ctx context.Context, request BuildRequest, source Source
 	if err := s.goTo(ctx, team, holder); err != nil {
 		return Template{}, Build{}, err
 	}
-	release, err := s.holdUploads(team, spec)
+	release, err := s.pinUploads(team, spec)
 	if err != nil {
 		return Template{}, Build{}, err
 	}

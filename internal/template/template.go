@@ -72,7 +72,7 @@ type Build struct {
 	Tags []string `json:"tags,omitempty"`
 	// Worker takes the build's uploads and runs it. It is empty on one machine.
 	Worker string `json:"worker,omitempty"`
-	// Started is set while the status may still be Waiting, for a turn among the team's builds.
+	// Started means that the client has started the build. It stays Waiting while the team has too many running.
 	Started bool `json:"started,omitempty"`
 	// StopReason asks Worker to fail the build.
 	StopReason string `json:"stopReason,omitempty"`

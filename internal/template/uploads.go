@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// uploadLife is how long an upload is kept after its last use, and how long a ticket holds.
+	// uploadLife is how long an upload is kept after its last use, and how long a ticket is valid.
 	uploadLife = time.Hour
-	// maxUploads limits a team's, whose bytes may add up to twice what one build may unpack.
+	// maxUploads limits a team's uploads. Their bytes may add up to twice what one build may unpack.
 	maxUploads = 1000
 	// holderMark comes before the worker that has an upload, in the id that Upload gives it.
 	holderMark = "."
@@ -47,15 +47,15 @@ const uploadTree = "files"
 type uploads struct {
 	secret []byte // signs tickets
 
-	mu   sync.Mutex
-	held map[uploadKey]*upload
+	mu    sync.Mutex
+	byKey map[uploadKey]*upload
 	// arriving counts the uploads under way, and arrivedAt is when the last one ended.
 	arriving  int
 	arrivedAt time.Time
 }
 
 func newUploads(secret string) *uploads {
-	return &uploads{secret: []byte(secret), held: map[uploadKey]*upload{}}
+	return &uploads{secret: []byte(secret), byKey: map[uploadKey]*upload{}}
 }
 
 // Upload unpacks a tar archive, which may be compressed, for a build of the actor's team.
@@ -77,8 +77,8 @@ func (u *uploads) countArriving(change int) {
 	u.arriving, u.arrivedAt = u.arriving+change, time.Now()
 }
 
-// awaitBuild reports whether a client is in the middle of sending a build's files.
-func (u *uploads) awaitBuild() bool {
+// expectsBuild reports whether a client is in the middle of sending a build's files.
+func (u *uploads) expectsBuild() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.arriving > 0 || time.Since(u.arrivedAt) < buildExpected
@@ -120,8 +120,9 @@ func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader)
 	s.uploads.mu.Lock()
 	defer s.uploads.mu.Unlock()
 	// An id that the client chose is a digest, so a second copy adds nothing.
-	if kept = s.uploads.held[key] == nil; kept {
-		s.uploads.held[key] = &upload{work: work, bytes: writer.Budget.Spent(), expires: time.Now().Add(uploadLife)}
+	kept = s.uploads.byKey[key] == nil
+	if kept {
+		s.uploads.byKey[key] = &upload{work: work, bytes: writer.Budget.Spent(), expires: time.Now().Add(uploadLife)}
 	}
 	return nil
 }
@@ -129,9 +130,9 @@ func (s *Service) receive(ctx context.Context, key uploadKey, archive io.Reader)
 func (u *uploads) total(team string) (count int, bytes int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for key, held := range u.held {
+	for key, found := range u.byKey {
 		if key.team == team {
-			count, bytes = count+1, bytes+held.bytes
+			count, bytes = count+1, bytes+found.bytes
 		}
 	}
 	return count, bytes
@@ -142,34 +143,35 @@ func (u *uploads) total(team string) (count int, bytes int64) {
 func (s *Service) UploadDir(ctx context.Context, id string) string {
 	s.uploads.mu.Lock()
 	defer s.uploads.mu.Unlock()
-	held := s.uploads.held[uploadKey{sandbox.ActorOf(ctx).Team, id}]
-	if held == nil {
+	found := s.uploads.byKey[uploadKey{sandbox.ActorOf(ctx).Team, id}]
+	if found == nil {
 		return ""
 	}
-	held.expires = time.Now().Add(uploadLife)
-	return filepath.Join(held.work, uploadTree)
+	found.expires = time.Now().Add(uploadLife)
+	return filepath.Join(found.work, uploadTree)
 }
 
-// holdUploads keeps a spec's uploads until release is called.
-func (s *Service) holdUploads(team string, spec Spec) (release func(), err error) {
+// pinUploads keeps a spec's uploads until release is called.
+func (s *Service) pinUploads(team string, spec Spec) (release func(), err error) {
 	u := s.uploads
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	all := make([]*upload, len(spec.Uploads))
 	for i, id := range spec.Uploads {
-		if all[i] = u.held[uploadKey{team, id}]; all[i] == nil {
+		if all[i] = u.byKey[uploadKey{team, id}]; all[i] == nil {
 			return nil, sandbox.Errorf(sandbox.Invalid, "there is no upload %.140q: send the files again", id)
 		}
 	}
-	for _, held := range all {
-		held.users++
+	for _, found := range all {
+		found.users++
 	}
 	return func() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
-		for _, held := range all {
-			if held.users, held.expires = held.users-1, time.Now(); !spec.SpendUploads {
-				held.expires = held.expires.Add(uploadLife)
+		for _, found := range all {
+			found.users, found.expires = found.users-1, time.Now()
+			if !spec.SpendUploads {
+				found.expires = found.expires.Add(uploadLife)
 			}
 		}
 	}, nil
@@ -179,10 +181,10 @@ func (s *Service) holdUploads(team string, spec Spec) (release func(), err error
 func (u *uploads) takeExpired() (works []string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for key, held := range u.held {
-		if held.users == 0 && !time.Now().Before(held.expires) {
-			delete(u.held, key)
-			works = append(works, held.work)
+	for key, found := range u.byKey {
+		if found.users == 0 && !time.Now().Before(found.expires) {
+			delete(u.byKey, key)
+			works = append(works, found.work)
 		}
 	}
 	return works
@@ -208,7 +210,8 @@ func (u *uploads) sign(claim string) string {
 // UploadWithTicket is Upload for a caller who has no API key. It refuses the ticket of a key that was revoked.
 func (s *Service) UploadWithTicket(ctx context.Context, ticket string, revoked func(keyID string) bool, archive io.Reader) error {
 	const fields = 6
-	if parts := strings.Split(ticket, "."); len(parts) == fields && hmac.Equal([]byte(ticket), []byte(s.uploads.sign(strings.Join(parts[:fields-1], ".")))) {
+	parts := strings.Split(ticket, ".")
+	if len(parts) == fields && hmac.Equal([]byte(ticket), []byte(s.uploads.sign(strings.Join(parts[:fields-1], ".")))) {
 		team, _ := base64.RawURLEncoding.DecodeString(parts[0]) // signed, so well formed
 		worker, _ := base64.RawURLEncoding.DecodeString(parts[3])
 		if expiry, _ := strconv.ParseInt(parts[2], 10, 64); time.Now().Unix() <= expiry && !revoked(parts[4]) {

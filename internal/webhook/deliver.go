@@ -60,7 +60,7 @@ func (s *Service) deliver(ctx context.Context, hook store.Webhook) {
 		}
 		for _, event := range events {
 			if len(hook.Types) == 0 || slices.Contains(hook.Types, event.Type) {
-				s.settle(ctx, &hook, event)
+				s.deliverEvent(ctx, &hook, event)
 			}
 			hook.EventSeq = event.Seq
 		}
@@ -73,8 +73,8 @@ func (s *Service) deliver(ctx context.Context, hook store.Webhook) {
 	}
 }
 
-// settle returns once the event has been delivered or given up, or ctx has ended.
-func (s *Service) settle(ctx context.Context, hook *store.Webhook, event sandbox.Event) {
+// deliverEvent returns once the event has been delivered or given up, or ctx has ended.
+func (s *Service) deliverEvent(ctx context.Context, hook *store.Webhook, event sandbox.Event) {
 	for hook.EventSeq < event.Seq {
 		if !wait.For(ctx, min(time.Until(hook.RetryAt), s.retries.longest)) {
 			return

@@ -22,10 +22,10 @@ import (
 )
 
 const (
-	maxPerTeam   = 16
-	secretPrefix = "whsec_"
-	secretBytes  = 32
-	followGap    = time.Second
+	maxPerTeam     = 16
+	secretPrefix   = "whsec_"
+	secretBytes    = 32
+	followInterval = time.Second
 )
 
 var eventTypes = []sandbox.EventType{
@@ -73,7 +73,8 @@ func open(ctx context.Context, opts Options, retries retryPolicy) (*Service, err
 	}
 	s := &Service{opts: opts, client: guardedClient(newGuard(opts.Reachable)), retries: retries, stops: map[string]context.CancelFunc{}}
 	life, unfollow := context.WithCancel(context.WithoutCancel(ctx))
-	if s.unfollow = unfollow; opts.Store.Shared() {
+	s.unfollow = unfollow
+	if opts.Store.Shared() {
 		s.senders.Go(func() { s.follow(life) })
 	} else {
 		s.serveOnly(ctx, hooks)
@@ -83,7 +84,7 @@ func open(ctx context.Context, opts Options, retries retryPolicy) (*Service, err
 
 // follow has the leading worker deliver to every webhook, wherever that was made.
 func (s *Service) follow(ctx context.Context) {
-	for ; ctx.Err() == nil; wait.For(ctx, followGap) {
+	for ; ctx.Err() == nil; wait.For(ctx, followInterval) {
 		var hooks []store.Webhook
 		if s.opts.Leads() {
 			hooks, _ = s.opts.Store.Webhooks(ctx, "") // Without the store there is nothing to deliver.
@@ -97,7 +98,8 @@ func (s *Service) serveOnly(ctx context.Context, hooks []store.Webhook) {
 	defer s.mu.Unlock()
 	unwanted := maps.Clone(s.stops)
 	for _, hook := range hooks {
-		if delete(unwanted, hook.ID); s.stops[hook.ID] == nil {
+		delete(unwanted, hook.ID)
+		if s.stops[hook.ID] == nil {
 			s.start(ctx, hook)
 		}
 	}

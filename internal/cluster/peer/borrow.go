@@ -16,9 +16,12 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// A call is an HTTP request that gets one line of JSON, a reply, and then a bare connection. That of
-// callAgent leads to a guest's agent. That of callSync just ends. That of the others is a session, which lasts as long as the
-// guest does and carries the single bytes below. Workers of two releases must understand each other.
+// A call is an HTTP request whose answer is one line of JSON, a reply. The connection then carries:
+//   - for callAgent, a tunnel to a guest's agent;
+//   - for callSync, nothing;
+//   - for the others, a session of the single bytes below, which lasts as long as the guest does.
+//
+// Workers of two releases must understand each other.
 const (
 	callAcquire = "acquire"
 	callObserve = "observe"

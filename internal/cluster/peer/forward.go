@@ -22,9 +22,10 @@ import (
 )
 
 const (
-	retryGap  = 200 * time.Millisecond
-	pingAfter = 50 * time.Millisecond
-	// Workers disagree only until they next read the store, so a request slows down as it goes round.
+	retryInterval = 200 * time.Millisecond
+	pingAfter     = 50 * time.Millisecond
+	// Workers disagree only until they next read the store, so a request that has been forwarded
+	// freeHops times waits before each further hop.
 	freeHops = 2
 	maxHops  = 12
 )
@@ -64,7 +65,7 @@ func (p *Peers) serve(w http.ResponseWriter, r *http.Request, local http.Handler
 			}
 			p.member.Suspect(r.Context(), worker)
 		}
-		if !wait.For(r.Context(), retryGap) {
+		if !wait.For(r.Context(), retryInterval) {
 			return
 		}
 	}
@@ -75,7 +76,7 @@ func (p *Peers) forward(w http.ResponseWriter, r *http.Request, id string, hops 
 	if hops >= maxHops {
 		return errors.New("the workers do not agree on which should serve this request: try again")
 	}
-	if hops >= freeHops && wait.For(r.Context(), time.Duration(hops)*retryGap) {
+	if hops >= freeHops && wait.For(r.Context(), time.Duration(hops)*retryInterval) {
 		_, _ = p.member.Workers(r.Context())
 	}
 	worker, err := p.member.Find(r.Context(), id)
@@ -98,7 +99,8 @@ func (p *Peers) forward(w http.ResponseWriter, r *http.Request, id string, hops 
 			if _, unsent := errors.AsType[unreachable](err); unsent {
 				failure = unreached(err)
 			} else {
-				failure = fmt.Errorf("worker %s was lost while it served this request (%w), which may or may not have taken effect", worker.Name, cmp.Or(context.Cause(ctx), err))
+				failure = fmt.Errorf("worker %s was lost while it served this request (%w), which may or may not have taken effect",
+					worker.Name, cmp.Or(context.Cause(ctx), err))
 			}
 		},
 	}
@@ -115,7 +117,7 @@ func (p *Peers) ping(ctx context.Context, worker store.Worker) error {
 	if time.Since(heard) < pingAfter {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodHead, "https://"+worker.Address+"/livez", nil)
 	if err != nil {

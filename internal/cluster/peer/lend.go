@@ -18,8 +18,8 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// observeLimit sends a caller back to the record, which may by now name another worker.
-const observeLimit = 2 * time.Second
+// observeTimeout makes a waiting caller read the record again, which may by now name another worker.
+const observeTimeout = 2 * time.Second
 
 // callee serves the calls that other workers make.
 type callee struct {
@@ -48,7 +48,7 @@ func (c *callee) answer(w http.ResponseWriter, r *http.Request, call, from strin
 		}
 	case callObserve:
 		boots, _ := strconv.Atoi(query.Get("boots"))
-		giveUp := time.AfterFunc(observeLimit, cancel)
+		giveUp := time.AfterFunc(observeTimeout, cancel)
 		pin = &lifecycle.Pin{Release: func() {}}
 		pin.Guest, err = c.manager.Observe(ctx, id, boots)
 		giveUp.Stop()

@@ -33,7 +33,7 @@ const (
 )
 
 const (
-	dialLimit    = 4 * time.Second
+	dialTimeout  = 4 * time.Second
 	idleConnLife = 10 * time.Second
 	maxIdleConns = 64
 )
@@ -70,7 +70,7 @@ func New(member *cluster.Member, secret string, log *slog.Logger) (*Peers, error
 type unreachable struct{ error }
 
 func (p *Peers) dial(ctx context.Context, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialLimit)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	conn, err := (&tls.Dialer{Config: p.secure}).DialContext(ctx, "tcp", address)
 	if err != nil {
@@ -103,7 +103,8 @@ func (p *Peers) ForWorkers(local http.Handler, manager *lifecycle.Manager, syncA
 		}
 		hops, _ := strconv.Atoi(r.Header.Get(hopsHeader))
 		// Handlers see the client's connection, not this one.
-		if r.RemoteAddr = r.Header.Get(clientHeader); r.Header.Get(secureHeader) == "" {
+		r.RemoteAddr = r.Header.Get(clientHeader)
+		if r.Header.Get(secureHeader) == "" {
 			r.TLS = nil
 		}
 		r.RequestURI = cmp.Or(r.Header.Get(targetHeader), r.RequestURI)
@@ -130,7 +131,7 @@ func (p *Peers) use() (done func()) {
 
 // AwaitQuiet returns once no request has been in flight for a time, or ctx has ended.
 func (p *Peers) AwaitQuiet(ctx context.Context, length time.Duration) {
-	for began := time.Now(); wait.For(ctx, retryGap); {
+	for began := time.Now(); wait.For(ctx, retryInterval); {
 		p.mu.Lock()
 		quiet := p.inFlight == 0 && min(time.Since(p.usedAt), time.Since(began)) >= length
 		p.mu.Unlock()

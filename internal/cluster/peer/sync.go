@@ -35,7 +35,7 @@ func (p *Peers) syncOne(ctx context.Context, w store.Worker) error {
 			return conn.Close()
 		case !errors.Is(err, sandbox.ErrMoved):
 			return sandbox.Errorf(sandbox.KindOf(err), "worker %s: %v", w.Name, err)
-		case time.Since(began) > p.member.Patience() || !wait.For(ctx, retryGap):
+		case time.Since(began) > p.member.Patience() || !wait.For(ctx, retryInterval):
 			return sandbox.Errorf(sandbox.Unavailable, "worker %s does not answer, so the archive may lack its sandboxes: try again shortly", w.Name)
 		}
 		if w, err = p.member.Find(ctx, w.ID); err != nil {

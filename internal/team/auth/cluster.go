@@ -10,16 +10,16 @@ import (
 )
 
 const (
-	// followGap is how late a worker learns of a revocation or a quota made on another.
-	followGap = 500 * time.Millisecond
-	// readGap bounds the load that wrong keys can put on the database: all who wait share one read.
-	readGap   = 50 * time.Millisecond
-	readLimit = 5 * time.Second
+	// followInterval is how late a worker learns of a revocation or a quota made on another.
+	followInterval = 500 * time.Millisecond
+	// readInterval bounds the load that wrong keys can put on the database: all who wait share one read.
+	readInterval = 50 * time.Millisecond
+	readTimeout  = 5 * time.Second
 )
 
 // Follow takes in what other workers change, until ctx ends. On one machine it returns at once.
 func (k *Keys) Follow(ctx context.Context) {
-	for k.store.Shared() && wait.For(ctx, followGap) {
+	for k.store.Shared() && wait.For(ctx, followInterval) {
 		_ = k.CatchUp(ctx) // What is known goes on working while the database is away.
 	}
 }
@@ -33,8 +33,8 @@ func (k *Keys) CatchUp(ctx context.Context) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
 	if k.readAt.Before(asked) {
-		time.Sleep(time.Until(k.readAt.Add(readGap)))
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readLimit)
+		time.Sleep(time.Until(k.readAt.Add(readInterval)))
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
 		defer cancel()
 		k.readAt = time.Now()
 		k.readErr = k.load(ctx)
@@ -80,10 +80,10 @@ func (k *Keys) load(ctx context.Context) error {
 	defer k.mu.Unlock()
 	k.keyChanges = changes
 	for _, key := range keys {
-		k.hold(key)
+		k.remember(key)
 	}
 	if len(keys) > 0 {
-		slices.SortStableFunc(k.keys, func(a, b *heldKey) int { return a.CreatedAt.Compare(b.CreatedAt) })
+		slices.SortStableFunc(k.keys, func(a, b *knownKey) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	}
 	for team, limits := range k.teams {
 		if limits.quota != quotas[team] {

@@ -49,15 +49,15 @@ type Keys struct {
 	configured string
 
 	mu     sync.RWMutex
-	keys   []*heldKey // oldest first
-	byHash map[string]*heldKey
+	keys   []*knownKey // oldest first
+	byHash map[string]*knownKey
 	teams  map[string]*teamLimits
 	// holders is by team. revocation is closed and replaced whenever a key is revoked.
 	holders    map[string]tokenHolders
 	revocation chan struct{}
 }
 
-type heldKey struct {
+type knownKey struct {
 	store.Key
 
 	// revoked is closed when RevokedAt is set.
@@ -74,7 +74,7 @@ type KeyRequest struct {
 // Open loads the keys and quotas in records.
 func Open(ctx context.Context, records *store.Store) (*Keys, error) {
 	k := &Keys{
-		store: records, byHash: map[string]*heldKey{}, teams: map[string]*teamLimits{},
+		store: records, byHash: map[string]*knownKey{}, teams: map[string]*teamLimits{},
 		holders: map[string]tokenHolders{}, revocation: make(chan struct{}),
 	}
 	if err := k.load(ctx); err != nil {
@@ -147,7 +147,7 @@ func (k *Keys) add(ctx context.Context, request KeyRequest, secret string) (stor
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.hold(key)
+	k.remember(key)
 	return key, nil
 }
 
@@ -180,7 +180,7 @@ func (k *Keys) Revoke(ctx context.Context, id string) error {
 		return err
 	}
 	defer end()
-	index := slices.IndexFunc(k.keys, func(key *heldKey) bool { return key.ID == id && manages(ctx, key.Team) })
+	index := slices.IndexFunc(k.keys, func(key *knownKey) bool { return key.ID == id && manages(ctx, key.Team) })
 	if index < 0 {
 		return sandbox.Errorf(sandbox.NotFound, "there is no key with that id: `torpor key ls` lists the ids")
 	}
@@ -203,23 +203,23 @@ func (k *Keys) Revoke(ctx context.Context, id string) error {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.hold(revoked)
+	k.remember(revoked)
 	return nil
 }
 
-// hold takes in a key as the store has it. The caller holds k.mu.
-func (k *Keys) hold(key store.Key) {
-	held := k.byHash[key.Hash]
-	if held == nil {
-		held = &heldKey{Key: key, revoked: make(chan struct{})}
-		held.RevokedAt = time.Time{}
-		k.keys, k.byHash[key.Hash] = append(k.keys, held), held
-		k.holders[key.Team] = k.holders[key.Team].with(held.Key)
+// remember takes in a key as the store has it. The caller holds k.mu.
+func (k *Keys) remember(key store.Key) {
+	known := k.byHash[key.Hash]
+	if known == nil {
+		known = &knownKey{Key: key, revoked: make(chan struct{})}
+		known.RevokedAt = time.Time{}
+		k.keys, k.byHash[key.Hash] = append(k.keys, known), known
+		k.holders[key.Team] = k.holders[key.Team].with(known.Key)
 	}
-	if held.RevokedAt.IsZero() && !key.RevokedAt.IsZero() {
-		held.RevokedAt = key.RevokedAt
-		k.holders[key.Team] = k.holders[key.Team].with(held.Key)
-		close(held.revoked)
+	if known.RevokedAt.IsZero() && !key.RevokedAt.IsZero() {
+		known.RevokedAt = key.RevokedAt
+		k.holders[key.Team] = k.holders[key.Team].with(known.Key)
+		close(known.revoked)
 		close(k.revocation)
 		k.revocation = make(chan struct{})
 	}

@@ -48,10 +48,10 @@ func (k *Keys) UntilRevoked(r *http.Request) (context.Context, context.CancelFun
 func (k *Keys) Revoked(id string) bool {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	return slices.ContainsFunc(k.keys, func(key *heldKey) bool { return key.ID == id && !key.RevokedAt.IsZero() })
+	return slices.ContainsFunc(k.keys, func(key *knownKey) bool { return key.ID == id && !key.RevokedAt.IsZero() })
 }
 
-func (k *Keys) keyOf(secret string) *heldKey {
+func (k *Keys) keyOf(secret string) *knownKey {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
 	return k.byHash[hash(secret)]

@@ -87,7 +87,7 @@ func (h tokenHolders) with(key store.Key) tokenHolders {
 		h.working = append(h.working, key)
 		return h
 	}
-	h.working = slices.DeleteFunc(slices.Clone(h.working), func(held store.Key) bool { return held.ID == key.ID })
+	h.working = slices.DeleteFunc(slices.Clone(h.working), func(other store.Key) bool { return other.ID == key.ID })
 	if key.SawSeeds && key.RevokedAt.After(h.seedsRevokedAt) {
 		h.seedsRevokedAt = key.RevokedAt
 	}
@@ -144,20 +144,20 @@ func Shown(shown string) Proof {
 	return func(token string) bool { return subtle.ConstantTimeCompare([]byte(shown), []byte(token)) == 1 }
 }
 
-// Claim is a request's attempt to open a scope.
-type Claim struct {
+// Credential is what a request offers to open a scope.
+type Credential struct {
 	Scope Scope
 	Proof Proof
 }
 
-// Opens reports whether any of the claims holds, by the keys that this worker knows of.
-func (k *Keys) Opens(claims ...Claim) bool {
-	for _, claim := range claims {
-		if claim.Proof == nil {
+// Opens reports whether any of the credentials is valid, by the keys that this worker knows of.
+func (k *Keys) Opens(credentials ...Credential) bool {
+	for _, credential := range credentials {
+		if credential.Proof == nil {
 			continue
 		}
-		for token := range k.Tokens(claim.Scope) {
-			if claim.Proof(token) {
+		for token := range k.Tokens(credential.Scope) {
+			if credential.Proof(token) {
 				return true
 			}
 		}
@@ -165,19 +165,19 @@ func (k *Keys) Opens(claims ...Claim) bool {
 	return false
 }
 
-// Admit returns refusal unless one of the claims holds. Otherwise it returns a context that ends
-// when a revocation leaves none that holds, so that a stream does not outlast its token.
-func (k *Keys) Admit(ctx context.Context, refusal error, claims ...Claim) (context.Context, context.CancelFunc, error) {
+// Admit returns refusal unless one of the credentials is valid. Otherwise it returns a context that ends
+// when a revocation leaves none that is valid, so that a stream does not outlast its token.
+func (k *Keys) Admit(ctx context.Context, refusal error, credentials ...Credential) (context.Context, context.CancelFunc, error) {
 	revocation := k.nextRevocation()
-	if !k.Opens(claims...) {
-		if !slices.ContainsFunc(claims, func(claim Claim) bool { return claim.Proof != nil }) {
+	if !k.Opens(credentials...) {
+		if !slices.ContainsFunc(credentials, func(credential Credential) bool { return credential.Proof != nil }) {
 			return nil, nil, refusal
 		}
 		// Another worker may just have made the token's key.
 		if err := k.CatchUp(ctx); err != nil {
 			return nil, nil, err
 		}
-		if !k.Opens(claims...) {
+		if !k.Opens(credentials...) {
 			return nil, nil, refusal
 		}
 	}
@@ -187,7 +187,7 @@ func (k *Keys) Admit(ctx context.Context, refusal error, claims ...Claim) (conte
 			select {
 			case <-revocation:
 				revocation = k.nextRevocation()
-				if !k.Opens(claims...) {
+				if !k.Opens(credentials...) {
 					cancel(errTokenRevoked)
 				}
 			case <-ctx.Done():

@@ -39,7 +39,7 @@ func TestASeedWorksUntilAKeyThatSawItIsRevoked(t *testing.T) {
 	older.CreatedAt = leftAt.Add(-time.Minute)
 	wantOpens := func(what string, scope Scope, token string, want bool) {
 		t.Helper()
-		if got := keys.Opens(Claim{scope, Shown(token)}); got != want {
+		if got := keys.Opens(Credential{scope, Shown(token)}); got != want {
 			t.Errorf("%s: opens = %t, want %t", what, got, want)
 		}
 	}

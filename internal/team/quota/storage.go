@@ -37,10 +37,10 @@ func (g *Guard) HoldStorage(ctx context.Context, team string, growth func() int6
 	case adding > 0:
 		// Reservations are read before what is stored, so that one which ends in between is not missed.
 		id, lasting := sandbox.NewID("hold"), context.WithoutCancel(ctx)
-		if reserved, err = g.store.HoldStorage(lasting, id, team, adding); err != nil {
+		if reserved, err = g.store.ReserveStorage(lasting, id, team, adding); err != nil {
 			return nil, err
 		}
-		release = func() { keepTrying(func() error { return g.store.DropStorageHold(lasting, id) }) }
+		release = func() { keepTrying(func() error { return g.store.ReleaseStorage(lasting, id) }) }
 	}
 	stored, err := g.storedBytes(ctx, team)
 	if err == nil {

@@ -86,7 +86,8 @@ func (b *Builder) step(state *State, inputs []any, fill func(work string) error)
 	if b.used == nil {
 		b.used = map[string]string{}
 	}
-	if b.used[key] = id; id != "" {
+	b.used[key] = id
+	if id != "" {
 		state.Layers = append(slices.Clip(state.Layers), id)
 	}
 	return nil

@@ -83,7 +83,8 @@ func (l *Log) Write(data []byte) (int, error) {
 		if drawn := bytes.LastIndexByte(bytes.TrimRight(l.partial, "\r"), '\r'); drawn >= 0 {
 			l.partial = l.partial[drawn+1:]
 		}
-		if l.partial = l.partial[:min(len(l.partial), maxLineBytes)]; ended {
+		l.partial = l.partial[:min(len(l.partial), maxLineBytes)]
+		if ended {
 			l.endLine()
 		}
 	}
@@ -92,7 +93,8 @@ func (l *Log) Write(data []byte) (int, error) {
 
 func (l *Log) endLine() {
 	line := strings.TrimRight(plain(string(l.partial)), " \t")
-	if l.partial = l.partial[:0]; line == "" {
+	l.partial = l.partial[:0]
+	if line == "" {
 		return
 	}
 	l.tail = append(l.tail[max(0, len(l.tail)+1-tailLines):], line)
@@ -128,7 +130,8 @@ func plain(text string) string {
 func (l *Log) Fail(message string) (output string) {
 	l.mu.Lock()
 	l.endLine()
-	if output = strings.Join(l.tail, "\n"); l.full {
+	output = strings.Join(l.tail, "\n")
+	if l.full {
 		for _, line := range l.tail {
 			l.add(LevelInfo, line)
 		}

@@ -121,7 +121,7 @@ func (b *Builder) keepChanges(ctx context.Context, upperDir, work string) error 
 		if err := copyTree(ctx, changes, writer); err != nil {
 			return err
 		}
-		// Clearing /tmp is a common last step, and would move it to memory for the next.
+		// Steps often clear /tmp. An empty /tmp would be put in memory for the next step.
 		const keep = "tmp/.keep"
 		if info, err := writer.Tree.Lstat("tmp"); err == nil && info.IsDir() {
 			return writer.WriteFile(ctx, keep, 0o644, builtin.GuestFiles()[keep])

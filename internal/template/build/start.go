@@ -26,9 +26,9 @@ const (
 	startExit = "/tmp/.torpor-start.exit"
 
 	readyPoll = 250 * time.Millisecond
-	// settleTime is given to a start command when nothing says whether it is ready.
-	settleTime     = 3 * time.Second
-	maxStartOutput = units.MiB
+	// assumeReadyAfter is given to a start command when nothing says whether it is ready.
+	assumeReadyAfter = 3 * time.Second
+	maxStartOutput   = units.MiB
 )
 
 // StartLine returns a shell line that runs a start command in the background.
@@ -90,7 +90,7 @@ func (b *Builder) startAndWait(ctx context.Context, guest *agentclient.Client, l
 		}
 	}
 	for began := time.Now(); ; {
-		ready := time.Since(began) >= settleTime
+		ready := time.Since(began) >= assumeReadyAfter
 		if launch.Ready != "" {
 			var err error
 			if ready, err = isReady(ctx, guest, launch, readyOutput); err != nil {

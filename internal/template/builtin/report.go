@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	reportEvery = 2 * time.Second
-	keptLines   = 25
-	maxLine     = 4096
+	reportInterval = 2 * time.Second
+	keptLines      = 25
+	maxLine        = 4096
 )
 
 // report thins a recipe's output to a line every few seconds, and keeps the end for an error.
@@ -49,7 +49,7 @@ func (r *report) Write(data []byte) (int, error) {
 
 func (r *report) add(line string) {
 	r.last = append(r.last[max(0, len(r.last)+1-keptLines):], line)
-	if time.Since(r.shown) >= reportEvery {
+	if time.Since(r.shown) >= reportInterval {
 		r.shown = time.Now()
 		_, _ = fmt.Fprintf(r.progress, "  %3.0fs  %.90s\n", time.Since(r.began).Seconds(), line)
 	}

@@ -115,7 +115,8 @@ func (r *run) run(ctx context.Context, scope variables, command *instructions.Ru
 	}
 	if command.PrependShell {
 		line, isScript := shellLine(command.ShellDependantCmdLine)
-		if step.Args = []string{"/bin/sh", "-c", line}; isScript {
+		step.Args = []string{"/bin/sh", "-c", line}
+		if isScript {
 			step.Args, step.Script = nil, line
 		} else if len(state.Shell) > 0 {
 			step.Args = append(slices.Clone(state.Shell), line)

@@ -110,7 +110,8 @@ func atLine(line int, err error) error {
 
 func parseError(err error) error {
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 {
-		if err = located.Unwrap(); strings.Contains(err.Error(), "unterminated heredoc") {
+		err = located.Unwrap()
+		if strings.Contains(err.Error(), "unterminated heredoc") {
 			err = fmt.Errorf("%w: its closing word must be alone on a line, with no space before or after", err)
 		}
 		return atLine(lineOf(located.Locations[0]), err)
@@ -164,7 +165,8 @@ func (f *File) link(parsed []instructions.Stage, scope variables) error {
 		if err := s.link(scope, f.options, named, all[:i], parsed[i:]); err != nil {
 			return err
 		}
-		if all[i] = s; s.Name != "" {
+		all[i] = s
+		if s.Name != "" {
 			named[s.Name] = s
 		}
 	}

@@ -58,7 +58,8 @@ type expansion struct {
 
 func (e *expansion) Get(name string) (string, bool) {
 	value, ok := e.get(name)
-	if e.bytes += int64(len(value)); e.bytes > maxExpanded {
+	e.bytes += int64(len(value))
+	if e.bytes > maxExpanded {
 		return "", ok
 	}
 	return value, ok

@@ -30,7 +30,7 @@ type Budget struct {
 	MaxBytes int64
 	// Quota, if set, may refuse the bytes that have been charged in all.
 	Quota func(bytes int64) error
-	// Reserve is nil if the caller has claimed room for all that it writes.
+	// Reserve is nil if the caller has reserved room for all that it writes.
 	Reserve *capacity.Disk
 
 	bytes   int64

@@ -122,7 +122,8 @@ func (s *Store) count(names []string, change int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range names {
-		if s.pins[name] += change; s.pins[name] == 0 {
+		s.pins[name] += change
+		if s.pins[name] == 0 {
 			delete(s.pins, name)
 		}
 	}

@@ -146,7 +146,8 @@ func (t *Tree) Glob(pattern string) ([]string, error) {
 		}
 		var next []string
 		for _, dir := range matches {
-			if next = append(next, t.match(dir, part)...); len(next) > maxMatches {
+			next = append(next, t.match(dir, part)...)
+			if len(next) > maxMatches {
 				return nil, sandbox.Errorf(sandbox.TooLarge, "%.200q matches over %d paths: name their folder instead", pattern, maxMatches)
 			}
 		}

@@ -80,7 +80,7 @@ func (w *Writer) add(ctx context.Context, entry *tar.Header, contents io.Reader)
 	if entry.Uid < 0 || entry.Gid < 0 || entry.Uid >= math.MaxUint32 || entry.Gid >= math.MaxUint32 {
 		return sandbox.Errorf(sandbox.Invalid, "%.200q has the impossible owner %d:%d", entry.Name, entry.Uid, entry.Gid)
 	}
-	w.settle(name)
+	w.setDirTimes(name)
 	parent, base := path.Split(name)
 	if base == "" {
 		if entry.Typeflag != tar.TypeDir {
@@ -184,7 +184,8 @@ func (w *Writer) describe(dir *os.File, base string, entry *tar.Header) error {
 			continue
 		}
 		// Links and pipes cannot hold users' attributes.
-		if err := unix.Lsetxattr(within(dir, base), name, []byte(value), 0); err != nil && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.ENOTSUP) {
+		err := unix.Lsetxattr(within(dir, base), name, []byte(value), 0)
+		if err != nil && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.ENOTSUP) {
 			return err
 		}
 	}
@@ -196,8 +197,8 @@ func setTime(dir *os.File, base string, when time.Time) error {
 	return unix.UtimesNanoAt(fdOf(dir), base, []unix.Timespec{spec, spec}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-// settle sets the times of the pending directories that do not hold next.
-func (w *Writer) settle(next string) {
+// setDirTimes sets the times of the pending directories that do not hold next.
+func (w *Writer) setDirTimes(next string) {
 	for len(w.pending) > 0 {
 		last := w.pending[len(w.pending)-1]
 		if strings.HasPrefix(next, last.name+"/") {
@@ -213,7 +214,7 @@ func (w *Writer) settle(next string) {
 }
 
 // Finish completes the entries that were added.
-func (w *Writer) Finish() { w.settle("") }
+func (w *Writer) Finish() { w.setDirTimes("") }
 
 // MakeDirs makes a directory and its parents, where they are missing.
 func (w *Writer) MakeDirs(ctx context.Context, name string) error {

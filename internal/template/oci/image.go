@@ -85,7 +85,8 @@ func (i *Image) Unpack(ctx context.Context, writer *layer.Writer, progress io.Wr
 	// Layers do not shrink as they unpack, so an image far too large is refused before any download.
 	left := writer.Budget.MaxBytes
 	for _, blob := range i.blobs {
-		if left -= max(blob.size, 0); left < 0 {
+		left -= max(blob.size, 0)
+		if left < 0 {
 			return writer.Budget.TooLarge()
 		}
 	}

@@ -61,7 +61,7 @@ func (h *Handler) inVolume(handle func(contentCall) error) func(http.ResponseWri
 		token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 		ctx, done := r.Context(), func() {}
 		content, err := h.Volumes.OpenContent(ctx, r.PathValue("id"), func(v store.Volume) error {
-			admitted, cancel, err := h.Keys.Admit(ctx, volume.ErrBadToken, auth.Claim{Scope: auth.VolumeScope(v), Proof: auth.Shown(token)})
+			admitted, cancel, err := h.Keys.Admit(ctx, volume.ErrBadToken, auth.Credential{Scope: auth.VolumeScope(v), Proof: auth.Shown(token)})
 			if err == nil {
 				ctx, done = admitted, cancel
 			}

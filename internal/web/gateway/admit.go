@@ -23,8 +23,8 @@ var (
 )
 
 // admit returns the request under a context that ends with its token. Call done when it is served.
-func (g *Gateway) admit(r *http.Request, sb sandbox.Sandbox, refusal error, claims ...auth.Claim) (admitted *http.Request, done func(), err error) {
-	ctx, stopRevocations, err := g.keys.Admit(r.Context(), refusal, claims...)
+func (g *Gateway) admit(r *http.Request, sb sandbox.Sandbox, refusal error, credentials ...auth.Credential) (admitted *http.Request, done func(), err error) {
+	ctx, stopRevocations, err := g.keys.Admit(r.Context(), refusal, credentials...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -33,12 +33,12 @@ func (g *Gateway) admit(r *http.Request, sb sandbox.Sandbox, refusal error, clai
 }
 
 func (g *Gateway) admitToDataPlane(r *http.Request, sb sandbox.Sandbox) (admitted *http.Request, done func(), err error) {
-	byToken := accessClaim(r, sb)
+	byToken := accessCredential(r, sb)
 	if !isSigned(r) || g.keys.Opens(byToken) {
 		return g.admit(r, sb, errBadToken, byToken)
 	}
 	signed := signatureOf(r)
-	admitted, done, err = g.admit(r, sb, errBadSignature, auth.Claim{Scope: auth.AccessScope(sb), Proof: signed.matcher()})
+	admitted, done, err = g.admit(r, sb, errBadSignature, auth.Credential{Scope: auth.AccessScope(sb), Proof: signed.matcher()})
 	if err == nil && signed.expired(time.Now()) {
 		done()
 		return nil, nil, errExpired
@@ -47,19 +47,19 @@ func (g *Gateway) admitToDataPlane(r *http.Request, sb sandbox.Sandbox) (admitte
 }
 
 func (g *Gateway) admitToPort(r *http.Request, sb sandbox.Sandbox, to address) (admitted *http.Request, done func(), err error) {
-	byTrafficToken := auth.Claim{Scope: auth.TrafficScope(sb), Proof: auth.Shown(r.Header.Get(trafficTokenHeader))}
+	byTrafficToken := auth.Credential{Scope: auth.TrafficScope(sb), Proof: auth.Shown(r.Header.Get(trafficTokenHeader))}
 	switch sb.Ports.Guard(to.port) {
 	case sandbox.Unguarded:
 		return r, func() {}, nil
 	case sandbox.BySecretURL:
-		return g.admit(r, sb, errNoSecret, auth.Claim{Scope: auth.PortScope(sb, to.port), Proof: auth.Shown(to.secret)}, byTrafficToken)
+		return g.admit(r, sb, errNoSecret, auth.Credential{Scope: auth.PortScope(sb, to.port), Proof: auth.Shown(to.secret)}, byTrafficToken)
 	}
 	if to.port == sandbox.InterpreterPort {
-		return g.admit(r, sb, errNoTrafficToken, byTrafficToken, accessClaim(r, sb))
+		return g.admit(r, sb, errNoTrafficToken, byTrafficToken, accessCredential(r, sb))
 	}
 	return g.admit(r, sb, errNoTrafficToken, byTrafficToken)
 }
 
-func accessClaim(r *http.Request, sb sandbox.Sandbox) auth.Claim {
-	return auth.Claim{Scope: auth.AccessScope(sb), Proof: auth.Shown(r.Header.Get(accessTokenHeader))}
+func accessCredential(r *http.Request, sb sandbox.Sandbox) auth.Credential {
+	return auth.Credential{Scope: auth.AccessScope(sb), Proof: auth.Shown(r.Header.Get(accessTokenHeader))}
 }

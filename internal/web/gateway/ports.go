@@ -99,7 +99,7 @@ func (g *Gateway) rewrite(request *httputil.ProxyRequest, sb sandbox.Sandbox, to
 	if sb.Ports.MaskHost != "" {
 		request.Out.Host = strings.ReplaceAll(sb.Ports.MaskHost, "${PORT}", strconv.Itoa(to.port))
 	}
-	if g.keys.Opens(accessClaim(request.In, sb)) { // An app may have a token of its own in this header.
+	if g.keys.Opens(accessCredential(request.In, sb)) { // An app may have a token of its own in this header.
 		request.Out.Header.Del(accessTokenHeader)
 	}
 	withholdCredentials(request.Out.Header, request.In, to)
