@@ -24,12 +24,8 @@ var errLapsed = sandbox.Errorf(sandbox.Unavailable,
 
 func (m *Member) twelfths(n int) time.Duration { return m.opts.Lease / 12 * time.Duration(n) }
 
-// CheckLease returns an error while the worker's guests are frozen, or about to be. On one machine it
-// never does.
+// CheckLease returns an error while the worker's guests are frozen, or about to be.
 func (m *Member) CheckLease() error {
-	if m == nil {
-		return nil
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if time.Now().Before(m.leaseUntil) {

@@ -61,8 +61,7 @@ type Options struct {
 	Failed chan<- error
 }
 
-// Member is this worker's place in the cluster. It is safe for concurrent use. A nil Member is a
-// server on its own, for the methods that say so.
+// Member is this worker's place in the cluster. It is safe for concurrent use.
 type Member struct {
 	opts     Options
 	joinedAt time.Time
@@ -153,11 +152,8 @@ func (m *Member) Enter(ctx context.Context, phase store.Phase) {
 	}
 }
 
-// ID is empty on one machine.
+// ID names this worker in the store.
 func (m *Member) ID() string {
-	if m == nil {
-		return ""
-	}
 	return m.opts.Store.Worker()
 }
 
@@ -169,11 +165,8 @@ func (m *Member) Secret(ctx context.Context, name string) (string, error) {
 	return m.opts.Store.ClusterSecret(ctx, name, sandbox.NewToken()+sandbox.NewToken())
 }
 
-// Owner is what the records that this worker makes say of it. It is zero on one machine.
+// Owner is what the records that this worker makes say of it.
 func (m *Member) Owner() sandbox.Owner {
-	if m == nil {
-		return sandbox.Owner{}
-	}
 	return sandbox.Owner{Worker: m.ID(), Name: m.opts.Name, Pool: m.opts.Pool, Region: m.opts.Region, Fence: 1}
 }
 
@@ -186,19 +179,13 @@ func (m *Member) MaxSandboxes() int { return m.opts.MaxSandboxes }
 // Patience is how long a request waits for a move, or for a dead worker's lease to run out.
 func (m *Member) Patience() time.Duration { return 3*m.opts.Lease + time.Minute }
 
-// Leaving is closed when the worker begins to drain, and never on one machine.
+// Leaving is closed when the worker begins to drain.
 func (m *Member) Leaving() <-chan struct{} {
-	if m == nil {
-		return nil
-	}
 	return m.leaving
 }
 
-// Draining is false on one machine.
+// Draining reports whether the worker is handing its sandboxes over.
 func (m *Member) Draining() bool {
-	if m == nil {
-		return false
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.phase == store.Draining
@@ -216,12 +203,9 @@ func (m *Member) Self() store.Worker {
 	}
 }
 
-// Leads reports whether this worker should do the jobs that one does for all, as a server on its own
-// always should. Two may lead for a moment, so those jobs must be safe to overlap.
+// Leads reports whether this worker should do the jobs that one does for all.
+// Two may lead for a moment, so those jobs must be safe to overlap.
 func (m *Member) Leads() bool {
-	if m == nil {
-		return true
-	}
 	workers := m.view()
 	first := slices.IndexFunc(workers, isReady)
 	return m.CheckLease() == nil && first >= 0 && workers[first].ID == m.ID()

@@ -31,11 +31,8 @@ func (m *Member) needOf(sb sandbox.Sandbox) (need, error) {
 	return n, err
 }
 
-// Fits reports whether this worker may hold a sandbox, as a server on its own always may.
+// Fits reports whether this worker may hold a sandbox.
 func (m *Member) Fits(sb sandbox.Sandbox) bool {
-	if m == nil {
-		return true
-	}
 	n, err := m.needOf(sb)
 	return err == nil && n.fits(m.Self())
 }

@@ -5,151 +5,148 @@ import (
 	"sync"
 	"time"
 
-	"torpor/internal/guest/agentclient"
-	"torpor/internal/host/machine"
 	"torpor/internal/sandbox"
 )
-
-// Guest is one life of a sandbox on the host, from a boot or restore until it hibernates or ends.
-type Guest struct {
-	Agent *agentclient.Client
-	// Boots is the record's. Where it differs between two guests, they share no process.
-	Boots int
-
-	// machine is nil for a guest of another worker.
-	machine *machine.Machine
-	began   time.Time
-	done    chan struct{}
-	// warned means that --on-pause has run and --on-resume has not. The turn guards it.
-	warned bool
-	// snapshotAt is when the guest began, or was last saved as a periodic snapshot. The turn guards it.
-	snapshotAt time.Time
-}
-
-// Done is closed when this guest ends.
-func (g *Guest) Done() <-chan struct{} { return g.done }
-
-// OOMKills counts the guest's processes that the host has killed for memory.
-func (g *Guest) OOMKills() int {
-	if g.machine == nil {
-		return 0
-	}
-	return g.machine.Usage().OOMKills
-}
 
 // Pin keeps a sandbox running while a request uses it.
 type Pin struct {
 	*Guest
-	// Release ends the lease, and may be called more than once.
+	// Release ends the pin, and may be called more than once.
 	Release func()
 }
 
-// ErrNoProcesses is what Observe returns for a sandbox that will next boot from its disk.
-var ErrNoProcesses = sandbox.Errorf(sandbox.Conflict, "the sandbox has lost its processes: `torpor events` says why")
-
-// acquireHere is Acquire on this host. It also returns the sandbox's id, if that was found.
-func (m *Manager) acquireHere(ctx context.Context, ref string) (lease *Pin, id string, err error) {
-	if err := m.Cluster.CheckLease(); err != nil {
-		return nil, "", err
-	}
-	o, err := m.own(ctx, ref)
+// Acquire wakes a sandbox if it sleeps, and keeps it busy until the pin is released. Requests that
+// race share one wake.
+func (m *Manager) Acquire(ctx context.Context, ref string) (*Pin, error) {
+	pin, err := m.acquireHere(ctx, ref)
 	if err != nil {
-		return nil, "", err
+		return m.fleet.AcquireElsewhere(ctx, err, func() (*Pin, error) { return m.acquireHere(ctx, ref) }, m.controllers.busyFunc)
 	}
-	if lease := o.lease(); lease != nil {
-		if !lease.machine.Dying() {
-			return lease, o.id, nil
+	m.fleet.NoteEffect(ctx)
+	return pin, nil
+}
+
+func (m *Manager) acquireHere(ctx context.Context, ref string) (*Pin, error) {
+	if err := m.fleet.CheckLease(); err != nil {
+		return nil, err
+	}
+	c, err := m.find(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	defer c.unref()
+	pin := c.pin()
+	if pin != nil {
+		if !pin.machine.Dying() {
+			return pin, nil
 		}
-		m.hold(o.id)
-		lease.Release()
+		pin.Release()
 	}
-	defer o.request()()
+	defer c.request()()
 	arrived := time.Now()
-	err = o.do(ctx, func(ctx context.Context) error {
-		if err := o.stalledSince(arrived); err != nil {
+	err = c.do(ctx, turn{}, func(ctx context.Context) error {
+		if err := c.stalledSince(arrived); err != nil {
 			return err
 		}
-		if err := o.current().Refusal(); err != nil {
+		if err := c.current().Refusal(); err != nil {
 			return err
 		}
-		if err := o.wake(ctx, wakeup{cause: sandbox.CauseRequest, answerFirst: true}); err != nil {
+		if err := c.wake(ctx, wakeup{cause: sandbox.CauseRequest, answerFirst: true}); err != nil {
 			return err
 		}
-		lease = o.lease()
+		pin = c.pin()
 		return nil
 	})
 	if err != nil {
-		o.release()
+		return nil, err
 	}
-	return lease, o.id, err
+	return pin, nil
+}
+
+// find returns the controller of a sandbox that the actor may see. The caller must unref it.
+func (m *Manager) find(ctx context.Context, ref string) (*controller, error) {
+	team := sandbox.ActorOf(ctx).Team
+	c, err := m.findID(ctx, ref)
+	if sandbox.KindOf(err) != sandbox.NotFound || team == "" {
+		return c, err
+	}
+	sb, found, err := m.store.Sandbox(ctx, team, ref)
+	if err != nil {
+		return nil, err
+	} else if !found {
+		return nil, notFound(ref)
+	}
+	return m.findID(ctx, sb.ID)
+}
+
+func (m *Manager) findID(ctx context.Context, id string) (*controller, error) {
+	c := m.controllers.ref(id)
+	err := c.load(ctx)
+	sb, exists, guest := c.published()
+	if err == nil && (!exists || !sandbox.ActorOf(ctx).Sees(sb.Team)) {
+		err = notFound(id)
+	}
+	if err == nil && guest == nil {
+		err = m.fleet.Redirect(ctx, sb)
+	}
+	if err != nil {
+		c.unref()
+		return nil, err
+	}
+	return c, nil
 }
 
 // request tells work that can yield that a caller is waiting.
-func (o *owner) request() (done func()) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.requests++; o.yield != nil {
-		o.yield(errYielded)
+func (c *controller) request() (done func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.requests++
+	if c.yield != nil {
+		c.yield(errYielded)
 	}
 	return func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.requests--
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.requests--
 	}
 }
 
-// lease returns nil unless the sandbox is running and open to requests. A lease takes over the
-// caller's hold on the owner.
-func (o *owner) lease() *Pin {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.record.State != sandbox.Running || o.guest == nil || o.barred {
+// pin returns nil unless the sandbox is running and open to requests.
+func (c *controller) pin() *Pin {
+	c.mu.Lock()
+	guest := c.guest
+	if c.record.State != sandbox.Running || guest == nil || c.barred {
+		c.mu.Unlock()
 		return nil
 	}
-	o.leases++
-	o.markRequest()
-	return &Pin{Guest: o.guest, Release: sync.OnceFunc(func() {
-		defer o.release()
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.markRequest()
-		if o.leases--; o.leases == 0 && o.barred {
-			o.announce()
+	c.pins++
+	c.markRequest()
+	c.mu.Unlock()
+
+	c.m.controllers.ref(c.id)
+	return &Pin{Guest: guest, Release: sync.OnceFunc(func() {
+		defer c.unref()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.markRequest()
+		c.pins--
+		if c.pins == 0 && c.barred {
+			c.announce()
 		}
 	})}
 }
 
-// markActive needs mu.
-func (o *owner) markActive() {
-	o.lastBusy = time.Now()
-	o.lastActive = o.lastBusy
-}
-
-// markRequest needs mu.
-func (o *owner) markRequest() {
-	o.markActive()
-	o.lastRequest = o.lastBusy
-}
-
-func (o *owner) touch() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.record.State == sandbox.Running {
-		o.markRequest()
-	}
-}
-
 // drain bars new requests for the rest of the turn, and waits for those in flight. It reports
-// whether they all ended within the limit.
-func (o *owner) drain(limit time.Duration) bool {
-	timer := time.NewTimer(limit)
+// whether they all ended in time.
+func (c *controller) drain(timeout time.Duration) bool {
+	timer := time.NewTimer(timeout)
 	defer timer.Stop()
 	for {
-		o.mu.Lock()
-		o.barred = true
+		c.mu.Lock()
+		c.barred = true
 		// Requests to a frozen guest cannot end.
-		drained, changed := o.leases == 0 || o.record.State != sandbox.Running, o.changed
-		o.mu.Unlock()
+		drained, changed := c.pins == 0 || c.record.State != sandbox.Running, c.changed
+		c.mu.Unlock()
 		if drained {
 			return true
 		}
@@ -161,70 +158,8 @@ func (o *owner) drain(limit time.Duration) bool {
 	}
 }
 
-// Observe waits until a sandbox has a guest, running or paused. It neither wakes the sandbox nor
-// keeps it busy, and fails once the processes of the given boot are gone for good.
-func (m *Manager) Observe(ctx context.Context, id string, boots int) (*Guest, error) {
-	o, err := m.own(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	defer o.release()
-	for {
-		o.mu.Lock()
-		sb, guest, changed := o.record, o.guest, o.changed
-		o.mu.Unlock()
-		var poll <-chan time.Time
-		if guest == nil && m.Cluster != nil {
-			guest, poll = o.observeElsewhere(ctx, sb, boots), time.After(2*movePoll)
-		}
-		switch {
-		case guest != nil:
-			return guest, nil
-		case sb.State == sandbox.Deleted:
-			return nil, notFound(id)
-		case sb.State == sandbox.Expired:
-			return nil, sb.Refusal()
-		case sb.Boots != boots || (sb.Saved.Memory == "" && sb.Host.Instance == ""):
-			return nil, ErrNoProcesses
-		}
-		select {
-		case <-changed:
-		case <-poll:
-			_ = o.refresh(ctx) // A stream outlasts an outage of the store.
-		case <-m.life.Done():
-			return nil, errShuttingDown
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-type attendant struct {
-	busy BusyFunc
-}
-
-// AddWaiter registers a client that waits on a sandbox. Before an idle sandbox sleeps, busy is asked
-// whether that wait should keep it awake.
-func (m *Manager) AddWaiter(id string, busy BusyFunc) (release func()) {
-	o, waiting := m.hold(id), &attendant{busy}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.attendants == nil {
-		o.attendants = map[*attendant]bool{}
-	}
-	o.attendants[waiting] = true
-	return sync.OnceFunc(func() {
-		defer o.release()
-		o.touch()
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		delete(o.attendants, waiting)
-	})
-}
-
-// Touch resets a running sandbox's idle clock.
-func (m *Manager) Touch(id string) {
-	o := m.hold(id)
-	defer o.release()
-	o.touch()
+func (c *controller) unbar() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.barred = false
 }

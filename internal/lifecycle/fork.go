@@ -36,24 +36,24 @@ func (m *Manager) Fork(ctx context.Context, ref string, opts ForkOptions) ([]For
 	from := source{resumeCause: "fork"}
 	release := func() {}
 	defer func() { release() }()
-	parent, err := m.do(ctx, ref, func(ctx context.Context, o *owner) (err error) {
+	parent, err := m.do(ctx, ref, turn{}, func(ctx context.Context, c *controller) (err error) {
 		start := time.Now()
-		if from.saved, err = o.copyState(ctx, false); err != nil {
-			return o.fail(ctx, sandbox.EventFork, sandbox.CauseUser, start, err)
+		if from.saved, err = c.copyState(ctx, false); err != nil {
+			return c.fail(ctx, sandbox.EventFork, sandbox.CauseUser, start, err)
 		}
 		// The copy is a hidden snapshot while the children start, so that its layers and engine stay
 		// in being even if the parent is deleted.
-		sb := o.withOverhead()
-		snap := m.newSnapshot(sb, from.saved, sandbox.ReasonFork)
-		commit := events(withDetail(newEvent(ctx, sandbox.EventFork, sb, sb, sandbox.CauseUser, start), fmt.Sprintf("saved for %d", count)))
+		sb := c.withOverhead()
+		snap := c.newSnapshot(sb, from.saved, sandbox.ReasonFork)
+		commit := events(withDetail(sandbox.NewEvent(ctx, sandbox.EventFork, sb, sb, sandbox.CauseUser, start), fmt.Sprintf("saved for %d", count)))
 		commit.Snapshot = &snap
-		if err := o.commit(ctx, "fork", sb, commit); err != nil {
-			m.discard(ctx, store.Files(from.saved))
+		if err := c.commit(ctx, "fork", sb, commit); err != nil {
+			m.files.Discard(ctx, store.Files(from.saved))
 			return err
 		}
-		from.build, from.savedAt = sb.Build, cmp.Or(sb.AsleepSince, start)
+		from.binaries, from.savedAt = sb.Build, cmp.Or(sb.AsleepSince, start)
 		release = func() {
-			o.logFailure("remove a fork's save", m.DeleteSnapshot(sandbox.AsSystem(context.WithoutCancel(ctx)), snap.ID))
+			c.logFailure("remove a fork's save", m.DeleteSnapshot(sandbox.AsSystem(context.WithoutCancel(ctx)), snap.ID))
 		}
 		return nil
 	})
@@ -61,7 +61,7 @@ func (m *Manager) Fork(ctx context.Context, ref string, opts ForkOptions) ([]For
 		return nil, err
 	}
 	if len(parent.Mounts) > 0 {
-		_, release, err := m.Volumes.Resolve(ctx, parent.Team, parent.Mounts)
+		_, release, err := m.opts.Volumes.Resolve(ctx, parent.Team, parent.Mounts)
 		if err != nil {
 			return nil, err
 		}

@@ -4,110 +4,106 @@ import (
 	"context"
 	"time"
 
-	"torpor/internal/host/machine"
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
 )
 
-const destroyAttempts = 10
+// Guest is one life of a sandbox on the host, from a boot or restore until it hibernates or ends.
+type Guest struct {
+	Agent *agentclient.Client
+	// Boots is the record's. Where it differs between two guests, they share no process.
+	Boots int
 
-func newGuest(mach *machine.Machine, boots int) *Guest {
-	return &Guest{Agent: mach.Agent, Boots: boots, machine: mach, began: time.Now(), done: make(chan struct{}), snapshotAt: time.Now()}
+	// machine is nil for a guest of another host.
+	machine Machine
+	began   time.Time
+	done    chan struct{}
+	// pauseHookRan means that --on-pause has run and --on-resume has not. The turn guards it.
+	pauseHookRan bool
+	// snapshotAt is when the guest began, or was last saved as a periodic snapshot. The turn guards it.
+	snapshotAt time.Time
+}
+
+func newGuest(mach Machine, boots int) *Guest {
+	return &Guest{Agent: mach.Agent(), Boots: boots, machine: mach, began: time.Now(), done: make(chan struct{}), snapshotAt: time.Now()}
+}
+
+// RemoteGuest stands for a guest of another host. done is closed when it can no longer be reached.
+func RemoteGuest(client *agentclient.Client, boots int, done chan struct{}) *Guest {
+	return &Guest{Agent: client, Boots: boots, done: done}
+}
+
+// Done is closed when this guest ends.
+func (g *Guest) Done() <-chan struct{} { return g.done }
+
+// OOMKills counts the guest's processes that the host has killed for memory.
+func (g *Guest) OOMKills() int {
+	if g.machine == nil {
+		return 0
+	}
+	return g.machine.Usage().OOMKills
 }
 
 // install publishes a guest with its record, and starts watching it.
-func (o *owner) install(guest *Guest, sb sandbox.Sandbox) {
-	o.publishGuest(guest, sb)
-	o.startWatching(guest)
+func (c *controller) install(guest *Guest, sb sandbox.Sandbox) {
+	c.publishGuest(guest, sb)
+	c.startWatching(guest)
 }
 
-// publishGuest shows a guest and its record to callers. The guest holds the owner until it ends.
-func (o *owner) publishGuest(guest *Guest, sb sandbox.Sandbox) {
-	o.m.hold(o.id)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.guest, o.record, o.lastBusy = guest, sb, time.Now()
+// publishGuest shows a guest and its record to callers. The guest keeps a reference to the controller until it ends.
+func (c *controller) publishGuest(guest *Guest, sb sandbox.Sandbox) {
+	c.m.controllers.ref(c.id)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.guest, c.record, c.lastBusy = guest, sb, time.Now()
 	if sb.State == sandbox.Paused {
-		o.lastBusy = sb.LastUsedAt
+		c.lastBusy = sb.LastUsedAt
 	}
-	o.announce()
+	c.announce()
 }
 
-func (o *owner) startWatching(guest *Guest) {
-	go o.watch(guest)
-	go o.watchForCrash(guest)
+func (c *controller) startWatching(guest *Guest) {
+	go c.watch(guest)
+	go c.watchForCrash(guest)
 }
 
 // endGuest destroys the guest, if there is one, and publishes the record that follows it.
-func (o *owner) endGuest(ctx context.Context, next sandbox.Sandbox) {
-	guest := o.liveGuest()
+func (c *controller) endGuest(ctx context.Context, next sandbox.Sandbox) {
+	guest := c.liveGuest()
 	if guest == nil {
-		o.publish(next)
+		c.publish(next)
 		return
 	}
-	defer o.release()
-	sample := o.sample(guest)
+	defer c.unref()
+	sample := c.sample(guest)
 	// Streams learn that the guest has gone before their connections break, and then wait for next.
-	o.mu.Lock()
-	o.guest, o.barred = nil, true
-	o.mu.Unlock()
+	c.mu.Lock()
+	c.guest, c.barred = nil, true
+	c.mu.Unlock()
 	close(guest.done)
-	if o.m.OnFinalSample != nil {
-		o.m.OnFinalSample(sample)
-	}
-	o.m.destroy(context.WithoutCancel(ctx), guest.machine)
-	o.publish(next)
+	c.m.opts.FinalSample(sample)
+	guest.machine.Remove(ctx)
+	c.publish(next)
 }
 
-// destroy goes on trying in the background. Meanwhile the disk store refuses to mount the images again.
-func (m *Manager) destroy(ctx context.Context, mach *machine.Machine) {
-	attempt := func() error {
-		ctx, cancel := context.WithTimeout(ctx, startLimit)
-		defer cancel()
-		return mach.Destroy(ctx)
-	}
-	err := attempt()
-	if err == nil {
-		return
-	}
-	m.log.Warn("cannot remove a guest yet", "error", err)
-	m.background.Go(func() {
-		for range destroyAttempts {
-			time.Sleep(time.Second)
-			if err = attempt(); err == nil {
-				return
-			}
-		}
-		m.log.Error("cannot remove a guest: the next start will", "error", err)
-	})
-}
-
-func (o *owner) sample(guest *Guest) sandbox.Sample {
+func (c *controller) sample(guest *Guest) sandbox.Sample {
 	usage := guest.machine.Usage()
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return sandbox.Sample{ID: o.id, Team: o.record.Team, Instance: guest.machine.Placement().Instance, Since: guest.began, CPU: usage.CPU, MemoryBytes: usage.MemoryBytes}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return sandbox.Sample{
+		ID: c.id, Team: c.record.Team, Instance: guest.machine.Placement().Instance, Since: guest.began,
+		CPU: usage.CPU, MemoryBytes: usage.MemoryBytes, Paused: c.record.State == sandbox.Paused,
+	}
 }
 
 // Samples reads the live guests of the wanted sandboxes, and wakes none.
 func (m *Manager) Samples(wanted func(id string) bool) []sandbox.Sample {
 	var samples []sandbox.Sample
-	for _, o := range m.liveOwners() {
-		if guest := o.liveGuest(); guest != nil && wanted(o.id) {
-			samples = append(samples, o.sample(guest))
+	for _, c := range m.controllers.live() {
+		if guest := c.liveGuest(); guest != nil && wanted(c.id) {
+			samples = append(samples, c.sample(guest))
 		}
-		o.release()
+		c.unref()
 	}
 	return samples
-}
-
-// DiskUsage returns how full a live sandbox's disk is, without waking it.
-func (m *Manager) DiskUsage(id string) (used, total int64, live bool) {
-	o := m.hold(id)
-	defer o.release()
-	guest := o.liveGuest()
-	if guest == nil {
-		return 0, 0, false
-	}
-	space, err := guest.machine.Root().Space()
-	return space.Total - space.Free, space.Total, err == nil
 }

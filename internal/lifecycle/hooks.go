@@ -20,17 +20,17 @@ import (
 const (
 	hookOutputKept = 512
 	// hookGrace is how long past a hook's limit the guest agent has to say that it killed the hook.
-	hookGrace       = 5 * time.Second
-	bootScriptLimit = 2 * time.Minute
+	hookGrace         = 5 * time.Second
+	bootScriptTimeout = 2 * time.Minute
 )
 
 // onBoot runs what a boot from disk runs: the template's scripts and start command, then --on-start.
-func (o *owner) onBoot(ctx context.Context, guest *Guest, sb sandbox.Sandbox, cause sandbox.Cause) []sandbox.Event {
+func onBoot(ctx context.Context, guest *Guest, sb sandbox.Sandbox, cause sandbox.Cause) []sandbox.Event {
 	if sb.Hidden {
 		return nil
 	}
 	var results []sandbox.Event
-	scripts := report(ctx, sb, "start-up scripts", cause, bootScriptLimit, func(ctx context.Context, output io.Writer) error {
+	scripts := report(ctx, sb, "start-up scripts", cause, bootScriptTimeout, func(ctx context.Context, output io.Writer) error {
 		err := guest.Agent.RunBootScripts(ctx, output)
 		if sb.Image.Start != "" {
 			err = errors.Join(err, runLine(ctx, guest, agentclient.Command{Line: sb.Image.Start, Output: output}))
@@ -43,26 +43,27 @@ func (o *owner) onBoot(ctx context.Context, guest *Guest, sb sandbox.Sandbox, ca
 	return append(results, runHook(ctx, guest, sb, "on-start", sb.Hooks.OnStart, cause, nil)...)
 }
 
-// onPause warns a guest once, until it next resumes. It leaves the guest frozen if it was.
-func (o *owner) onPause(ctx context.Context, guest *Guest, transition string, cause sandbox.Cause) {
-	sb := o.current()
-	if guest.warned {
+// onPause runs --on-pause once, until it next resumes. It leaves the guest frozen if it was.
+func (c *controller) onPause(ctx context.Context, guest *Guest, transition string, cause sandbox.Cause) {
+	sb := c.current()
+	if guest.pauseHookRan {
 		return
 	}
-	if guest.warned = true; sb.Hooks.OnPause == "" {
+	guest.pauseHookRan = true
+	if sb.Hooks.OnPause == "" {
 		return
 	}
 	if sb.State == sandbox.Paused {
-		o.logFailure("thaw for a hook", guest.machine.Thaw())
-		defer func() { o.logFailure("freeze after a hook", guest.machine.Freeze(ctx)) }()
+		c.logFailure("thaw for a hook", guest.machine.Thaw())
+		defer func() { c.logFailure("freeze after a hook", guest.machine.Freeze(ctx)) }()
 	}
 	results := runHook(ctx, guest, sb, "on-pause", sb.Hooks.OnPause, cause, map[string]string{"TORPOR_TRANSITION": transition})
-	o.logFailure("store a hook's result", o.m.store.Apply(ctx, events(results...)))
+	c.logFailure("store a hook's result", c.m.store.Apply(ctx, events(results...)))
 }
 
 // onResume runs in a guest that was asleep, or a copy of one, and is now awake.
-func (o *owner) onResume(ctx context.Context, guest *Guest, asleep, awake sandbox.Sandbox, w wakeup) []sandbox.Event {
-	guest.warned = false
+func onResume(ctx context.Context, guest *Guest, asleep, awake sandbox.Sandbox, w wakeup) []sandbox.Event {
+	guest.pauseHookRan = false
 	var slept time.Duration
 	if !asleep.AsleepSince.IsZero() {
 		slept = time.Since(asleep.AsleepSince)
@@ -106,7 +107,7 @@ func report(ctx context.Context, sb sandbox.Sandbox, name string, cause sandbox.
 	start := time.Now()
 	output := tail.New(hookOutputKept)
 	err := work(limited, output)
-	event := withDetail(newEvent(ctx, sandbox.EventHook, sb, sb, cause, start), name)
+	event := withDetail(sandbox.NewEvent(ctx, sandbox.EventHook, sb, sb, cause, start), name)
 	if text := asText(output.String()); text != "" {
 		event.Detail += ": " + text
 	}

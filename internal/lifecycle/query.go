@@ -2,10 +2,7 @@ package lifecycle
 
 import (
 	"context"
-	"maps"
-	"slices"
 
-	"torpor/internal/cluster/detour"
 	"torpor/internal/sandbox"
 )
 
@@ -23,12 +20,12 @@ func scope(ctx context.Context, team *string) error {
 
 // Get returns a sandbox's record. Like every query, it wakes nothing and waits for no transition.
 func (m *Manager) Get(ctx context.Context, ref string) (sandbox.Sandbox, error) {
-	o, err := m.own(ctx, ref)
+	c, err := m.find(ctx, ref)
 	if err != nil {
 		return sandbox.Sandbox{}, err
 	}
-	defer o.release()
-	return o.current(), nil
+	defer c.unref()
+	return c.current(), nil
 }
 
 // List returns one page of sandboxes, and the cursor of the next if there is one.
@@ -36,52 +33,25 @@ func (m *Manager) List(ctx context.Context, filter sandbox.Filter) ([]sandbox.Sa
 	if err := scope(ctx, &filter.Team); err != nil {
 		return nil, "", err
 	}
-	m.awaitWakes(ctx)
+	m.unstoredWakes.wait(ctx)
 	page, next, err := m.store.Sandboxes(ctx, filter)
 	for i, sb := range page {
-		page[i] = m.freshen(sb)
+		page[i] = m.controllers.freshen(sb)
 	}
 	return page, next, err
 }
 
-// freshen adds to a stored record the use that only its owner knows of.
-func (m *Manager) freshen(stored sandbox.Sandbox) sandbox.Sandbox {
-	m.mu.Lock()
-	o := m.owners[stored.ID]
-	m.mu.Unlock()
-	if o != nil {
-		if sb := o.current(); m.mine(stored.Owner) && sb.Owner == stored.Owner && sb.State == stored.State && sb.Hold == stored.Hold {
-			return sb
+// ListSnapshots returns one page, and the cursor of the next. The filter may give a sandbox's name.
+func (m *Manager) ListSnapshots(ctx context.Context, filter sandbox.SnapshotFilter) ([]sandbox.Snapshot, string, error) {
+	if err := scope(ctx, &filter.Team); err != nil {
+		return nil, "", err
+	}
+	if filter.SandboxID != "" {
+		if sb, err := m.Get(ctx, filter.SandboxID); err == nil {
+			filter.SandboxID = sb.ID
 		}
 	}
-	return stored
-}
-
-// expectWake makes queries of the store wait until stored is called.
-func (m *Manager) expectWake() (stored func()) {
-	done := make(chan struct{})
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.unstored[done] = true
-	return func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.unstored, done)
-		close(done)
-	}
-}
-
-// awaitWakes lets a caller read its own writes: the wake that its last command caused.
-func (m *Manager) awaitWakes(ctx context.Context) {
-	m.mu.Lock()
-	pending := slices.Collect(maps.Keys(m.unstored))
-	m.mu.Unlock()
-	for _, done := range pending {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
-	}
+	return m.store.Snapshots(ctx, filter)
 }
 
 // scopeEvents resolves a filter's sandbox, which may be a name, or the id of one that is deleted.
@@ -104,13 +74,13 @@ func (m *Manager) Events(ctx context.Context, filter sandbox.EventFilter) ([]san
 	if err := m.scopeEvents(ctx, &filter); err != nil {
 		return nil, err
 	}
-	m.awaitWakes(ctx)
+	m.unstoredWakes.wait(ctx)
 	return m.store.Events(ctx, filter)
 }
 
 // FollowEvents passes on the filter's events and then each new one, until ctx ends or emit fails.
 func (m *Manager) FollowEvents(ctx context.Context, filter sandbox.EventFilter, emit func(sandbox.Event) error) error {
-	detour.Of(ctx).Settle() // Every worker has the events, and the sandbox's own may stop first.
+	m.fleet.NoteEffect(ctx) // This keeps the request here: every host has the events, and the sandbox's own may stop first.
 	if err := m.scopeEvents(ctx, &filter); err != nil {
 		return err
 	}
@@ -126,12 +96,13 @@ func (m *Manager) FollowEvents(ctx context.Context, filter sandbox.EventFilter, 
 			}
 			filter.AfterSeq = event.Seq
 		}
-		if filter.Newest, filter.Limit = false, 0; len(page) > 0 {
+		filter.Newest, filter.Limit = false, 0
+		if len(page) > 0 {
 			continue
 		}
 		select {
 		case <-more:
-		case <-m.Cluster.Leaving():
+		case <-m.fleet.Leaving():
 			return errShuttingDown
 		case <-m.life.Done():
 			return errShuttingDown

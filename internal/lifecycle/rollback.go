@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"torpor/internal/host/statefiles"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -12,31 +13,31 @@ import (
 // running unless it is held. What it replaces becomes the snapshot kept, which is zero if a lost
 // worker had the only copy.
 func (m *Manager) Rollback(ctx context.Context, ref, snapshotRef string) (sb sandbox.Sandbox, kept sandbox.Snapshot, err error) {
-	sb, err = m.command(ctx, ref, func(ctx context.Context, o *owner, sb sandbox.Sandbox) error {
+	sb, err = m.command(ctx, ref, func(ctx context.Context, c *controller, sb sandbox.Sandbox) error {
 		start := time.Now()
 		target, err := m.GetSnapshot(sandbox.WithActor(ctx, sandbox.Actor{Team: sb.Team}), snapshotRef)
 		if err != nil {
 			return err
 		}
-		if err := m.keepInPool(ctx, sb); err != nil {
+		if err := m.fleet.CheckFit(ctx, sb); err != nil {
 			return err
 		}
-		release, err := o.admitRollback(ctx, target)
+		release, err := c.admitRollback(ctx, target)
 		if err != nil {
 			return err
 		}
 		defer release()
-		if err := o.awaitRequests(); err != nil {
+		if err := c.awaitRequests(); err != nil {
 			return err
 		}
-		if kept, err = o.replaceState(ctx, target, start); err != nil {
-			return o.fail(ctx, sandbox.EventRollback, sandbox.CauseUser, start, err)
+		if kept, err = c.replaceState(ctx, target, start); err != nil {
+			return c.fail(ctx, sandbox.EventRollback, sandbox.CauseUser, start, err)
 		}
-		if o.current().Refusal() != nil {
+		if c.current().Refusal() != nil {
 			return nil
 		}
-		if err := o.wake(ctx, wakeup{cause: sandbox.CauseUser, resumeCause: "rollback"}); err != nil {
-			return sandbox.Errorf(sandbox.KindOf(err), "sandbox %s was rolled back, with its earlier state kept as %s, but is not awake: %v", o.id, kept.ID, err)
+		if err := c.wake(ctx, wakeup{cause: sandbox.CauseUser, resumeCause: "rollback"}); err != nil {
+			return sandbox.Errorf(sandbox.KindOf(err), "sandbox %s was rolled back, with its earlier state kept as %s, but is not awake: %v", c.id, kept.ID, err)
 		}
 		return nil
 	})
@@ -44,30 +45,30 @@ func (m *Manager) Rollback(ctx context.Context, ref, snapshotRef string) (sb san
 }
 
 // replaceState hibernates the sandbox, and then swaps its files for the target's in one commit.
-func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start time.Time) (kept sandbox.Snapshot, err error) {
-	copied := sandbox.Saved{Disk: newDiskName()}
+func (c *controller) replaceState(ctx context.Context, target sandbox.Snapshot, start time.Time) (kept sandbox.Snapshot, err error) {
+	copied := sandbox.Saved{Disk: statefiles.NewDiskName()}
 	if target.Saved.Memory != "" {
-		copied.Memory, copied.MemoryBytes, copied.Copied = newMemoryName(), target.Saved.MemoryBytes, true
+		copied.Memory, copied.MemoryBytes, copied.Copied = statefiles.NewMemoryName(), target.Saved.MemoryBytes, true
 	}
 	defer func() {
 		if err != nil {
-			o.m.discard(ctx, store.Files(copied))
+			c.m.files.Discard(ctx, store.Files(copied))
 		}
 	}()
-	if err = o.m.expect(ctx, store.Files(copied)); err == nil {
-		err = o.m.copySource(ctx, o.m.snapshotSource(target, ""), copied)
+	if err = c.m.files.RecordPending(ctx, store.Files(copied)); err == nil {
+		err = c.m.Snapshots.copyTo(ctx, sourceOf(target, ""), copied)
 	}
-	if err == nil && o.liveGuest() != nil {
-		err = o.hibernate(ctx, sleep{cause: sandbox.CauseUser, detail: "to roll back"})
+	if err == nil && c.liveGuest() != nil {
+		err = c.hibernate(ctx, sleep{cause: sandbox.CauseUser, detail: "to roll back"})
 	}
-	if err == nil && !o.current().Archive.NeverCopied() {
-		err = o.ensureLocal(ctx)
+	if err == nil && !c.current().Archive.NeverCopied() {
+		err = c.ensureLocal(ctx)
 	}
 	if err != nil {
 		return kept, err
 	}
 
-	sb := o.current()
+	sb := c.current()
 	next := sb
 	next.Image, next.Resources, next.Build, next.Saved, next.Scratch = target.Image, target.Resources, target.Build, copied, ""
 	next.Boots, next.Revision, next.AsleepSince = sb.Boots+1, sb.Revision+1, target.CreatedAt
@@ -75,13 +76,13 @@ func (o *owner) replaceState(ctx context.Context, target sandbox.Snapshot, start
 	scratch := store.Files(sandbox.Saved{}, sb.Scratch)
 	commit, detail := store.Commit{Leftovers: scratch}, "to "+target.ID
 	if !sb.Archive.NeverCopied() {
-		kept = o.m.newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
+		kept = c.newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
 		commit.Snapshot, detail = &kept, detail+"; the earlier state is kept as "+kept.ID
 	}
-	commit.Events = []sandbox.Event{withDetail(newEvent(ctx, sandbox.EventRollback, sb, next, sandbox.CauseUser, start), detail)}
-	if err := o.commit(ctx, "rollback", next, commit); err != nil {
+	commit.Events = []sandbox.Event{withDetail(sandbox.NewEvent(ctx, sandbox.EventRollback, sb, next, sandbox.CauseUser, start), detail)}
+	if err := c.commit(ctx, "rollback", next, commit); err != nil {
 		return sandbox.Snapshot{}, err
 	}
-	o.m.discard(ctx, scratch)
+	c.m.files.Discard(ctx, scratch)
 	return kept, nil
 }

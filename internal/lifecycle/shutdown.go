@@ -3,8 +3,6 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,57 +16,48 @@ const (
 	workShare  = 20
 )
 
-// shutdownKey marks the only transitions that may start once Shutdown has begun.
-type shutdownKey struct{}
-
 // Shutdown hibernates every sandbox. One whose memory cannot be saved keeps its files, with an event.
 func (m *Manager) Shutdown(ctx context.Context) error {
 	m.end()
-	ctx = context.WithValue(sandbox.AsSystem(context.WithoutCancel(ctx)), shutdownKey{}, true)
-	// Owners without a guest are included, since they may be in the middle of starting one.
-	m.mu.Lock()
-	owners := slices.Collect(maps.Values(m.owners))
-	for _, o := range owners {
-		o.holders++
-	}
-	m.mu.Unlock()
-
-	errs := make([]error, len(owners))
+	ctx = sandbox.AsSystem(context.WithoutCancel(ctx))
+	// Controllers without a guest are included, since they may be in the middle of starting one.
+	all := m.controllers.where(func(*controller) bool { return true })
+	errs := make([]error, len(all))
 	var work sync.WaitGroup
-	for i, o := range owners {
+	for i, c := range all {
 		work.Go(func() {
-			defer o.release()
-			defer o.request()()
-			if err := o.do(ctx, o.shutDown); sandbox.KindOf(err) != sandbox.NotFound && !errors.Is(err, sandbox.ErrMoved) {
+			defer c.unref()
+			defer c.request()()
+			if err := c.do(ctx, turn{atShutdown: true}, c.shutDown); sandbox.KindOf(err) != sandbox.NotFound && !errors.Is(err, sandbox.ErrMoved) {
 				errs[i] = err
 			}
 		})
 	}
 	work.Wait()
 	m.background.Wait()
-	return errors.Join(append(errs, m.host.Close())...)
+	return errors.Join(errs...)
 }
 
-func (o *owner) shutDown(ctx context.Context) error {
-	guest := o.liveGuest()
+func (c *controller) shutDown(ctx context.Context) error {
+	guest := c.liveGuest()
 	if guest == nil {
 		return nil
 	}
-	if o.current().Hidden {
-		return o.remove(ctx, sandbox.CauseShutdown)
+	if c.current().Hidden {
+		return c.remove(ctx, sandbox.CauseShutdown)
 	}
-	o.drain(shutdownDrain)
-	working := o.isWorking(guest)
+	c.drain(shutdownDrain)
+	working := c.isWorking(guest)
 	s := sleep{cause: sandbox.CauseShutdown, adjust: func(sb *sandbox.Sandbox) { sb.Interrupted = working }}
-	failure := o.hibernate(ctx, s)
+	failure := c.hibernate(ctx, s)
 	if failure == nil {
 		return nil
 	}
-	return o.loseMemory(ctx, "the server stopped and could not save it: "+o.m.explain(o.id, failure))
+	return c.loseMemory(ctx, "the server stopped and could not save it: "+c.explain(failure))
 }
 
-func (o *owner) isWorking(guest *Guest) bool {
-	sb := o.current()
+func (c *controller) isWorking(guest *Guest) bool {
+	sb := c.current()
 	if sb.State != sandbox.Running {
 		return pausedForSpace(sb)
 	}

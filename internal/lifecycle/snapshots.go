@@ -2,91 +2,112 @@ package lifecycle
 
 import (
 	"context"
+	"log/slog"
+	"sync"
 
+	"torpor/internal/base/fault"
+	"torpor/internal/base/keyed"
+	"torpor/internal/host/statefiles"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
 
-func snapshotNotFound(ref string) error {
-	return sandbox.Errorf(sandbox.NotFound, "no snapshot %.80q: `torpor snapshot ls` lists them", ref)
+// Snapshots finds, opens and deletes the snapshots that have been taken. It needs no sandbox's turn.
+type Snapshots struct {
+	store   *store.Store
+	files   *statefiles.Store
+	fleet   Fleet
+	archive Archive
+	log     *slog.Logger
+
+	locks keyed.Locks[string]
+	// cache holds, by id, a *cachedSnapshot for each snapshot of another host that this one has a copy of.
+	cache sync.Map
 }
 
 // GetSnapshot finds a snapshot by id or name, also in the forms that E2B's clients get.
 // Only the system sees those of templates.
-func (m *Manager) GetSnapshot(ctx context.Context, ref string) (sandbox.Snapshot, error) {
+func (s *Snapshots) GetSnapshot(ctx context.Context, ref string) (sandbox.Snapshot, error) {
 	actor := sandbox.ActorOf(ctx)
-	snap, found, err := m.store.Snapshot(ctx, actor.Team, sandbox.BareSnapshotRef(actor.Team, ref))
+	snap, found, err := s.store.Snapshot(ctx, actor.Team, sandbox.BareSnapshotRef(actor.Team, ref))
 	if err == nil && (!found || !actor.Sees(snap.Team) || (snap.Reason == sandbox.ReasonTemplate && !actor.System)) {
-		return sandbox.Snapshot{}, snapshotNotFound(ref)
+		return sandbox.Snapshot{}, sandbox.SnapshotNotFound(ref)
 	}
 	return snap, err
 }
 
-// ListSnapshots returns one page, and the cursor of the next. The filter may give a sandbox's name.
-func (m *Manager) ListSnapshots(ctx context.Context, filter sandbox.SnapshotFilter) ([]sandbox.Snapshot, string, error) {
-	if err := scope(ctx, &filter.Team); err != nil {
-		return nil, "", err
-	}
-	if filter.SandboxID != "" {
-		if sb, err := m.Get(ctx, filter.SandboxID); err == nil {
-			filter.SandboxID = sb.ID
-		}
-	}
-	return m.store.Snapshots(ctx, filter)
-}
-
 // DeleteSnapshot removes a snapshot. Sandboxes made from it are not affected.
-func (m *Manager) DeleteSnapshot(ctx context.Context, ref string) error {
-	snap, err := m.GetSnapshot(ctx, ref)
+func (s *Snapshots) DeleteSnapshot(ctx context.Context, ref string) error {
+	snap, err := s.GetSnapshot(ctx, ref)
 	if err != nil {
 		return err
 	}
-	defer m.lockSnapshot(snap.ID)()
-	commit := store.Commit{DeleteSnapshot: snap.ID}
-	if files := store.Files(snap.Saved); m.mine(snap.Owner) {
+	defer s.lock(snap.ID)()
+	commit, files := store.Commit{DeleteSnapshot: snap.ID}, store.Files(snap.Saved)
+	if ownedHere(s.fleet, snap.Owner) {
 		commit.Leftovers = files
 	} else if snap.Owner.Worker != "" {
 		commit.Stray = &store.Stray{Worker: snap.Owner.Worker, ID: snap.ID, Files: files}
 	}
-	if err := m.apply(ctx, "delete-snapshot", commit); err != nil {
+	if err := apply(ctx, s.store, "delete-snapshot", commit); err != nil {
 		return err
 	}
-	m.discard(ctx, commit.Leftovers)
-	m.afterDelete(ctx, snap.ID)
+	s.files.Discard(ctx, commit.Leftovers)
+	s.archive.Deleted(context.WithoutCancel(ctx), snap.ID)
 	return nil
 }
 
-// lockSnapshot guards a snapshot's record and files. Read the record after taking it.
-func (m *Manager) lockSnapshot(id string) (unlock func()) { return m.locks.lock("snapshot/" + id) }
-
-func (m *Manager) snapshotSource(snap sandbox.Snapshot, resumeCause string) source {
-	hold := func(ctx context.Context) (sandbox.Saved, func(), error) {
-		unlock := m.lockSnapshot(snap.ID)
-		current, found, err := m.store.Snapshot(ctx, "", snap.ID)
-		if err == nil && !found {
-			err = snapshotNotFound(snap.ID)
-		}
-		saved := current.Saved
-		if err == nil && m.mine(current.Owner) {
-			err = m.ensureSnapshotLocal(ctx, current)
-		} else if err == nil {
-			saved, err = m.borrow(ctx, current)
-		}
-		if err != nil {
-			unlock()
-			return saved, nil, err
-		}
-		return saved, unlock, nil
-	}
-	return source{saved: snap.Saved, build: snap.Build, hold: hold, resumeCause: resumeCause, savedAt: snap.CreatedAt}
+// lock guards a snapshot's record and files. Read the record after taking it.
+func (s *Snapshots) lock(id string) (unlock func()) {
+	unlock, _ = s.locks.Lock(context.Background(), id) // Only a context that ends can make it fail.
+	return unlock
 }
 
-// amendSnapshot is apply for a change to a snapshot that exists.
-func (m *Manager) amendSnapshot(ctx context.Context, step, id string, change func(*sandbox.Snapshot)) error {
-	return withFaultPoints(step, func() error {
-		found, err := m.store.AmendSnapshot(context.WithoutCancel(ctx), id, change)
+// sourceOf returns a snapshot as something to copy from.
+func sourceOf(snap sandbox.Snapshot, resumeCause string) source {
+	return source{snapshotID: snap.ID, saved: snap.Saved, binaries: snap.Build, resumeCause: resumeCause, savedAt: snap.CreatedAt}
+}
+
+// copyTo gives a source's files new names. It first fetches a snapshot that this host lacks.
+func (s *Snapshots) copyTo(ctx context.Context, from source, to sandbox.Saved) error {
+	if from.snapshotID == "" {
+		return s.files.Copy(from.saved, to)
+	}
+	defer s.lock(from.snapshotID)()
+	snap, found, err := s.store.Snapshot(ctx, "", from.snapshotID)
+	local := snap.Saved
+	switch {
+	case err != nil:
+	case !found:
+		err = sandbox.SnapshotNotFound(from.snapshotID)
+	case !ownedHere(s.fleet, snap.Owner):
+		local, err = s.cached(ctx, snap)
+	case snap.Archive.Evicted:
+		if err = s.fetch(ctx, snap.ID, local); err == nil {
+			err = s.amend(ctx, "fetch", snap.ID, func(snap *sandbox.Snapshot) { snap.Archive.Evicted = false })
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.files.Copy(local, to)
+}
+
+func (s *Snapshots) fetch(ctx context.Context, id string, saved sandbox.Saved) error {
+	lostMemory, err := s.archive.Fetch(ctx, id, saved)
+	if err == nil && lostMemory != nil {
+		// The record goes on naming the image, so that each sandbox made from it reports the loss.
+		s.log.Error("cannot fetch a snapshot's memory", "snapshot", id, "error", lostMemory)
+	}
+	return err
+}
+
+// amend changes the record of a snapshot that exists.
+func (s *Snapshots) amend(ctx context.Context, step, id string, change func(*sandbox.Snapshot)) error {
+	return fault.Commit(step, func() error {
+		found, err := s.store.AmendSnapshot(context.WithoutCancel(ctx), id, change)
 		if err == nil && !found {
-			return snapshotNotFound(id)
+			return sandbox.SnapshotNotFound(id)
 		}
 		return err
 	})

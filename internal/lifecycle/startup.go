@@ -4,31 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"runtime"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"torpor/internal/base/fault"
-	"torpor/internal/host/gvisor"
-	"torpor/internal/host/machine"
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
-
-const adoptLimit = time.Minute
 
 // Start adopts the guests that outlived the last server, removes whatever it left half done, and
 // starts the clocks.
 func (m *Manager) Start(ctx context.Context) error {
 	ctx = sandbox.AsSystem(context.WithoutCancel(ctx))
-	if m.Volumes != nil {
-		m.host.Volumes = m.Volumes
-	}
-	if err := os.MkdirAll(m.host.Data.Memory(""), 0o700); err != nil {
-		return err
-	}
 	placed, err := m.store.PlacedSandboxes(ctx)
 	if err != nil {
 		return err
@@ -36,27 +27,27 @@ func (m *Manager) Start(ctx context.Context) error {
 	var mu sync.Mutex
 	var kept []sandbox.Placement
 	var work errgroup.Group
-	work.SetLimit(cap(m.starts))
+	work.SetLimit(4 * runtime.NumCPU())
 	for _, sb := range placed {
 		work.Go(func() error {
-			o := m.hold(sb.ID)
-			defer o.release()
-			o.load.Do(func() { o.publish(sb) })
-			o.turn <- struct{}{}
-			defer o.passTurn()
-			adopted, err := o.adopt(ctx)
-			mu.Lock()
-			defer mu.Unlock()
-			if adopted {
-				kept = append(kept, sb.Host)
-			}
-			return err
+			c := m.controllers.ref(sb.ID)
+			defer c.unref()
+			c.loadOnce.Do(func() { c.publish(sb) })
+			return c.do(ctx, turn{unchecked: true}, func(ctx context.Context) error {
+				adopted, err := c.adopt(ctx)
+				mu.Lock()
+				defer mu.Unlock()
+				if adopted {
+					kept = append(kept, sb.Host)
+				}
+				return err
+			})
 		})
 	}
 	if err := work.Wait(); err != nil {
 		return fmt.Errorf("adopt sandboxes: %w", err)
 	}
-	if err := m.host.Sweep(kept); err != nil {
+	if err := m.opts.Machines.Sweep(kept); err != nil {
 		m.log.Error("cannot remove all that the last server left", "error", err)
 	}
 	if err := m.tidy(ctx, placed); err != nil {
@@ -64,38 +55,40 @@ func (m *Manager) Start(ctx context.Context) error {
 	}
 	// No clock may run before this. The image that a hibernation is writing is listed as a leftover,
 	// so tidy would delete it.
-	for _, o := range m.liveOwners() {
-		if guest := o.liveGuest(); guest != nil {
-			o.startWatching(guest)
+	for _, c := range m.controllers.live() {
+		if guest := c.liveGuest(); guest != nil {
+			c.startWatching(guest)
 		}
-		o.release()
+		c.unref()
 	}
-	clocks := &sweeper{m: m}
-	m.every(sweepGap, clocks.sweep)
-	if m.Cluster != nil {
-		m.every(2*sweepGap, clocks.sweepOrphans)
-		m.every(borrowGap, m.returnLoans)
-		m.background.Go(m.clearStrays)
-	}
-	m.every(reclaimGap, m.reclaimSpace)
-	m.background.Go(m.guardSpace)
-	m.background.Go(m.guardMemory)
-	m.background.Go(m.keepPool)
+	m.startLoops()
 	return nil
 }
 
+// startLoops starts all that runs until Shutdown.
+func (m *Manager) startLoops() {
+	disk := &diskGuard{disk: m.opts.Disk, files: m.files, controllers: &m.controllers, log: m.log}
+	memory := &memoryGuard{memory: m.opts.Memory, controllers: &m.controllers, failedAt: map[string]time.Time{}}
+	trimCache := func(ctx context.Context) { m.trimCache(ctx, func() bool { return m.checkRoomToCreate() != nil }) }
+	m.background.Go(func() { wait.Every(m.life, sweepInterval, m.sweep) })
+	m.background.Go(func() { wait.Every(m.life, cacheTrimInterval, trimCache) })
+	m.background.Go(func() { wait.Every(m.life, reclaimInterval, disk.reclaim) })
+	m.background.Go(func() { disk.run(m.life) })
+	m.background.Go(func() { memory.run(m.life) })
+}
+
 // adopt takes over the sandbox's guest, or reports the loss of its memory.
-func (o *owner) adopt(ctx context.Context) (adopted bool, err error) {
-	start, sb := time.Now(), o.current()
+func (c *controller) adopt(ctx context.Context) (adopted bool, err error) {
+	start, sb := time.Now(), c.current()
 	if sb.Hidden {
 		return false, nil
 	}
-	if o.m.isRetired(sb.Build.Engine) {
-		return false, o.loseMemory(ctx, fmt.Sprintf("its engine, %s, was retired", sb.Build.Engine))
+	if c.isRetired(sb.Build) {
+		return false, c.loseMemory(ctx, retiredReason(sb.Build))
 	}
-	mach, err := o.reach(ctx, sb)
+	mach, err := c.m.opts.Machines.Adopt(ctx, sb)
 	if err != nil {
-		return false, o.loseMemory(ctx, "the server was restarted and could not adopt it: "+o.m.explain(o.id, err))
+		return false, c.loseMemory(ctx, "the server was restarted and could not adopt it: "+c.explain(err))
 	}
 	next := sb
 	if !sb.State.Live() {
@@ -104,49 +97,21 @@ func (o *owner) adopt(ctx context.Context) (adopted bool, err error) {
 	next.Host = mach.Placement()
 	if next.State == sandbox.Running {
 		// The last server did not store its requests, so one may have come just before it died.
-		next.WorkUntil = start.Add(o.m.opts.TimeoutGrace)
+		next.WorkUntil = start.Add(c.m.opts.TimeoutGrace)
 	}
 	guest := newGuest(mach, next.Boots)
-	o.logFailure("find the last periodic snapshot", o.resumeSnapshotClock(ctx, guest, next))
-	commit := events(newEvent(ctx, sandbox.EventAdopt, sb, next, sandbox.CauseCrash, start))
+	c.logFailure("find the last periodic snapshot", c.resumeSnapshotClock(ctx, guest, next))
+	commit := events(sandbox.NewEvent(ctx, sandbox.EventAdopt, sb, next, sandbox.CauseCrash, start))
 	if !sb.State.Live() {
-		commit.Events = append(commit.Events, o.onResume(ctx, guest, sb, next, wakeup{cause: sandbox.CauseCrash})...)
+		commit.Events = append(commit.Events, onResume(ctx, guest, sb, next, wakeup{cause: sandbox.CauseCrash})...)
 	}
-	if err := o.persist(ctx, "adopt", next, commit); err != nil {
+	if err := c.persist(ctx, "adopt", next, commit); err != nil {
 		mach.Release()
 		return false, err
 	}
-	guest.warned = next.Hold != sandbox.HoldNone
-	o.publishGuest(guest, next)
+	guest.pauseHookRan = next.Hold != sandbox.HoldNone
+	c.publishGuest(guest, next)
 	return true, nil
-}
-
-// reach puts a surviving guest in the state that its record has, whichever step it was left at.
-func (o *owner) reach(ctx context.Context, sb sandbox.Sandbox) (*machine.Machine, error) {
-	ctx, cancel := context.WithTimeout(ctx, adoptLimit)
-	defer cancel()
-	mach, err := o.m.host.Adopt(ctx, sb)
-	if err != nil {
-		return nil, err
-	}
-	err = mach.Continue(ctx)
-	switch {
-	case err != nil:
-	case sb.State == sandbox.Paused:
-		err = mach.Freeze(ctx)
-	case !sb.State.Live():
-		// The last server died during this restore, perhaps before it had checked the pages.
-		if err = mach.Recheck(ctx, o.m.host.Data.Memory(sb.Host.Restoring)); err == nil {
-			config := configOf(sb)
-			config.Restored = true
-			err = mach.Configure(ctx, config)
-		}
-	}
-	if err != nil {
-		mach.Release()
-		return nil, err
-	}
-	return mach, nil
 }
 
 // tidy removes build steps, forks' saves, leftover files, and the engines that nothing names.
@@ -160,7 +125,7 @@ func (m *Manager) tidy(ctx context.Context, placed []sandbox.Sandbox) error {
 	}
 	saves, _, err := m.store.Snapshots(ctx, sandbox.SnapshotFilter{Reason: sandbox.ReasonFork, Limit: store.MaxPage})
 	for _, snap := range saves {
-		if m.mine(snap.Owner) {
+		if ownedHere(m.fleet, snap.Owner) {
 			err = errors.Join(err, m.DeleteSnapshot(ctx, snap.ID))
 		}
 	}
@@ -172,10 +137,10 @@ func (m *Manager) tidy(ctx context.Context, placed []sandbox.Sandbox) error {
 	if err != nil {
 		return err
 	}
-	m.discard(ctx, leftovers)
+	m.files.Discard(ctx, leftovers)
 	refs, err := m.store.References(ctx)
 	if err != nil {
 		return err
 	}
-	return gvisor.Collect(m.host.Data, m.opts.Build, refs.Engines, refs.Agents)
+	return m.opts.Machines.RemoveUnused(m.opts.Binaries, refs)
 }

@@ -15,8 +15,8 @@ import (
 // is at once. For a server's timers the thaws back off, so that those fire at most 5 s late, or a
 // tenth of the time that the guest has slept.
 const (
-	minThawGap   = 4 * time.Second
-	thawGapShare = 12
+	minThawInterval  = 4 * time.Second
+	thawBackoffShare = 12
 	// thawLead makes a thaw begin before the job's timer, so that a loop of timers does not drift.
 	thawLead = 100 * time.Millisecond
 
@@ -27,8 +27,8 @@ const (
 	// CPU for this long.
 	busyWindows = 15
 	maxThaw     = 5 * time.Second
-	// maxTimerGap covers for a change of the wall clock, which moves timers that are set by it.
-	maxTimerGap = 5 * time.Minute
+	// maxTimerInterval covers for a change of the wall clock, which moves timers that are set by it.
+	maxTimerInterval = 5 * time.Minute
 
 	// maxTimerSearch is how long a guest is given to come to rest before its memory is saved.
 	maxTimerSearch = 2 * time.Second
@@ -45,7 +45,7 @@ func pausedForIdleness(sb sandbox.Sandbox) bool {
 // nextThaw returns when a guest that is paused for idleness must next run.
 func (w *watcher) nextThaw(sb sandbox.Sandbox) time.Time {
 	last := sandbox.Latest(sb.StateSince, w.thawedAt)
-	forServers := sandbox.Latest(w.timerAt, last.Add(max(minThawGap, last.Sub(sb.StateSince)/thawGapShare)))
+	forServers := sandbox.Latest(w.timerAt, last.Add(max(minThawInterval, last.Sub(sb.StateSince)/thawBackoffShare)))
 	if sb.Timer.At.IsZero() {
 		return forServers
 	}
@@ -64,7 +64,7 @@ func tooBriefToHibernate(sb sandbox.Sandbox) bool {
 
 // readActivity asks a guest that is not frozen what it is doing, and notes the timer of its jobs in
 // the published record. The next commit stores that.
-func (o *owner) readActivity(ctx context.Context, guest *Guest) (gvisor.Activity, error) {
+func (c *controller) readActivity(ctx context.Context, guest *Guest) (gvisor.Activity, error) {
 	activity, err := guest.machine.Activity(ctx)
 	if err != nil {
 		return activity, err
@@ -73,23 +73,23 @@ func (o *owner) readActivity(ctx context.Context, guest *Guest) (gvisor.Activity
 	if job := activity.Job; job != nil {
 		timer = sandbox.JobTimer{At: time.Now().Add(max(job.In, 0)), PID: job.PID, Process: job.Name()}
 	}
-	o.noteTimer(timer)
+	c.noteTimer(timer)
 	return activity, nil
 }
 
-func (o *owner) noteTimer(timer sandbox.JobTimer) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+func (c *controller) noteTimer(timer sandbox.JobTimer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	// A job that has run may have written files, however little CPU it took.
-	if isDue(o.record.Timer.At) {
-		o.lastActive = time.Now()
+	if isDue(c.record.Timer.At) {
+		c.lastActive = time.Now()
 	}
-	o.record.Timer = timer
+	c.record.Timer = timer
 }
 
-// settled reports whether no task of a running guest wants the CPU, which on a crowded host its use
+// atRest reports whether no task of a running guest wants the CPU, which on a crowded host its use
 // of CPU does not tell. It notes when the guest's next timers are due.
-func (w *watcher) settled(ctx context.Context) bool {
+func (w *watcher) atRest(ctx context.Context) bool {
 	w.timerAt = time.Time{}
 	activity, err := w.readActivity(ctx, w.guest)
 	if errors.Is(err, gvisor.ErrNoAnswer) || ctx.Err() != nil {
@@ -99,7 +99,7 @@ func (w *watcher) settled(ctx context.Context) bool {
 		return true
 	}
 	// Counted from the answer, since a thaw that comes too early costs the timer a whole gap.
-	w.timerAt = time.Now().Add(min(activity.NextTimer, maxTimerGap))
+	w.timerAt = time.Now().Add(min(activity.NextTimer, maxTimerInterval))
 	return activity.Runnable == 0 && activity.NextTimer > 0 && !activity.Changing
 }
 
@@ -108,12 +108,12 @@ func (w *watcher) settled(ctx context.Context) bool {
 func (w *watcher) thawForTimers(ctx context.Context) error {
 	mach := w.guest.machine
 	defer func() { w.thawedAt = time.Now() }()
-	if w.m.space.short.Load() {
+	if w.m.opts.Disk.Short() {
 		return nil
 	}
 	work, stop := w.yielding(ctx)
 	defer stop()
-	packets, _ := mach.Link().Packets()
+	packets := mach.Packets()
 	if err := mach.Thaw(); err != nil {
 		return err
 	}
@@ -131,10 +131,10 @@ func (w *watcher) thawForTimers(ctx context.Context) error {
 		if mach.CPU()-before > thawQuiet {
 			busy++
 		} else {
-			quiet = w.settled(work) && !timerDueWithin(w.current(), minPause)
+			quiet = w.atRest(work) && !timerDueWithin(w.current(), minPause)
 		}
 	}
-	if sent, _ := mach.Link().Packets(); !quiet || sent != packets {
+	if sent := mach.Packets(); !quiet || sent != packets {
 		err := w.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "a timer in the sandbox started work"})
 		if err == nil {
 			return nil
@@ -148,17 +148,17 @@ func (w *watcher) thawForTimers(ctx context.Context) error {
 
 // findTimer notes the timer of the guest's jobs just before its memory is saved. A guest that does
 // not come to rest may be between two waits, so it counts as having a timer due now.
-func (o *owner) findTimer(ctx context.Context, guest *Guest) error {
+func (c *controller) findTimer(ctx context.Context, guest *Guest) error {
 	if err := guest.machine.Thaw(); err != nil {
 		return err
 	}
 	for start := time.Now(); ; {
-		activity, err := o.readActivity(ctx, guest)
-		if err == nil && (!activity.Changing || isDue(o.current().Timer.At)) {
+		activity, err := c.readActivity(ctx, guest)
+		if err == nil && (!activity.Changing || isDue(c.current().Timer.At)) {
 			return nil
 		}
 		if time.Since(start) > maxTimerSearch || guest.machine.Dying() {
-			o.noteTimer(sandbox.JobTimer{At: time.Now()})
+			c.noteTimer(sandbox.JobTimer{At: time.Now()})
 			return nil
 		}
 		if !wait.For(ctx, thawWindow) {
@@ -169,12 +169,12 @@ func (o *owner) findTimer(ctx context.Context, guest *Guest) error {
 
 // wakeForTimer restores a hibernated sandbox. After a failure the next attempt is put off, by
 // longer the later the timer is.
-func (o *owner) wakeForTimer(ctx context.Context) error {
-	err := o.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "for " + o.current().Timer.Owner()})
-	if err == nil || isTransient(err) {
+func (c *controller) wakeForTimer(ctx context.Context) error {
+	err := c.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "for " + c.current().Timer.Owner()})
+	if err == nil || c.m.fleet.IsTransient(err) {
 		return err
 	}
-	sb := o.current()
-	sb.Timer.NotBefore = time.Now().Add(min(maxRetryGap, max(minRetryGap, time.Since(sb.Timer.At)/4)))
-	return errors.Join(err, o.commit(ctx, "update", sb, store.Commit{}))
+	sb := c.current()
+	sb.Timer.NotBefore = time.Now().Add(min(maxRetryInterval, max(minRetryInterval, time.Since(sb.Timer.At)/4)))
+	return errors.Join(err, c.commit(ctx, "update", sb, store.Commit{}))
 }

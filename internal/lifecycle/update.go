@@ -17,20 +17,20 @@ func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change)
 	if err != nil {
 		return sandbox.Sandbox{}, err
 	}
-	return m.command(ctx, ref, func(ctx context.Context, o *owner, before sandbox.Sandbox) error {
+	return m.command(ctx, ref, func(ctx context.Context, c *controller, before sandbox.Sandbox) error {
 		if err := sandbox.ValidateLabels(mergeLabels(before.Labels, change.Labels)); err != nil {
 			return err
 		}
-		guest := o.liveGuest()
+		guest := c.liveGuest()
 		rewire := guest != nil && change.Egress != nil
 		if rewire {
-			if err := guest.machine.Link().SetEgress(*change.Egress); err != nil {
+			if err := guest.machine.SetEgress(*change.Egress); err != nil {
 				return err
 			}
 		}
-		err := o.update(ctx, strings.Join(changed, ", "), func(sb *sandbox.Sandbox) { applyChange(sb, change) })
+		err := c.update(ctx, strings.Join(changed, ", "), func(sb *sandbox.Sandbox) { applyChange(sb, change) })
 		if err != nil && rewire {
-			return errors.Join(err, guest.machine.Link().SetEgress(before.Egress))
+			return errors.Join(err, guest.machine.SetEgress(before.Egress))
 		}
 		return err
 	})

@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	minSampleGap = 100 * time.Millisecond
-	maxSampleGap = time.Second
+	minSampleInterval = 100 * time.Millisecond
+	maxSampleInterval = time.Second
 
-	minRetryGap = 5 * time.Second
-	maxRetryGap = 10 * time.Minute
+	minRetryInterval = 5 * time.Second
+	maxRetryInterval = 10 * time.Minute
 )
 
 // watcher decides when one guest sleeps. It runs for as long as the guest does.
 type watcher struct {
-	*owner
+	*controller
 	guest *Guest
 
 	sampledAt time.Time
@@ -33,8 +33,8 @@ type watcher struct {
 	timerAt time.Time
 	// Each act rests on its own after a failure, so that one that cannot be done holds up no other.
 	rests [acts]struct {
-		until time.Time
-		gap   time.Duration
+		until   time.Time
+		backoff wait.Backoff
 	}
 }
 
@@ -53,27 +53,30 @@ const (
 	acts
 )
 
-// errUnsettled puts off an act for a moment.
-var errUnsettled = errors.New("the sandbox is not idle after all")
+// errNotIdle puts off an act for a moment.
+var errNotIdle = errors.New("the sandbox is not idle after all")
 
-func (o *owner) watch(guest *Guest) {
-	w := &watcher{owner: o, guest: guest, sampledAt: time.Now(), cpu: guest.machine.CPU()}
-	w.packets, _ = guest.machine.Link().Packets()
+func (c *controller) watch(guest *Guest) {
+	w := &watcher{controller: c, guest: guest, sampledAt: time.Now(), cpu: guest.machine.CPU()}
+	w.packets = guest.machine.Packets()
+	for a := range acts {
+		w.rests[a].backoff = wait.Backoff{Min: minRetryInterval, Max: maxRetryInterval}
+	}
 	for {
 		packet, ended := w.wait()
 		if ended {
 			return
 		}
-		err := o.do(o.m.life, func(ctx context.Context) error {
-			if o.liveGuest() != guest {
+		err := c.do(c.m.life, turn{}, func(ctx context.Context) error {
+			if c.liveGuest() != guest {
 				return nil
 			}
 			w.look(ctx, packet)
 			return nil
 		})
 		if err != nil {
-			o.logFailure("look at a sandbox's clocks", err)
-			wait.For(o.m.life, maxSampleGap)
+			c.logFailure("look at a sandbox's clocks", err)
+			wait.For(c.m.life, maxSampleInterval)
 		}
 	}
 }
@@ -90,7 +93,7 @@ func (w *watcher) wait() (packet, ended bool) {
 		if pausedForIdleness(sb) {
 			restLeft := time.Until(w.rests[wakeForPacket].until)
 			go func() {
-				if wait.For(ctx, restLeft) && w.guest.machine.Link().WaitPacket(ctx) == nil {
+				if wait.For(ctx, restLeft) && w.guest.machine.WaitPacket(ctx) == nil {
 					close(arrived)
 				}
 			}()
@@ -156,20 +159,20 @@ func (w *watcher) afterTimer(sb sandbox.Sandbox, at time.Time) time.Time {
 	if sb.State != sandbox.Running {
 		return time.Time{} // The thaw for that timer finds the next one.
 	}
-	return sandbox.Latest(at, sb.Timer.At.Add(sampleGap(sb.Policy)/4))
+	return sandbox.Latest(at, sb.Timer.At.Add(sampleInterval(sb.Policy)/4))
 }
 
 // pausesFirst keeps the order of the two sleeps when both are overdue, unless pausing fails.
 func (w *watcher) pausesFirst(sb sandbox.Sandbox) bool {
 	pause := sb.Policy.AutoPause
-	return sb.State == sandbox.Running && pause != units.Never && pause < sb.Policy.HibernateAfter && w.rests[pauseIdle].gap == 0
+	return sb.State == sandbox.Running && pause != units.Never && pause < sb.Policy.HibernateAfter && !w.rests[pauseIdle].backoff.Failing()
 }
 
 // nextLook is the first moment at which look may have something to do.
 func (w *watcher) nextLook(sb sandbox.Sandbox) time.Time {
 	first := time.Now().Add(time.Hour)
 	if sb.State == sandbox.Running {
-		first = sandbox.Latest(w.sampledAt, sb.StateSince).Add(sampleGap(sb.Policy))
+		first = sandbox.Latest(w.sampledAt, sb.StateSince).Add(sampleInterval(sb.Policy))
 	}
 	for a := range acts {
 		first = sandbox.Earliest(first, w.dueAt(a, sb))
@@ -177,26 +180,26 @@ func (w *watcher) nextLook(sb sandbox.Sandbox) time.Time {
 	return first
 }
 
-func sampleGap(policy sandbox.Policy) time.Duration {
-	gap := maxSampleGap
+func sampleInterval(policy sandbox.Policy) time.Duration {
+	interval := maxSampleInterval
 	for _, clock := range []time.Duration{policy.AutoPause, policy.HibernateAfter} {
 		if clock != units.Never {
-			gap = min(gap, clock/4)
+			interval = min(interval, clock/4)
 		}
 	}
-	return max(gap, minSampleGap)
+	return max(interval, minSampleInterval)
 }
 
 func isDue(at time.Time) bool { return !at.IsZero() && !at.After(time.Now()) }
 
 // idleAt returns when the sandbox will have been idle for a time, or the zero time for never.
-func (o *owner) idleAt(idleFor time.Duration) time.Time {
+func (c *controller) idleAt(idleFor time.Duration) time.Time {
 	if idleFor == units.Never {
 		return time.Time{}
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return sandbox.Latest(o.lastBusy, o.record.LastUsedAt).Add(idleFor)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return sandbox.Latest(c.lastBusy, c.record.LastUsedAt).Add(idleFor)
 }
 
 // look does the most pressing thing that is due.
@@ -211,13 +214,12 @@ func (w *watcher) look(ctx context.Context, packet bool) {
 		}
 		switch err, resting := w.perform(ctx, a, sb), &w.rests[a]; {
 		case err == nil:
-			resting.gap = 0
-		case errors.Is(err, errUnsettled), errors.Is(err, errYielded):
-			resting.until = time.Now().Add(minSampleGap)
+			resting.backoff.Reset()
+		case errors.Is(err, errNotIdle), errors.Is(err, errYielded):
+			resting.until = time.Now().Add(minSampleInterval)
 		default:
 			w.logFailure("act on a sandbox's clock", err)
-			resting.gap = min(maxRetryGap, max(minRetryGap, 2*resting.gap))
-			resting.until = time.Now().Add(resting.gap)
+			resting.until = time.Now().Add(resting.backoff.Next())
 		}
 		return
 	}
@@ -231,13 +233,13 @@ func (w *watcher) perform(ctx context.Context, a act, sb sandbox.Sandbox) error 
 		w.drain(timeoutDrain)
 		return w.pause(ctx, sleep{cause: sandbox.CauseTimeout, hold: sandbox.HoldRuntime, detail: "its max runtime is used up"})
 	case endTimeout:
-		if sb.Timeout.Action == sandbox.PauseWhenIdle && sb.State == sandbox.Running && !w.claimForTimeout(ctx, sb) {
+		if sb.Timeout.Action == sandbox.PauseWhenIdle && sb.State == sandbox.Running && !w.barForTimeout(ctx, sb) {
 			w.quiet = false
-			return errUnsettled
+			return errNotIdle
 		}
 		return w.timeOut(ctx)
 	case retain:
-		if w.claimIdle(ctx, 0) {
+		if w.barIfIdle(ctx, 0) {
 			return w.retain(ctx)
 		}
 	case takeSnapshot:
@@ -248,15 +250,15 @@ func (w *watcher) perform(ctx context.Context, a act, sb sandbox.Sandbox) error 
 		}
 		return err
 	case hibernateIdle:
-		if w.claimSettled(ctx, sb.Policy.HibernateAfter) && !tooBriefToHibernate(w.current()) {
+		if w.barIfAtRest(ctx, sb.Policy.HibernateAfter) && !tooBriefToHibernate(w.current()) {
 			return w.hibernate(ctx, sleep{cause: sandbox.CauseIdle, yield: true})
 		}
 	case pauseIdle:
-		if w.claimSettled(ctx, sb.Policy.AutoPause) && !timerDueWithin(w.current(), minPause) {
+		if w.barIfAtRest(ctx, sb.Policy.AutoPause) && !timerDueWithin(w.current(), minPause) {
 			return w.pause(ctx, sleep{cause: sandbox.CauseIdle})
 		}
 	default:
 		return w.thawForTimers(ctx)
 	}
-	return errUnsettled
+	return errNotIdle
 }

@@ -56,7 +56,7 @@ func (s *stream) follow(ctx context.Context, call Call) error {
 			return findErr
 		}
 		// A failure does not count while the guest is frozen, by a pause or because its worker has lost its lease.
-		if sb.State == sandbox.Running && s.relay.manager.Cluster.CheckLease() == nil {
+		if sb.State == sandbox.Running && s.relay.manager.CheckLease() == nil {
 			if delay == lastDelay {
 				return err
 			}

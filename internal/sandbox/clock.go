@@ -85,6 +85,13 @@ func (s *Sandbox) Enter(state State, cause Cause, now time.Time) {
 	s.State, s.Cause, s.StateSince, s.Problem = state, cause, now, ""
 }
 
+// WithoutGuest returns the record as it is once the guest has left the host.
+func (s Sandbox) WithoutGuest(state State, cause Cause) Sandbox {
+	s.Enter(state, cause, time.Now())
+	s.Host = Placement{}
+	return s
+}
+
 // Earliest returns the first of the times that are set, or the zero time.
 func Earliest(times ...time.Time) time.Time {
 	var first time.Time

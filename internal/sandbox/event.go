@@ -1,6 +1,9 @@
 package sandbox
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Event records one change to a sandbox. Events outlive it.
 type Event struct {
@@ -44,3 +47,12 @@ const (
 	EventArchive    EventType = "archive"
 	EventMove       EventType = "move"
 )
+
+// NewEvent describes a change from one record to the next that began at start.
+func NewEvent(ctx context.Context, kind EventType, from, to Sandbox, cause Cause, start time.Time) Event {
+	now := time.Now()
+	return Event{
+		Time: now, SandboxID: to.ID, Team: to.Team, Type: kind, From: from.State, To: to.State,
+		Cause: cause, Duration: now.Sub(start), Key: ActorOf(ctx).KeyID,
+	}
+}

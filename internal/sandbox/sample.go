@@ -10,4 +10,5 @@ type Sample struct {
 	// CPU is the tenant's alone, and counts from the start of Instance.
 	CPU         time.Duration
 	MemoryBytes int64
+	Paused      bool
 }

@@ -10,3 +10,8 @@ const SnapshotTag = ":default"
 func BareSnapshotRef(team, ref string) string {
 	return strings.TrimSuffix(strings.TrimPrefix(ref, team+"/"), SnapshotTag)
 }
+
+// SnapshotNotFound is the error for a reference that matches no snapshot.
+func SnapshotNotFound(ref string) error {
+	return Errorf(NotFound, "no snapshot %.80q: `torpor snapshot ls` lists them", ref)
+}

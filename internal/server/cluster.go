@@ -11,18 +11,18 @@ import (
 	"time"
 
 	"torpor/internal/cluster"
+	"torpor/internal/cluster/fleet"
 	"torpor/internal/cluster/peer"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
-	"torpor/internal/template"
 )
 
 const (
-	// archiveLimit is how long past the drain's timeout a worker goes on trying to archive what it has.
-	archiveLimit = 10 * time.Minute
+	// archiveTimeout is how long past the drain's timeout a worker goes on trying to archive what it has.
+	archiveTimeout = 10 * time.Minute
 	// quietTime lets load balancers learn that a worker is stopping, before its port closes.
-	quietTime  = 3 * time.Second
-	leaveLimit = 10 * time.Second
+	quietTime    = 3 * time.Second
+	leaveTimeout = 10 * time.Second
 )
 
 // The variables that hold a cluster's secrets, which flags would show to all.
@@ -58,14 +58,6 @@ func (c Config) validateCluster() error {
 		return errors.New("--drain-timeout needs an end")
 	}
 	return c.Worker.Validate()
-}
-
-type clusterParts struct {
-	workers template.Cluster
-	// These are nil on one machine.
-	member       *cluster.Member
-	peers        *peer.Peers
-	peerListener net.Listener
 }
 
 // openStore opens the cluster's database, or else the data directory's own.
@@ -105,32 +97,38 @@ func (s *server) joinCluster(ctx context.Context) (err error) {
 		return fmt.Errorf("--peer-listen: %w", err)
 	}
 	s.onClose(func() error { _ = s.peerListener.Close(); return nil })
-	watchdog, err := cluster.StartWatchdog(s.host.Cgroups, s.config.Output)
+	watchdog, err := cluster.StartWatchdog(s.cgroups, s.config.Output)
 	if err != nil {
 		return err
 	}
 	s.onClose(watchdog.Close)
 	s.member, err = cluster.Join(ctx, cluster.Options{
-		Config: s.config.Worker, Version: s.config.Version, CPU: s.build.CPU, Store: s.store, Brake: watchdog, Log: s.log, Failed: s.failed,
+		Config: s.config.Worker, Version: s.config.Version, CPU: s.binaries.CPU, Store: s.store, Brake: watchdog, Log: s.log, Failed: s.failed,
 	})
 	if err != nil {
 		return fmt.Errorf("join the cluster: %w", err)
 	}
 	s.onClose(func() error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveLimit)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 		defer cancel()
 		return s.member.Leave(ctx)
 	})
-	s.member.Attach(s.manager)
 	s.workers = s.member
 	secret, err := s.member.Secret(ctx, "peers")
 	if err != nil {
 		return err
 	}
-	if s.peers, err = peer.New(s.member, secret, s.log); err != nil {
-		return err
+	s.peers, err = peer.New(s.member, secret, s.log)
+	return err
+}
+
+func (s *server) newTender(context.Context) error {
+	if s.member != nil {
+		s.tender = fleet.NewTender(fleet.TenderOptions{
+			Member: s.member, Store: s.store, Manager: s.manager, Disk: s.reserve, Memory: s.memory, Publish: s.replicator.Publish, Log: s.log,
+		})
+		s.member.Attach(s.tender)
 	}
-	s.manager.Cluster, s.manager.Peers, s.api.Cluster = s.member, s.peers, s.member
 	return nil
 }
 
@@ -139,7 +137,7 @@ func (s *server) servePeers(ctx context.Context) error {
 	if s.member == nil {
 		return nil
 	}
-	s.peerHTTP = s.newHTTPServer(s.peers.ForWorkers(s.handler, s.manager, s.archive.Sync))
+	s.peerHTTP = s.newHTTPServer(s.peers.ForWorkers(s.handler, s.manager, s.replicator.Sync))
 	s.handler = s.peers.ForClients(s.handler)
 	go func() { s.fail(s.peerHTTP.Serve(s.peers.Listener(s.peerListener))) }()
 	s.member.Enter(ctx, store.Ready)
@@ -154,10 +152,10 @@ func (s *server) drain(ctx context.Context) {
 	}
 	s.log.Info("handing over every sandbox")
 	deadline := time.Now().Add(s.config.DrainTimeout)
-	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline.Add(archiveLimit))
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline.Add(archiveTimeout))
 	defer cancel()
 	s.member.Enter(ctx, store.Draining)
-	if err := s.manager.HandOver(ctx, deadline); err != nil {
+	if err := s.tender.HandOver(ctx, deadline); err != nil {
 		s.log.Error("the drain was cut short", "error", err)
 	}
 	s.log.Info("waiting for builds, open requests and streams to end")
@@ -168,7 +166,7 @@ func (s *server) drain(ctx context.Context) {
 
 	// Snapshots and volumes remain, and whatever those last requests made. The disk may go with the pod.
 	for reported := false; ctx.Err() == nil; reported = true {
-		err := errors.Join(s.manager.HandOver(ctx, time.Now()), s.archive.Sync(ctx), s.api.Volumes.AwaitAllUploads(ctx))
+		err := errors.Join(s.tender.HandOver(ctx, time.Now()), s.replicator.Sync(ctx), s.volumes.AwaitAllUploads(ctx))
 		// Waiting cures neither a takeover of the archive nor damage to it.
 		if kind := sandbox.KindOf(err); err == nil || kind == sandbox.Conflict || kind == sandbox.Damaged {
 			return

@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	headerLimit    = 30 * time.Second
-	idleConnLimit  = 15 * time.Minute
-	maxHeaderBytes = 256 << 10
-	maxUnsentBytes = 128 << 10
+	headerTimeout   = 30 * time.Second
+	idleConnTimeout = 15 * time.Minute
+	maxHeaderBytes  = 256 << 10
+	maxUnsentBytes  = 128 << 10
 )
 
 // listen takes the port at once, although nothing answers until the server is ready.
@@ -81,23 +81,10 @@ func (s *server) addresses(bound *net.TCPAddr) datadir.Client {
 	return datadir.Client{URL: scheme + "://" + net.JoinHostPort(host, port), Domain: domain}
 }
 
-// routeProbes adds /health, which fails once the server is stopping, and /livez, which does not.
-func (s *server) routeProbes(ctx context.Context) error {
-	s.mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
-		if ctx.Err() != nil {
-			http.Error(w, "shutting down", http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = fmt.Fprintln(w, "ok")
-	})
-	s.mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
-	return nil
-}
-
 // newHTTPServer makes the server of the public port, or of the workers' port.
 func (s *server) newHTTPServer(handler http.Handler) *http.Server {
 	port := &http.Server{
-		Handler: handler, ReadHeaderTimeout: headerLimit, IdleTimeout: idleConnLimit, MaxHeaderBytes: maxHeaderBytes,
+		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleConnTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
 	stall.Apply(port, s.config.StallTimeout)

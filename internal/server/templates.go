@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 
-	"torpor/internal/host/network"
 	"torpor/internal/template"
 )
 
@@ -14,25 +13,16 @@ type TemplateConfig struct {
 	TemplateMaxBytes int64
 }
 
-type templateParts struct {
-	templates *template.Service
-}
-
-func (s *server) openTemplates(ctx context.Context) error {
-	reach, err := network.NewReach(s.config.AllowPrivate)
-	if err != nil {
-		return err
-	}
+func (s *server) openTemplates(ctx context.Context) (err error) {
 	s.templates, err = template.Open(ctx, template.Options{
 		Dir: s.data, Store: s.store, Log: s.log, Reserve: s.reserve, Cache: s.config.TemplateCache, MaxBytes: s.config.TemplateMaxBytes,
-		Reachable: reach.Allows, CheckStorage: s.api.Quotas.CheckStorage, Cluster: s.workers, Archive: s.archive,
+		Reachable: s.reach.Allows, CheckStorage: s.quotas.CheckStorage, Cluster: s.workers, Archive: s.vault,
 	})
-	s.manager.Templates, s.api.Templates, s.e2b.Templates = s.templates, s.templates, s.templates
 	return err
 }
 
 func (s *server) startTemplates(ctx context.Context) error {
 	s.onClose(s.templates.Close)
-	s.templates.Attach(s.manager, func(ctx context.Context, id string) error { return s.archive.Publish(ctx, id) })
+	s.templates.Attach(s.manager, s.replicator.Publish)
 	return s.templates.EnsureBase(ctx, s.config.Output)
 }

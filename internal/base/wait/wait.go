@@ -42,3 +42,13 @@ func Every(ctx context.Context, interval time.Duration, work func(context.Contex
 		work(ctx)
 	}
 }
+
+// Closed reports, without waiting, whether a channel that carries no values has been closed.
+func Closed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}

@@ -4,6 +4,7 @@ package capacity
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"torpor/internal/base/units"
@@ -62,6 +63,9 @@ func (r Room) Check(level Level) error {
 type Disk struct {
 	store     Measurer
 	unflushed func() int64
+
+	// short lasts from when writers are paused until they are resumed.
+	short atomic.Bool
 
 	mu sync.Mutex
 	// reserved is the size of the writes that are under way.
@@ -132,4 +136,14 @@ func (d *Disk) Check(ctx context.Context, level Level, bytes int64) error {
 		release()
 	}
 	return err
+}
+
+// Short reports whether guests that write are being kept paused, as of the last Update.
+func (d *Disk) Short() bool { return d.short.Load() }
+
+// Update measures the disk, and reports whether that changed Short.
+func (d *Disk) Update() (room Room, changed bool) {
+	room = d.Room()
+	short := room.Lacks(ForWriters) > 0 || (d.Short() && room.Lacks(ForResumingWriters) > 0)
+	return room, d.short.Swap(short) != short
 }

@@ -16,7 +16,7 @@ import (
 // Two kinds of machine are made before a sandbox asks for them. A blank one has gVisor's processes
 // started, and can take any disks and memory of its size. A parked one has booted on empty disks.
 
-// NewBlank returns a machine for Prepare.
+// NewBlank returns a machine for Launch.
 func (h *Host) NewBlank(ctx context.Context, build sandbox.Binaries, size sandbox.Resources) (*Machine, error) {
 	m, err := h.makeMachine(sandbox.Sandbox{Build: build, Resources: size})
 	if err != nil {
@@ -60,7 +60,7 @@ func (m *Machine) Park(ctx context.Context) error {
 	warming, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	// An image that has no shell to run it with only goes without the gain.
-	_, _ = m.Agent.Run(warming, agentclient.Command{Line: "true"})
+	_, _ = m.agent.Run(warming, agentclient.Command{Line: "true"})
 	m.stopTenantClock()
 	m.mu.Lock()
 	m.tenantCPU = 0
@@ -69,9 +69,9 @@ func (m *Machine) Park(ctx context.Context) error {
 }
 
 // Assign gives a parked guest to a sandbox.
-func (m *Machine) Assign(ctx context.Context, egress sandbox.Egress, config agentclient.Config) error {
-	if err := errors.Join(m.link.SetEgress(egress), m.Thaw()); err != nil {
+func (m *Machine) Assign(ctx context.Context, sb sandbox.Sandbox) error {
+	if err := errors.Join(m.link.SetEgress(sb.Egress), m.Thaw()); err != nil {
 		return err
 	}
-	return m.Configure(ctx, config)
+	return m.configure(ctx, configOf(sb))
 }

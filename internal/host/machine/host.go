@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -19,7 +20,10 @@ import (
 	"torpor/internal/host/memimage"
 	"torpor/internal/host/network"
 	"torpor/internal/sandbox"
+	"torpor/internal/store"
 )
+
+const adoptTimeout = time.Minute
 
 // Volumes places shared folders for a guest.
 type Volumes interface {
@@ -35,10 +39,13 @@ type Host struct {
 	Disks   *disk.Store
 	Cgroups *cgroup.Tree
 	Network *network.Host
-	// Volumes may be nil while no sandbox has a mount.
 	Volumes Volumes
+	Log     *slog.Logger
 	// NoSpin trades the speed of a guest's system calls for less CPU on a crowded host.
 	NoSpin bool
+
+	// background counts the syncs and removals that outlast their callers.
+	background sync.WaitGroup
 }
 
 func (h *Host) newLaunch(size sandbox.Resources) gvisor.Launch {
@@ -62,9 +69,36 @@ func (h *Host) newMachine(instance string, sb sandbox.Sandbox) *Machine {
 	}
 }
 
-// Adopt takes over a guest that an earlier server left, whatever that server was doing to it. The
-// guest stays frozen if it was. On failure, Sweep removes what remains.
-func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err error) {
+// Adopt takes over a guest that an earlier server left, whatever that server was doing to it, and
+// puts it in the state that its record has. On failure, Sweep removes what remains.
+func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (*Machine, error) {
+	ctx, cancel := context.WithTimeout(ctx, adoptTimeout)
+	defer cancel()
+	m, err := h.find(ctx, sb)
+	if err != nil {
+		return nil, err
+	}
+	err = m.Continue(ctx)
+	switch {
+	case err != nil:
+	case sb.State == sandbox.Paused:
+		err = m.Freeze(ctx)
+	case !sb.State.Live():
+		// The last server died during this restore, perhaps before it had checked the pages.
+		if m.image, err = memimage.Open(ctx, h.Data.Memory(sb.Host.Restoring)); err == nil {
+			config := configOf(sb)
+			config.Restored = true
+			err = m.configure(ctx, config)
+		}
+	}
+	if err != nil {
+		m.Release()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (h *Host) find(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err error) {
 	if sb.Host.BootID != hostBootID() {
 		return nil, sandbox.Errorf(sandbox.Internal, "the host was restarted")
 	}
@@ -83,7 +117,7 @@ func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err e
 		return nil, fmt.Errorf("the guest had not started: %w", err)
 	}
 	if !sb.State.Live() {
-		if err := m.watched(ctx, stallLimit, func() bool { return false }, m.awaitRunsc); err != nil {
+		if err := m.watched(ctx, stallTimeout, func() bool { return false }, m.awaitRunsc); err != nil {
 			return nil, err
 		}
 	}
@@ -131,10 +165,8 @@ func (h *Host) Sweep(keep []sandbox.Placement) error {
 // removeInstance deletes nothing unless every mount is gone, since users' files lie beneath them.
 func (h *Host) removeInstance(instance string) error {
 	dir := h.instanceDir(instance)
-	if h.Volumes != nil {
-		if err := h.Volumes.Detach(dir + "/volumes"); err != nil {
-			return fmt.Errorf("detach volumes: %w", err)
-		}
+	if err := h.Volumes.Detach(dir + "/volumes"); err != nil {
+		return fmt.Errorf("detach volumes: %w", err)
 	}
 	if err := h.Disks.UnmountAllUnder(dir); err != nil {
 		return err
@@ -142,11 +174,13 @@ func (h *Host) removeInstance(instance string) error {
 	return os.RemoveAll(dir)
 }
 
-// Close removes what the machines had in common.
-func (h *Host) Close() error { return h.Disks.UnmountAllUnder(h.Data.Run("runsc")) }
+// RemoveUnused deletes the engines and agents but the current ones and those given.
+func (h *Host) RemoveUnused(current sandbox.Binaries, refs store.References) error {
+	return gvisor.Collect(h.Data, current, refs.Engines, refs.Agents)
+}
 
-// Recheck makes CheckPages answer for a guest whose restore an earlier server began.
-func (m *Machine) Recheck(ctx context.Context, imageDir string) (err error) {
-	m.image, err = memimage.Open(ctx, imageDir)
-	return err
+// Close removes what the machines had in common.
+func (h *Host) Close() error {
+	h.background.Wait()
+	return h.Disks.UnmountAllUnder(h.Data.Run("runsc"))
 }

@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"context"
 	"time"
 )
 
@@ -11,13 +10,9 @@ const (
 	stalledPoll = 100 * time.Millisecond
 )
 
-// LoadPages lets a restored guest load the pages that it has not touched yet. Its kernel does so
-// unasked after some seconds, so a failure only delays that.
-func (m *Machine) LoadPages(ctx context.Context) { _ = m.container.LoadPages(ctx) }
-
-// excuseLoading keeps the rest of a restore off the tenant's clock. The sentry goes on loading pages
+// countLoadingAsOverhead keeps the rest of a restore off the tenant's clock. The sentry goes on loading pages
 // while the guest runs, so until it has them all only the guest's own processes count.
-func (m *Machine) excuseLoading() {
+func (m *Machine) countLoadingAsOverhead() {
 	used, err := m.sentry.CPU()
 	if err != nil {
 		return
@@ -29,7 +24,7 @@ func (m *Machine) excuseLoading() {
 		for holds := m.sentry.Holding(m.image.Pages); ; {
 			more := holds()
 			m.mu.Lock()
-			progressed := m.excuseSentry() > 0
+			progressed := m.countAsOverhead() > 0
 			more = more && m.loading
 			m.loading = more
 			m.mu.Unlock()
@@ -45,9 +40,9 @@ func (m *Machine) excuseLoading() {
 	}()
 }
 
-// excuseSentry counts as overhead what a loading sentry has used since the last call, and returns
+// countAsOverhead counts as overhead what a loading sentry has used since the last call, and returns
 // that. The caller holds mu.
-func (m *Machine) excuseSentry() time.Duration {
+func (m *Machine) countAsOverhead() time.Duration {
 	if !m.loading {
 		return 0
 	}

@@ -18,11 +18,12 @@ import (
 	"torpor/internal/sandbox"
 )
 
+const destroyAttempts = 10
+
 // Machine is one life of a guest, from a boot or restore until Destroy. Its methods that change
 // the guest must not run at the same time; those that only read it may run at any time.
 type Machine struct {
-	Agent *agentclient.Client
-
+	agent    *agentclient.Client
 	host     *Host
 	instance string
 	size     sandbox.Resources
@@ -51,9 +52,9 @@ type Machine struct {
 	oomKillSeen time.Time
 	// overhead is the CPU time that was Torpor's rather than the tenant's.
 	overhead time.Duration
-	// excused stops the tenant's clock at tenantCPU.
-	excused   bool
-	tenantCPU time.Duration
+	// clockStopped stops the tenant's clock at tenantCPU.
+	clockStopped bool
+	tenantCPU    time.Duration
 	// While the sentry is loading pages, overhead includes its CPU time up to sentryCPU.
 	loading   bool
 	sentryCPU time.Duration
@@ -68,14 +69,20 @@ func (m *Machine) Placement() sandbox.Placement {
 	return sandbox.Placement{Instance: m.instance, Cgroup: m.group.Ref(), Link: m.link.Name(), BootID: hostBootID(), Overhead: m.overhead}
 }
 
-// Link is the guest's network.
-func (m *Machine) Link() *network.Link { return m.link }
+// Agent is the client of the guest's agent.
+func (m *Machine) Agent() *agentclient.Client { return m.agent }
 
-// Root is the guest's disk.
-func (m *Machine) Root() *disk.Mount { return m.root }
+// Packets counts what has crossed the guest's link. It is zero if the link cannot be read.
+func (m *Machine) Packets() uint64 {
+	count, _ := m.link.Packets()
+	return count
+}
 
-// Scratch is the disk behind /scratch.
-func (m *Machine) Scratch() *disk.Mount { return m.scratch }
+// WaitPacket returns when a packet arrives for a frozen guest.
+func (m *Machine) WaitPacket(ctx context.Context) error { return m.link.WaitPacket(ctx) }
+
+// SetEgress replaces the guest's outbound rules.
+func (m *Machine) SetEgress(egress sandbox.Egress) error { return m.link.SetEgress(egress) }
 
 // Freeze stops every process, the guest's kernel included.
 func (m *Machine) Freeze(ctx context.Context) error { return m.group.Freeze(ctx) }
@@ -110,8 +117,8 @@ func (m *Machine) CPU() time.Duration {
 }
 
 func (m *Machine) readCPU() time.Duration {
-	if total, err := m.group.CPU(); err == nil && !m.excused {
-		m.excuseSentry() // The clock never runs back, so this cannot wait for the next poll.
+	if total, err := m.group.CPU(); err == nil && !m.clockStopped {
+		m.countAsOverhead() // The clock never runs back, so this cannot wait for the next poll.
 		m.tenantCPU = max(m.tenantCPU, total-m.overhead)
 	}
 	return m.tenantCPU
@@ -121,17 +128,17 @@ func (m *Machine) stopTenantClock() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.readCPU()
-	m.excused = true
+	m.clockStopped = true
 }
 
 func (m *Machine) startTenantClock() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if total, err := m.group.CPU(); err == nil && m.excused {
-		m.excuseSentry()
+	if total, err := m.group.CPU(); err == nil && m.clockStopped {
+		m.countAsOverhead()
 		m.overhead = total - m.tenantCPU
 	}
-	m.excused = false
+	m.clockStopped = false
 }
 
 // Usage returns the cgroup's counters, with CPU as the tenant's alone.
@@ -165,8 +172,8 @@ func (m *Machine) Release() {
 	if m.sentry != nil {
 		m.sentry.Close()
 	}
-	if m.Agent != nil {
-		m.Agent.Close()
+	if m.agent != nil {
+		m.agent.Close()
 	}
 }
 
@@ -198,4 +205,28 @@ func (m *Machine) Destroy(ctx context.Context) error {
 	}
 	work.Wait()
 	return errors.Join(errors.Join(errs[:]...), m.host.removeInstance(m.instance))
+}
+
+// Remove is Destroy, but goes on trying in the background. Meanwhile the disk store refuses to
+// mount the guest's images again.
+func (m *Machine) Remove(ctx context.Context) {
+	attempt := func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
+		defer cancel()
+		return m.Destroy(ctx)
+	}
+	err := attempt()
+	if err == nil {
+		return
+	}
+	m.host.Log.Warn("cannot remove a guest yet", "error", err)
+	m.host.background.Go(func() {
+		for range destroyAttempts {
+			time.Sleep(time.Second)
+			if err = attempt(); err == nil {
+				return
+			}
+		}
+		m.host.Log.Error("cannot remove a guest: the next start will", "error", err)
+	})
 }

@@ -18,9 +18,9 @@ import (
 // smallDeletedBytes fit within the kernel's own allowance.
 const smallDeletedBytes = 8 * units.MiB
 
-// Halt stops the guest's processes and leaves its kernel running, since the kernel does the saving.
+// halt stops the guest's processes and leaves its kernel running, since the kernel does the saving.
 // Unless the machine is then destroyed, call Continue, also after an error.
-func (m *Machine) Halt(ctx context.Context) error {
+func (m *Machine) halt(ctx context.Context) error {
 	m.stopTenantClock()
 	if err := m.group.Thaw(); err != nil {
 		return err
@@ -28,7 +28,7 @@ func (m *Machine) Halt(ctx context.Context) error {
 	return errors.Join(m.container.Pause(ctx), fault.Point("save.halted"))
 }
 
-// Continue undoes Halt and Disconnect, by this server or an earlier one.
+// Continue lets a guest go on after a save, by this server or an earlier one.
 func (m *Machine) Continue(ctx context.Context) error {
 	if err := errors.Join(m.link.SetUp(), m.group.Thaw()); err != nil {
 		return err
@@ -42,13 +42,9 @@ func (m *Machine) Continue(ctx context.Context) error {
 	return nil
 }
 
-// Disconnect takes the link down. The network stack of a halted guest still acknowledges bytes,
-// and those that arrived after the checkpoint would be lost.
-func (m *Machine) Disconnect() error { return m.link.SetDown() }
-
-// Checkpoint writes a halted guest's memory to a new directory, and returns the manifest with which
+// checkpoint writes a halted guest's memory to a new directory, and returns the manifest with which
 // to seal it.
-func (m *Machine) Checkpoint(ctx context.Context, dir string) (memimage.Manifest, error) {
+func (m *Machine) checkpoint(ctx context.Context, dir string) (memimage.Manifest, error) {
 	manifest := memimage.Manifest{Build: m.build, Launch: m.container.Launch}
 	// A new checksum would vouch for pages that were damaged when they were loaded.
 	if err := m.CheckPages(); err != nil {
@@ -99,12 +95,12 @@ func (m *Machine) lendMemory(dir string, deletedBytes int64) error {
 	return m.group.SetMemory(2 * m.memoryLimit())
 }
 
-// RestoreLimit takes back the memory that Checkpoint lent, once the image in dir is sealed or removed.
-// It may run at any time, and leaves alone the memory of a later Checkpoint.
-func (m *Machine) RestoreLimit(dir string) error {
+// RestoreLimit takes back the memory that checkpoint lent, once the memory image is sealed or removed.
+// It may run at any time, and leaves alone the memory of a later checkpoint.
+func (m *Machine) RestoreLimit(memory string) error {
 	m.limitMu.Lock()
 	defer m.limitMu.Unlock()
-	if m.lentFor != dir {
+	if m.lentFor != m.host.Data.Memory(memory) {
 		return nil
 	}
 	return m.group.SetMemory(m.memoryLimit())

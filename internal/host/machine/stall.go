@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// stallLimit is how long a start may make no progress. hurriedLimit replaces it while a delete
+	// stallTimeout is how long a start may make no progress. hurriedLimit replaces it while a delete
 	// or the server's stop waits for that start.
-	stallLimit   = 15 * time.Second
+	stallTimeout = 15 * time.Second
 	hurriedLimit = 3 * time.Second
 
 	stallPoll = 500 * time.Millisecond

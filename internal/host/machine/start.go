@@ -45,7 +45,7 @@ func (m *Machine) memoryLimit() int64 {
 
 func (h *Host) makeMachine(sb sandbox.Sandbox) (*Machine, error) {
 	m := h.newMachine(sandbox.NewID("i"), sb)
-	m.excused = true
+	m.clockStopped = true
 	return m, errors.Join(os.MkdirAll(m.path("volumes"), 0o700), os.Chmod(m.path("volumes"), 0o755), os.MkdirAll(m.container.Shared, 0o700))
 }
 
@@ -57,7 +57,7 @@ func (m *Machine) makeLink(ctx context.Context, egress sandbox.Egress) (err erro
 }
 
 func (m *Machine) makeAgentClient() {
-	m.Agent = agentclient.New(gvisor.NewAgentDialer(m.container, m.link.DialAgent).Dial)
+	m.agent = agentclient.New(gvisor.NewAgentDialer(m.container, m.link.DialAgent).Dial)
 }
 
 func (m *Machine) makeGroup() (err error) {
@@ -68,9 +68,9 @@ func (m *Machine) makeGroup() (err error) {
 	return errors.Join(err, fault.Point("start.cgroup"))
 }
 
-// Prepare mounts a sandbox's disks in a blank machine that Takes it, or in a new one if m is nil.
+// prepare mounts a sandbox's disks in a blank machine that Takes it, or in a new one if m is nil.
 // Nothing of the sandbox runs yet. After an error the machine is gone.
-func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *Machine, err error) {
+func (h *Host) prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *Machine, err error) {
 	var work errgroup.Group
 	if m == nil {
 		if m, err = h.makeMachine(sb); err != nil {
@@ -93,9 +93,7 @@ func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *
 		m.scratch, err = h.Disks.MountPlain(ctx, sb.Scratch, m.path("scratch"))
 		return err
 	})
-	if h.Volumes != nil {
-		work.Go(func() error { return h.Volumes.Attach(ctx, sb.Mounts, m.path("volumes")) })
-	}
+	work.Go(func() error { return h.Volumes.Attach(ctx, sb.Mounts, m.path("volumes")) })
 	if err = work.Wait(); err == nil {
 		err = m.container.OpenGate()
 	}
@@ -105,14 +103,14 @@ func (h *Host) Prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *
 	return m, nil
 }
 
-// Start boots the guest, or restores it if image is not nil, and returns when its agent has taken
+// start boots the guest, or restores it if image is not nil, and returns when its agent has taken
 // config. Unless the error is ErrGuestRan, the image is still good. A start that makes no progress
 // fails, and does so sooner while hurried returns true.
-func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agentclient.Config, hurried func() bool) error {
+func (m *Machine) start(ctx context.Context, image *memimage.Image, config agentclient.Config, hurried func() bool) error {
 	if err := fault.Point("start.launch"); err != nil {
 		return err
 	}
-	if err := m.watched(ctx, stallLimit, hurried, func(ctx context.Context) error { return m.launch(ctx, image) }); err != nil {
+	if err := m.watched(ctx, stallTimeout, hurried, func(ctx context.Context) error { return m.runKernel(ctx, image) }); err != nil {
 		return m.endFailedLaunch(ctx, err)
 	}
 	var err error
@@ -121,17 +119,17 @@ func (m *Machine) Start(ctx context.Context, image *memimage.Image, config agent
 	}
 	err = errors.Join(err, fault.Point("start.launched"))
 	if err == nil {
-		limit := stallLimit
+		limit := stallTimeout
 		if config.Forked {
 			limit += wire.ForkScriptLimit // The scripts may only wait.
 		}
-		err = m.watched(ctx, limit, hurried, func(ctx context.Context) error { return m.Configure(ctx, config) })
+		err = m.watched(ctx, limit, hurried, func(ctx context.Context) error { return m.configure(ctx, config) })
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
 	}
 	if image != nil {
-		m.excuseLoading()
+		m.countLoadingAsOverhead()
 	}
 	return nil
 }
@@ -143,9 +141,11 @@ func (m *Machine) writeBundle() error {
 	})
 }
 
-func (m *Machine) launch(ctx context.Context, image *memimage.Image) error {
-	if m.image = image; !m.container.Created() {
-		if m.container.Launch = m.host.newLaunch(m.size); image != nil {
+func (m *Machine) runKernel(ctx context.Context, image *memimage.Image) error {
+	m.image = image
+	if !m.container.Created() {
+		m.container.Launch = m.host.newLaunch(m.size)
+		if image != nil {
 			m.container.Launch = image.Launch
 		}
 		if err := m.writeBundle(); err != nil {
@@ -175,15 +175,15 @@ func (m *Machine) endFailedLaunch(ctx context.Context, err error) error {
 	return err
 }
 
-// Configure tells a running guest who it is. The tenant's clock starts when it first returns.
-func (m *Machine) Configure(ctx context.Context, config agentclient.Config) error {
+// configure tells a running guest who it is. The tenant's clock starts when it first returns.
+func (m *Machine) configure(ctx context.Context, config agentclient.Config) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go m.cancelOnDeath(ctx, cancel)
 	if pids, err := m.group.PIDs(); err == nil {
 		gvisor.OfferStubs(pids)
 	}
-	if err := m.Agent.Configure(ctx, config); err != nil {
+	if err := m.agent.Configure(ctx, config); err != nil {
 		return fmt.Errorf("reach guest agent: %w", errors.Join(context.Cause(ctx), err))
 	}
 	m.startTenantClock()

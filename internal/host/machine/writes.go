@@ -24,7 +24,7 @@ func (m *Machine) ImageBytes() int64 {
 func (m *Machine) Brake(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.excused {
+	if m.clockStopped {
 		return nil
 	}
 	return m.group.Freeze(ctx)

@@ -1,0 +1,96 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"torpor/internal/base/fault"
+	"torpor/internal/host/memimage"
+	"torpor/internal/sandbox"
+)
+
+// Hibernate leaves the guest halted, with its disks and a memory image of that name durable. It
+// gives up as soon as work ends. Unless the machine is then destroyed, call Continue, also after an error.
+func (m *Machine) Hibernate(ctx, work context.Context, memory string) (bytes int64, err error) {
+	if err := m.halt(ctx); err != nil {
+		return 0, err
+	}
+	// The network stack of a halted guest still acknowledges bytes, and the image would lack those
+	// that arrived after the checkpoint.
+	if err := m.link.SetDown(); err != nil {
+		return 0, err
+	}
+	dir := m.host.Data.Memory(memory)
+	writing, stop := context.WithCancel(work)
+	go memimage.WriteBehind(writing, dir)
+	manifest, err := m.checkpoint(work, dir)
+	stop()
+	if err != nil {
+		return 0, err
+	}
+	return m.sealWithDisks(work, dir, manifest)
+}
+
+// sealWithDisks returns as soon as ctx ends, although a sync cannot be interrupted.
+func (m *Machine) sealWithDisks(ctx context.Context, dir string, manifest memimage.Manifest) (int64, error) {
+	var size int64
+	results := make(chan error, 2)
+	m.host.background.Go(func() { results <- m.SyncDisks() })
+	m.host.background.Go(func() {
+		var err error
+		size, err = memimage.Seal(ctx, dir, manifest)
+		results <- errors.Join(err, fault.Point("save.sealed"))
+	})
+	var failure error
+	for range cap(results) {
+		select {
+		case err := <-results:
+			failure = errors.Join(failure, err)
+		case <-ctx.Done():
+			return 0, context.Cause(ctx)
+		}
+	}
+	return size, failure
+}
+
+// Snapshot copies the guest's memory and disk as they are at one instant. It calls resume, which must
+// call Continue, as soon as the guest need no longer stand still, also after an error.
+func (m *Machine) Snapshot(ctx context.Context, to sandbox.Saved, resume func() error) (bytes int64, err error) {
+	dir := m.host.Data.Memory(to.Memory)
+	var manifest memimage.Manifest
+	if err = m.halt(ctx); err == nil {
+		manifest, err = m.checkpoint(ctx, dir)
+	}
+	if err == nil {
+		err = m.CopyDisk(to.Disk)
+	}
+	if err := errors.Join(err, resume()); err != nil {
+		return 0, err
+	}
+	bytes, err = memimage.Seal(ctx, dir, manifest)
+	return bytes, errors.Join(err, fault.Point("copy.sealed"))
+}
+
+// FlushDisk writes out what the guest has written to its disk, and leaves out /scratch.
+func (m *Machine) FlushDisk() error { return m.root.Sync() }
+
+// CopyDisk copies the guest's files as they are at one instant. Writers wait meanwhile, so call FlushDisk first.
+func (m *Machine) CopyDisk(name string) error {
+	return errors.Join(m.root.CloneTo(name), fault.Point("copy.live-disk"))
+}
+
+// FilesVersion changes whenever the guest's disk does. It is empty if that cannot be told.
+func (m *Machine) FilesVersion() string {
+	if m.root.Sync() != nil {
+		return ""
+	}
+	written, err := m.root.Written()
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%s/%d", m.instance, written)
+}
+
+// ChangesDir is the overlay directory of what the guest has changed. Its contents are untrusted.
+func (m *Machine) ChangesDir() string { return m.root.Upper() }

@@ -1,0 +1,102 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"torpor/internal/base/fault"
+	"torpor/internal/base/units"
+	"torpor/internal/guest/agentclient"
+	"torpor/internal/host/memimage"
+	"torpor/internal/sandbox"
+)
+
+const (
+	startTimeout = 5 * time.Minute
+	// Memory of up to this size is checked whole before the restore, and more while it loads.
+	checkedFirst = 256 * units.MiB
+	loadDelay    = 100 * time.Millisecond
+	maxLoadDelay = 5 * time.Second
+)
+
+// Launch says how to start a guest.
+type Launch struct {
+	Sandbox sandbox.Sandbox
+	// From names the memory to restore. With none, the guest boots from its disk.
+	From sandbox.Saved
+	// BeforeRun is the last step before the guest can run, and may forbid that.
+	BeforeRun func(sandbox.Placement) error
+	// Hurried reports whether somebody waits for the start to end, so that a stall should fail it sooner.
+	Hurried func() bool
+	// Crowded reports whether other guests are starting, which the loading of pages should not hold up.
+	Crowded func() bool
+}
+
+// DamagedMemory is a failure to start that a boot from disk gets round.
+type DamagedMemory struct{ Err error }
+
+func (d *DamagedMemory) Error() string { return d.Err.Error() }
+
+func asDamagedMemory(err error) error {
+	if sandbox.KindOf(err) == sandbox.Damaged {
+		return &DamagedMemory{err}
+	}
+	return err
+}
+
+// Launch starts a guest, in the machine that takeBlank gives if it gives one. After an error,
+// nothing of the guest remains.
+func (h *Host) Launch(ctx context.Context, l Launch, takeBlank func(*memimage.Image) *Machine) (_ *Machine, err error) {
+	var image *memimage.Image
+	if l.From.Memory != "" {
+		if image, err = memimage.Open(ctx, h.Data.Memory(l.From.Memory)); err != nil {
+			return nil, asDamagedMemory(err)
+		}
+	}
+	m, err := h.prepare(ctx, l.Sandbox, takeBlank(image))
+	if err != nil {
+		return nil, err
+	}
+	if image != nil && image.PagesBytes() <= checkedFirst {
+		err = asDamagedMemory(image.CheckPages())
+	}
+	if err == nil {
+		err = l.BeforeRun(m.Placement())
+	}
+	if err == nil {
+		limited, cancel := context.WithTimeout(ctx, startTimeout)
+		defer cancel()
+		config := configOf(l.Sandbox)
+		config.Restored, config.Forked = image != nil, image != nil && l.From.Copied
+		err = m.start(limited, image, config, l.Hurried)
+	}
+	if err != nil {
+		return nil, errors.Join(err, m.Destroy(ctx))
+	}
+	_ = fault.Point("start.configured")
+	if image != nil {
+		go m.loadRest(l.Crowded)
+	}
+	return m, nil
+}
+
+// loadRest has a restored guest load its untouched pages, once that no longer competes with its
+// first command or with other guests' starts.
+func (m *Machine) loadRest(crowded func() bool) {
+	for waited := time.Duration(0); waited == 0 || (crowded() && waited < maxLoadDelay); waited += loadDelay {
+		time.Sleep(loadDelay)
+	}
+	_ = m.container.LoadPages(context.Background()) // The guest loads them by itself after a while.
+}
+
+func configOf(sb sandbox.Sandbox) agentclient.Config {
+	env := map[string]string{}
+	maps.Copy(env, sb.Image.Env)
+	maps.Copy(env, sb.Env)
+	return agentclient.Config{
+		SandboxID: sb.ID, TemplateID: sb.Image.TemplateID, Env: env, User: sb.Image.User, Workdir: sb.Image.Workdir,
+		Resources: sb.Resources, Mounts: sb.Mounts, Rebooted: sb.Boots > 1,
+	}
+}
