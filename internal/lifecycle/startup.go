@@ -143,7 +143,8 @@ func (o *owner) reach(ctx context.Context, sb sandbox.Sandbox) (*machine.Machine
 		}
 	}
 	if err != nil {
-		mach.Release()
+		// Sweep would leave its link, which this server has adopted.
+		o.m.destroy(context.WithoutCancel(ctx), mach)
 		return nil, err
 	}
 	return mach, nil

@@ -18,8 +18,8 @@ var scenarios = []scenario{
 	{name: "wake", must: []string{"start.launched", "spend.commit", "wake.committed"}, try: tryWake(asleep)},
 	{name: "delete", must: []string{"delete.committed"}, try: tryDelete(awake)},
 	{name: "create-pooled", must: []string{"create.commit"}, skips: "start.launch", try: tryCreateFromThePool},
+	{name: "wake-pooled", must: []string{"start.launched", "spend.commit"}, skips: "start.cgroup", try: tryWakeFromThePool},
 
-	{name: "wake-pooled", slow: true, must: []string{"start.launched", "spend.commit"}, skips: "start.cgroup", try: tryWakeFromThePool},
 	{name: "delete-asleep", slow: true, must: []string{"delete.committed"}, try: tryDelete(asleep)},
 	{name: "pause", slow: true, must: []string{"pause.commit"}, try: trySleep(awake, "paused", "pause")},
 	{name: "thaw", slow: true, must: []string{"thaw.commit"}, try: tryWake(paused)},
