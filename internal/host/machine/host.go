@@ -92,7 +92,7 @@ func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (*Machine, error) 
 		}
 	}
 	if err != nil {
-		m.Release()
+		m.Remove(ctx) // Sweep would leave its link, which this server has adopted.
 		return nil, err
 	}
 	return m, nil
