@@ -79,12 +79,12 @@ func (m *Member) renew(ctx context.Context) error {
 	if err := m.opts.Store.RenewLease(ctx, self); err != nil {
 		return err
 	}
-	// With the lease renewed, no running sandbox can be claimed. The strays list those that already were.
-	strays, err := m.opts.Store.Strays(ctx)
+	// With the lease renewed, no running sandbox can be claimed. MovedFiles lists those that already were.
+	moved, err := m.opts.Store.MovedFiles(ctx)
 	if err != nil {
 		return err
 	}
-	if err := m.attached().Disown(strays); err != nil {
+	if err := m.attached().Disown(moved); err != nil {
 		return fmt.Errorf("end the guests of sandboxes that have moved: %w", err)
 	}
 	if err := m.opts.Brake.RunFor(sent, m.twelfths(freezeAfter)); err != nil {

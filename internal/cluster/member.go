@@ -22,8 +22,8 @@ const joinTries = 10
 // Host is the worker's own guests.
 type Host interface {
 	Load() store.Load
-	// Disown must kill the strays' guests before it returns, since every guest is thawed next.
-	Disown([]store.Stray) error
+	// Disown must kill the guests of the sandboxes that moved before it returns, since every guest is thawed next.
+	Disown([]store.MovedFiles) error
 }
 
 // unattached is the Host of a worker that does not yet run its guests. It may have those of an earlier run.
@@ -31,12 +31,12 @@ type unattached struct{}
 
 func (unattached) Load() store.Load { return store.Load{} }
 
-func (unattached) Disown(strays []store.Stray) error {
-	for _, stray := range strays {
-		if stray.Newer == nil || stray.Newer.Host.Cgroup == "" {
+func (unattached) Disown(moved []store.MovedFiles) error {
+	for _, one := range moved {
+		if one.Newer == nil || one.Newer.Host.Cgroup == "" {
 			continue
 		}
-		if err := cgroup.Doom(stray.Newer.Host.Cgroup); err != nil {
+		if err := cgroup.Doom(one.Newer.Host.Cgroup); err != nil {
 			return err
 		}
 	}

@@ -274,7 +274,7 @@ func (c *controller) persist(ctx context.Context, step string, next sandbox.Sand
 func (c *controller) write(ctx context.Context, step string, next sandbox.Sandbox, commit store.Commit) error {
 	from := c.current().State
 	if from != "" {
-		commit.Held = &next
+		commit.Fenced = &next
 	}
 	if from != next.State && !from.CanBecome(next.State) {
 		return fmt.Errorf("sandbox %s cannot go from %s to %s", c.id, from, next.State)

@@ -98,8 +98,8 @@ func (v Mover) Revoke(lost sandbox.Sandbox) (cgroup string, err error) {
 
 // Clear deals with the files that a sandbox or snapshot left here when it moved. Those that are newer
 // than what the new owner got become a snapshot.
-func (v Mover) Clear(ctx context.Context, moved store.Stray) error {
-	commit := store.Commit{ForgetStray: moved.ID, Leftovers: moved.Files}
+func (v Mover) Clear(ctx context.Context, moved store.MovedFiles) error {
+	commit := store.Commit{ForgetMoved: moved.ID, Leftovers: moved.Files}
 	finish := func(ctx context.Context) error {
 		err := apply(ctx, v.m.store, "stray", commit)
 		if err == nil {

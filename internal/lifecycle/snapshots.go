@@ -47,7 +47,7 @@ func (s *Snapshots) DeleteSnapshot(ctx context.Context, ref string) error {
 	if ownedHere(s.fleet, snap.Owner) {
 		commit.Leftovers = files
 	} else if snap.Owner.Worker != "" {
-		commit.Stray = &store.Stray{Worker: snap.Owner.Worker, ID: snap.ID, Files: files}
+		commit.Moved = &store.MovedFiles{Worker: snap.Owner.Worker, ID: snap.ID, Files: files}
 	}
 	if err := apply(ctx, s.store, "delete-snapshot", commit); err != nil {
 		return err

@@ -14,9 +14,9 @@ import (
 // ErrLeaseHeld refuses a claim on a sandbox whose worker may still be running it.
 var ErrLeaseHeld = sandbox.Errorf(sandbox.Unavailable, "the sandbox's worker does not answer, and may yet return: try again shortly")
 
-// Stray is what a worker has on its disk of a sandbox or snapshot that is no longer its own. Its
+// MovedFiles is what a worker has on its disk of a sandbox or snapshot that is no longer its own. Its
 // JSON is a stored format.
-type Stray struct {
+type MovedFiles struct {
 	Worker string `json:"worker"`
 	ID     string `json:"id"`
 	// Files are to be removed.
@@ -31,7 +31,7 @@ func (s *Store) Claim(ctx context.Context, was sandbox.Sandbox, c Commit, lease 
 	err := s.tx(ctx, func(tx *sql.Tx) error {
 		if !was.Movable() {
 			// This locks the old owner's row. Its next renewal either comes first and defeats the claim, or
-			// comes after it and then finds the sandbox among its strays.
+			// comes after it and then finds the sandbox among its moved files.
 			result, err := tx.ExecContext(ctx, `UPDATE workers SET pool = pool WHERE id = $2 AND `+s.goneUnder(lease), s.worker, was.Owner.Worker)
 			if err := wantRow(result, err, ErrLeaseHeld); err != nil {
 				return err
@@ -90,32 +90,32 @@ func (s *Store) checkFence(ctx context.Context, tx *sql.Tx, held *sandbox.Sandbo
 	return wantRow(result, err, sandbox.ErrMoved)
 }
 
-func (s *Store) changeStrays(ctx context.Context, tx *sql.Tx, c Commit) error {
-	if c.ForgetStray != "" {
-		if _, err := tx.ExecContext(ctx, `DELETE FROM strays WHERE worker = $1 AND id = $2`, s.worker, c.ForgetStray); err != nil {
+func (s *Store) changeMovedFiles(ctx context.Context, tx *sql.Tx, c Commit) error {
+	if c.ForgetMoved != "" {
+		if _, err := tx.ExecContext(ctx, `DELETE FROM strays WHERE worker = $1 AND id = $2`, s.worker, c.ForgetMoved); err != nil {
 			return err
 		}
 	}
-	if c.Stray == nil {
+	if c.Moved == nil {
 		return nil
 	}
-	record, err := json.Marshal(c.Stray)
+	record, err := json.Marshal(c.Moved)
 	if err == nil {
 		_, err = tx.ExecContext(ctx, `INSERT INTO strays (worker, id, newer, record) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
-			c.Stray.Worker, c.Stray.ID, c.Stray.Newer != nil, string(record))
+			c.Moved.Worker, c.Moved.ID, c.Moved.Newer != nil, string(record))
 	}
 	return err
 }
 
-// Strays returns those of the store's worker: all that hold newer files, and a page of the others.
-func (s *Store) Strays(ctx context.Context) ([]Stray, error) {
+// MovedFiles returns those of the store's worker: all that hold newer files, and a page of the others.
+func (s *Store) MovedFiles(ctx context.Context) ([]MovedFiles, error) {
 	rows, err := s.lease.QueryContext(ctx, `SELECT record FROM strays WHERE worker = $1 AND newer
 		UNION ALL SELECT record FROM (SELECT record FROM strays WHERE worker = $1 AND NOT newer LIMIT $2) page`, s.worker, DefaultPage)
 	if err != nil {
 		return nil, s.explain(err)
 	}
-	strays, err := scanAll(rows, scanJSON[Stray])
-	return strays, s.explain(err)
+	moved, err := scanAll(rows, scanJSON[MovedFiles])
+	return moved, s.explain(err)
 }
 
 // OrphanedSandboxes returns a page of the sandboxes that no worker looks after, although they need

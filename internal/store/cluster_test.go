@@ -34,7 +34,7 @@ func claim(t *testing.T, s *Store, was sandbox.Sandbox) error {
 	t.Helper()
 	next := was
 	next.Owner = sandbox.Owner{Worker: s.Worker(), Fence: was.Owner.Fence + 1}
-	return s.Claim(t.Context(), was, Commit{Sandbox: &next, Stray: &Stray{Worker: was.Owner.Worker, ID: was.ID, Newer: &was}}, lease)
+	return s.Claim(t.Context(), was, Commit{Sandbox: &next, Moved: &MovedFiles{Worker: was.Owner.Worker, ID: was.ID, Newer: &was}}, lease)
 }
 
 func TestAnAwakeSandboxIsClaimedOnlyAfterItsLease(t *testing.T) {
@@ -50,11 +50,11 @@ func TestAnAwakeSandboxIsClaimedOnlyAfterItsLease(t *testing.T) {
 	expect(t, "claims that win", together(4, func(i int) error { return claim(t, workers[i+1], sb) }), 1)
 
 	sb.Archive.Manifest = "stale"
-	expectError(t, "a write under the old fence", first.Apply(ctx, Commit{Sandbox: &sb, Held: &sb}), sandbox.ErrMoved)
+	expectError(t, "a write under the old fence", first.Apply(ctx, Commit{Sandbox: &sb, Fenced: &sb}), sandbox.ErrMoved)
 	check(t, workers[1].ForgetWorkers(ctx, time.Hour))
-	expect(t, "the lost worker's strays", len(must(first.Strays(ctx))(t)), 1)
+	expect(t, "the lost worker's strays", len(must(first.MovedFiles(ctx))(t)), 1)
 	check(t, workers[1].ForgetWorkers(ctx, 0))
-	expect(t, "its strays once it is forgotten", len(must(first.Strays(ctx))(t)), 0)
+	expect(t, "its strays once it is forgotten", len(must(first.MovedFiles(ctx))(t)), 0)
 	expect(t, "workers", len(must(first.Workers(ctx))(t)), 4)
 }
 

@@ -14,9 +14,9 @@ type Commit struct {
 	// Snapshot takes its name from any other that has it.
 	Sandbox  *sandbox.Sandbox
 	Snapshot *sandbox.Snapshot
-	// Held is the sandbox as its owner knows it. In a cluster the commit fails with sandbox.ErrMoved
+	// Fenced is the sandbox as its owner knows it. In a cluster the commit fails with sandbox.ErrMoved
 	// unless that is still this worker, under the same fence.
-	Held *sandbox.Sandbox
+	Fenced *sandbox.Sandbox
 	// Labels also rewrites the index of Sandbox's labels.
 	Labels bool
 
@@ -27,9 +27,9 @@ type Commit struct {
 	// Leftovers are files about to be made, or no longer needed.
 	Leftovers []File
 
-	// Stray tells another worker of files that are no longer its own. ForgetStray is the id of one of this worker's.
-	Stray       *Stray
-	ForgetStray string
+	// Moved tells another worker of files that are no longer its own. ForgetMoved is the id of one of this worker's.
+	Moved       *MovedFiles
+	ForgetMoved string
 }
 
 // File names a disk or a memory image.
@@ -73,10 +73,10 @@ func (s *Store) Apply(ctx context.Context, c Commit) error {
 }
 
 func (s *Store) apply(ctx context.Context, tx *sql.Tx, c Commit) error {
-	if err := s.checkFence(ctx, tx, c.Held); err != nil {
+	if err := s.checkFence(ctx, tx, c.Fenced); err != nil {
 		return err
 	}
-	if err := s.changeStrays(ctx, tx, c); err != nil {
+	if err := s.changeMovedFiles(ctx, tx, c); err != nil {
 		return err
 	}
 	for _, file := range c.Leftovers {

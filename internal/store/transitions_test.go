@@ -30,7 +30,7 @@ func BenchmarkTransitions(b *testing.B) {
 			finished := together(workers, func(i int) (err error) {
 				sb := sandbox.Sandbox{ID: fmt.Sprint(i), Team: "t", Saved: sandbox.Saved{Disk: "d"}, Owner: sandbox.Owner{Worker: stores[i].Worker()}}
 				commit := Commit{Sandbox: &sb, Events: make([]sandbox.Event, events)}
-				for ; err == nil && done.Add(1) <= int64(b.N); commit.Held = &sb {
+				for ; err == nil && done.Add(1) <= int64(b.N); commit.Fenced = &sb {
 					err = stores[i].Apply(b.Context(), commit)
 				}
 				return err

@@ -42,7 +42,7 @@ func (f *Fleet) inherit(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.
 		commit.Events = append(commit.Events, event)
 	}
 	next = sb.Clone()
-	left := &store.Stray{Worker: sb.Owner.Worker, ID: fmt.Sprint(sb.ID, "/", sb.Owner.Fence), Files: store.Files(sb.Saved, sb.Scratch)}
+	left := &store.MovedFiles{Worker: sb.Owner.Worker, ID: fmt.Sprint(sb.ID, "/", sb.Owner.Fence), Files: store.Files(sb.Saved, sb.Scratch)}
 	if !sb.Movable() {
 		var loss string
 		if next, loss, err = f.fallBack(ctx, sb, mode); err != nil {
@@ -52,7 +52,7 @@ func (f *Fleet) inherit(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.
 		addEvent(sandbox.EventMemoryLost, sb, loss)
 	}
 	if sb.Owner.Worker != "" {
-		commit.Stray, detail = left, "from "+sb.Owner.Name+" "+detail
+		commit.Moved, detail = left, "from "+sb.Owner.Name+" "+detail
 	}
 	// New names keep these files apart from any that this worker had before, and has yet to remove.
 	next.Saved, next.Scratch, next.Archive.Evicted, next.Owner = statefiles.NewNames(next.Saved), "", true, f.Self()

@@ -72,7 +72,7 @@ func (t *Tender) Run(ctx context.Context) {
 
 // Disown ends the guests of the sandboxes that were taken from this worker while it was away. Run
 // deals with their files.
-func (t *Tender) Disown(moved []store.Stray) error {
+func (t *Tender) Disown(moved []store.MovedFiles) error {
 	for _, one := range moved {
 		if one.Newer == nil {
 			continue
@@ -100,7 +100,7 @@ func (t *Tender) Disown(moved []store.Stray) error {
 }
 
 func (t *Tender) clearMoved(ctx context.Context) {
-	moved, err := t.opts.Store.Strays(ctx)
+	moved, err := t.opts.Store.MovedFiles(ctx)
 	for _, one := range moved {
 		err = errors.Join(err, t.mover.Clear(ctx, one))
 	}
