@@ -252,7 +252,7 @@ func (c *controller) commit(ctx context.Context, step string, next sandbox.Sandb
 	return err
 }
 
-// prepare is commit for a step that only readies files, which another host could do again.
+// prepare is commit for a step that only readies files. The request may still be sent to another host afterwards.
 func (c *controller) prepare(ctx context.Context, step string, next sandbox.Sandbox, rest store.Commit) error {
 	err := c.write(ctx, step, next, rest)
 	if err == nil {

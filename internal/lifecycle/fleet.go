@@ -24,8 +24,8 @@ type Fleet interface {
 	Redirect(ctx context.Context, sb sandbox.Sandbox) error
 	// NoteEffect says that a request has changed something, so that no other host may repeat it.
 	NoteEffect(ctx context.Context)
-	// Reroute starts a request afresh, if err is one that another host or a later moment would not
-	// give. It returns the error that the request must end with.
+	// Reroute starts a request afresh, if err says that it could succeed elsewhere or later.
+	// It returns the error that the request must end with.
 	Reroute(ctx context.Context, err error) error
 	// IsTransient reports whether an error passes once a move has ended.
 	IsTransient(err error) bool

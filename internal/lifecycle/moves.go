@@ -54,10 +54,10 @@ func (v Mover) HibernateToMove(ctx context.Context, id string, patient bool) err
 
 // launchFence keeps a guest from starting under a record that another host has since taken.
 type launchFence struct {
-	// cgroup is that of the last start, which was under fence.
+	// cgroup and fence are those of the sandbox's last start on this host.
 	cgroup string
 	fence  int64
-	// revoked is the highest fence that another host is known to have passed.
+	// Starts under revoked, or a lower fence, are refused, because another host has claimed the sandbox since.
 	revoked int64
 }
 

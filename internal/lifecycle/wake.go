@@ -89,7 +89,8 @@ func (c *controller) wake(ctx context.Context, w wakeup) error {
 	return err
 }
 
-// checkRoomToWake lets all but writers wake for as long as it can, so that their users can delete files.
+// checkRoomToWake refuses a sandbox that was paused for filling the disk. It lets the others wake, so
+// that their users can delete files, until the disk is too full for any guest to run.
 func (c *controller) checkRoomToWake(sb sandbox.Sandbox) error {
 	if !c.m.opts.Disk.Short() {
 		return nil
@@ -116,7 +117,7 @@ func (c *controller) thaw(ctx context.Context, w wakeup, releaseQuota func()) er
 	next := w.awake(sb)
 	commit := events(withDetail(sandbox.NewEvent(ctx, sandbox.EventWake, sb, next, w.cause, start), w.detail))
 	if w.answerFirst && (!guest.pauseHookRan || sb.Hooks.OnResume == "") {
-		// A crash before this is stored costs nothing: the next server finds a pause that a request ends.
+		// A crash before this is stored costs nothing: the record still says paused, and the next request wakes it.
 		guest.pauseHookRan = false
 		stored := c.m.unstoredWakes.add()
 		c.publish(next)

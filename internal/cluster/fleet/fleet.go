@@ -145,7 +145,7 @@ func (f *Fleet) AcquireElsewhere(ctx context.Context, err error, retry func() (*
 				return pin, err
 			}
 		}
-		// If the detour is still open, Reroute refused it because the request has waited long enough.
+		// A request that could still take a detour gets here only when it has waited too long, so it fails.
 		if detour.Of(ctx).Open() || time.Since(began) > f.member.Patience() || !wait.For(ctx, movePoll) {
 			return nil, err
 		}

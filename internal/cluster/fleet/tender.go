@@ -126,7 +126,7 @@ func (t *Tender) sweepOrphans(ctx context.Context) {
 		}
 		lost, err := member.Find(ctx, sb.Owner.Worker)
 		abandoned := err == nil && lost.LeaseLeft < -abandonAfter*member.Lease()
-		// A clock that is due is no reason to give up work which may yet come back.
+		// Claiming a sandbox that is not movable loses its newest files, so its worker gets time to return.
 		if sb.Movable() || abandoned {
 			t.mover.ActOnClocks(ctx, sb.ID, lifecycle.ClaimMode{From: &sb.Owner, EvenEmpty: abandoned})
 		}
