@@ -63,7 +63,8 @@ func (c *controller) ensureLocal(ctx context.Context) error {
 	return c.prepare(ctx, "fetch", sb, commit)
 }
 
-// saveCounts counts the hibernations that have been given room on the disk, and those that are over.
+// saveCounts counts the hibernations that have been given room on the disk, and those whose turn has
+// ended since, so that their sandboxes can be evicted.
 type saveCounts struct{ begun, ended atomic.Int64 }
 
 // reserveRoomToHibernate sets room aside for a memory image. At a shutdown a refusal costs the guest
@@ -75,10 +76,8 @@ func (c *controller) reserveRoomToHibernate(ctx context.Context, mach Machine) (
 		releaseRoom, err := m.archive.ReserveRoom(ctx, capacity.ForHibernating, mach.ImageBytes())
 		if err == nil {
 			saves.begun.Add(1)
-			return func() {
-				releaseRoom()
-				m.background.Go(c.endSave)
-			}, nil
+			c.savesInTurn++
+			return releaseRoom, nil
 		}
 		// The short wait lets a hibernation that has only just been given room be counted.
 		if sandbox.KindOf(err) != sandbox.NoSpace || m.life.Err() == nil || !wait.For(ctx, minSpaceInterval) || saves.begun.Load() == ended {
@@ -90,14 +89,6 @@ func (c *controller) reserveRoomToHibernate(ctx context.Context, mach Machine) (
 			}
 		}
 	}
-}
-
-// endSave counts a hibernation as over, but at a shutdown only once its sandbox can be evicted.
-func (c *controller) endSave() {
-	for c.m.life.Err() != nil && c.inTransition() {
-		time.Sleep(minSpaceInterval)
-	}
-	c.m.saves.ended.Add(1)
 }
 
 // inTransition reports whether the turn is taken, other than by the archive.

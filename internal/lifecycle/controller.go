@@ -36,7 +36,7 @@ type controller struct {
 	// guardingDisk means that the disk guard is pausing or resuming the sandbox.
 	guardingDisk atomic.Bool
 
-	// turn holds a token while a transition runs. It guards the next three.
+	// turn holds a token while a transition runs. It guards the next four.
 	turn chan struct{}
 	// afterTurn, if a transition sets it, runs in the background before the turn is passed on.
 	afterTurn func()
@@ -45,6 +45,8 @@ type controller struct {
 	deferred []sandbox.Event
 	// stall is the last wake that made no progress.
 	stall stall
+	// savesInTurn counts this turn's share of Manager.saves.
+	savesInTurn int64
 
 	// mu guards the rest.
 	mu     sync.Mutex
@@ -127,17 +129,21 @@ func (c *controller) catchUp(ctx context.Context, t turn) error {
 
 func (c *controller) passTurn() {
 	c.unbar()
-	after := c.afterTurn
-	c.afterTurn = nil
-	if after == nil {
+	after, saves := c.afterTurn, c.savesInTurn
+	c.afterTurn, c.savesInTurn = nil, 0
+	pass := func() {
 		<-c.turn
+		c.m.saves.ended.Add(saves)
+	}
+	if after == nil {
+		pass()
 		return
 	}
 	c.m.controllers.ref(c.id)
 	go func() {
 		defer c.unref()
 		after()
-		<-c.turn
+		pass()
 	}()
 }
 

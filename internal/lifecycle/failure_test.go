@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/internal/base/units"
 	"torpor/internal/sandbox"
 )
 
@@ -78,5 +79,19 @@ func TestAStopThatCannotSaveMemoryKeepsTheFilesAndSaysSo(t *testing.T) {
 		if sb.Saved != (sandbox.Saved{Disk: disk}) || len(w.events(id, sandbox.EventMemoryLost)) != 1 {
 			w.t.Errorf("it has %v, and the events %v", sb.Saved, w.events(id, ""))
 		}
+	})
+}
+
+func TestAStopOnAFullDiskDoesNotWaitForTheSaveThatItAbandoned(t *testing.T) {
+	inWorld(t, func(w *world) {
+		id, _ := w.create(quick, sandbox.Timeout{})
+		time.Sleep(quick.HibernateAfter + saveTime/2)
+		w.host.freeDisk.Store(units.GiB)
+		stopped := time.Now()
+		w.restart()
+		if took := time.Since(stopped); took > 5*time.Second {
+			w.t.Errorf("the stop took %v", took)
+		}
+		w.after(0, id, sandbox.Hibernated)
 	})
 }

@@ -112,7 +112,8 @@ func (v Mover) Clear(ctx context.Context, moved store.MovedFiles) error {
 	}
 	c := v.m.controllers.ref(moved.Newer.ID)
 	defer c.unref()
-	return c.do(ctx, turn{unchecked: true}, func(ctx context.Context) error {
+	// This keeps the caller's context, so that a stopping server need not wait for a slow store.
+	return c.do(ctx, turn{unchecked: true}, func(context.Context) error {
 		if sb, _, guest := c.published(); sb.Owner == moved.Newer.Owner && guest != nil {
 			c.endGuest(ctx, sb)
 		}

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"torpor/internal/cluster/fleet"
 	"torpor/internal/host/machine"
@@ -57,18 +58,24 @@ func (s *server) openThreads(context.Context) error {
 }
 
 func (s *server) startSandboxes(ctx context.Context) error {
+	life, stop := context.WithCancel(sandbox.AsSystem(context.WithoutCancel(ctx)))
+	var pool sync.WaitGroup
 	s.onClose(func() error {
 		if s.http != nil {
 			s.log.Info("hibernating every sandbox")
 			// The port stays open until then, so that requests in flight can end.
 			defer s.closePorts()
 		}
-		return errors.Join(s.manager.Shutdown(ctx), s.machines.Close())
+		// The pool empties while the sandboxes hibernate, so that it does not delay them.
+		stop()
+		err := s.manager.Shutdown(ctx)
+		pool.Wait()
+		return errors.Join(err, s.machines.Close())
 	})
 	if err := s.manager.Start(ctx); err != nil {
 		return err
 	}
-	s.runUntilClose(ctx, s.pool.Run)
+	pool.Go(func() { s.pool.Run(life) })
 	if s.tender != nil {
 		s.runUntilClose(ctx, s.tender.Run)
 	}

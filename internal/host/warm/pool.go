@@ -33,6 +33,7 @@ const (
 // Worker says when this server may start guests.
 type Worker interface {
 	CheckLease() error
+	AwaitLease(ctx context.Context)
 	// Leaving is closed when the server begins to hand its sandboxes over.
 	Leaving() <-chan struct{}
 }
@@ -190,6 +191,7 @@ func (p *Pool) boot(ctx context.Context, ready *Ready, sb sandbox.Sandbox, stopp
 	if err != nil {
 		return err
 	}
+	p.opts.Worker.AwaitLease(ctx)
 	launch := machine.Launch{Sandbox: sb, Hurried: stopping, BeforeRun: func(sandbox.Placement) error { return p.opts.Worker.CheckLease() }}
 	ready.Machine, err = p.opts.Host.Launch(ctx, launch, func(*memimage.Image) *machine.Machine { return nil })
 	release()
