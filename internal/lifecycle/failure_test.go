@@ -95,3 +95,19 @@ func TestAStopOnAFullDiskDoesNotWaitForTheSaveThatItAbandoned(t *testing.T) {
 		w.after(0, id, sandbox.Hibernated)
 	})
 }
+
+func TestWorkThatAQuotaRefusesDoesNotGoOnInThaws(t *testing.T) {
+	inWorld(t, func(w *world) {
+		id, p := w.create(sandbox.Policy{AutoPause: time.Second}, sandbox.Timeout{})
+		p.setTimer(5 * time.Second)
+		w.after(2*time.Second, id, sandbox.Paused)
+		w.host.failAdmit.Store(true)
+		p.spinning.Store(true)
+		w.after(30*time.Second, id, sandbox.Paused)
+		if attempts := w.host.admissions.Load(); attempts > 5 {
+			w.t.Errorf("it asked to run %d times in 30 s", attempts)
+		}
+		w.host.failAdmit.Store(false)
+		w.after(20*time.Second, id, sandbox.Running)
+	})
+}

@@ -26,7 +26,8 @@ var errInjected = sandbox.Errorf(sandbox.Unavailable, "injected failure")
 type fakeHost struct {
 	freeMemory, freeDisk atomic.Int64
 	// Each of these makes its step fail for as long as it is set.
-	failLaunch, failFreeze, failSave atomic.Bool
+	failLaunch, failFreeze, failSave, failAdmit atomic.Bool
+	admissions                                  atomic.Int32
 
 	mu       sync.Mutex
 	programs map[string]*program
@@ -70,10 +71,10 @@ func (h *fakeHost) Launch(_ context.Context, launch machine.Launch) (Machine, er
 }
 
 func (h *fakeHost) Adopt(context.Context, sandbox.Sandbox) (Machine, error) { return nil, errInjected }
-func (*fakeHost) Sweep([]sandbox.Placement) error                          { return nil }
-func (*fakeHost) RemoveUnused(sandbox.Binaries, store.References) error    { return nil }
-func (*fakeHost) NoteCreate(sandbox.Sandbox, string)                       {}
-func (*fakeHost) TakeBooted(context.Context, sandbox.Sandbox) *warm.Ready  { return nil }
+func (*fakeHost) Sweep([]sandbox.Placement) error                           { return nil }
+func (*fakeHost) RemoveUnused(sandbox.Binaries, store.References) error     { return nil }
+func (*fakeHost) NoteCreate(sandbox.Sandbox, string)                        {}
+func (*fakeHost) TakeBooted(context.Context, sandbox.Sandbox) *warm.Ready   { return nil }
 
 func (*fakeHost) Create(context.Context, string, int64) error { return nil }
 func (*fakeHost) Clone(string, string) error                  { return nil }
@@ -90,7 +91,10 @@ func (h *fakeHost) measureMemory() (total, available int64, err error) {
 	return 16 * units.GiB, h.freeMemory.Load(), nil
 }
 
-func (*fakeHost) Admit(context.Context, sandbox.Sandbox) (func(), error) { return func() {}, nil }
+func (h *fakeHost) Admit(context.Context, sandbox.Sandbox) (func(), error) {
+	h.admissions.Add(1)
+	return func() {}, failIf(&h.failAdmit)
+}
 
 func (*fakeHost) HoldStorage(context.Context, string, func() int64) (func(), error) {
 	return func() {}, nil

@@ -57,3 +57,16 @@ func TestAShortDiskPausesOnlyWritersUntilThereIsRoom(t *testing.T) {
 		w.after(time.Second, writer, sandbox.Running)
 	})
 }
+
+func TestAJobsTimerFiresOnAShortDisk(t *testing.T) {
+	inWorld(t, func(w *world) {
+		id, p := w.create(sandbox.Policy{AutoPause: time.Second}, sandbox.Timeout{})
+		p.setTimer(10 * time.Second)
+		w.after(2*time.Second, id, sandbox.Paused)
+		w.host.freeDisk.Store(3 * units.GiB)
+		w.after(12*time.Second, id, sandbox.Paused)
+		if p.fired.Load() == 0 {
+			w.t.Error("the timer has not fired")
+		}
+	})
+}

@@ -108,7 +108,11 @@ func (w *watcher) atRest(ctx context.Context) bool {
 func (w *watcher) thawForTimers(ctx context.Context) error {
 	mach := w.guest.machine
 	defer func() { w.thawedAt = time.Now() }()
+	// The disk guard watches only running sandboxes, so a job must wake its sandbox to run on a short disk.
 	if w.m.opts.Disk.Short() {
+		if timerDueWithin(w.current(), minPause) {
+			return w.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "for " + w.current().Timer.Owner()})
+		}
 		return nil
 	}
 	work, stop := w.yielding(ctx)
@@ -134,16 +138,17 @@ func (w *watcher) thawForTimers(ctx context.Context) error {
 			quiet = w.atRest(work) && !timerDueWithin(w.current(), minPause)
 		}
 	}
+	var refusal error
 	if sent := mach.Packets(); !quiet || sent != packets {
-		err := w.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "a timer in the sandbox started work"})
-		if err == nil {
+		// After a refusal, as by a quota, the error makes the watcher rest, so that the work cannot go on in thaws.
+		refusal = w.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "a timer in the sandbox started work"})
+		if refusal == nil {
 			return nil
 		}
 		w.timerAt = time.Time{}
-		w.logFailure("wake for a timer", err)
 	}
 	w.cpu = mach.CPU()
-	return mach.Freeze(ctx)
+	return errors.Join(refusal, mach.Freeze(ctx))
 }
 
 // findTimer notes the timer of the guest's jobs just before its memory is saved. A guest that does

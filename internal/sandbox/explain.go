@@ -1,22 +1,23 @@
 package sandbox
 
 import (
-	"context"
-	"crypto/tls"
 	"errors"
-	"io/fs"
-	"log/slog"
-	"net"
-	"path"
-	"syscall"
+
+	"torpor/internal/base/redact"
 )
+
+// Log is the server's log.
+type Log interface {
+	Warn(message string, args ...any)
+	Error(message string, args ...any)
+}
 
 // Explain returns what a tenant may be told of err. Every error passes through it, or through
 // Report, on its way into an answer, a record, an event or a build's log.
 //
 // An error that is not an *Error may name the host's paths and addresses. Explain logs such an
 // error as what, under a new reference, and gives the tenant only its cause and that reference.
-func Explain(log *slog.Logger, what string, err error) *Error {
+func Explain(log Log, what string, err error) *Error {
 	told := forTenant(err)
 	if !told.concealed {
 		return &Error{Kind: told.Kind, Message: told.Message}
@@ -27,7 +28,7 @@ func Explain(log *slog.Logger, what string, err error) *Error {
 }
 
 // Report is Explain for a failure that the operator should hear of even if nothing is concealed.
-func Report(log *slog.Logger, what string, err error) *Error {
+func Report(log Log, what string, err error) *Error {
 	if !forTenant(err).concealed {
 		log.Warn(what, "error", err)
 	}
@@ -39,34 +40,12 @@ func forTenant(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known
 	}
-	return &Error{Kind: Internal, Message: causeOf(err), concealed: true}
+	return &Error{Kind: Internal, Message: redact.Cause(err), concealed: true}
 }
 
 // describesInput reports whether the cause of an Invalid error can be shown as it is. Reading a
 // caller's input can also fail on one of the host's files or connections.
 func describesInput(cause error) bool {
 	_, known := errors.AsType[*Error](cause)
-	_, hasAddress := errors.AsType[*net.OpError](cause)
-	onFile, hasPath := errors.AsType[*fs.PathError](cause)
-	return !known && !hasAddress && (!hasPath || !path.IsAbs(onFile.Path))
-}
-
-// causeOf describes an error in fixed words, so that none of its own text gets out.
-func causeOf(err error) string {
-	if _, ok := errors.AsType[*net.DNSError](err); ok {
-		return "a host name could not be resolved"
-	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return "the server does not trust a TLS certificate"
-	}
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return "the server met an error (" + errno.Error() + ")"
-	}
-	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
-		return "the server's time limit passed"
-	}
-	if errors.Is(err, context.Canceled) {
-		return "the work was cancelled"
-	}
-	return "the server met an error"
+	return !known && !redact.NamesHost(cause)
 }

@@ -75,6 +75,9 @@ func TestJobsFinishOnTimeThroughHibernation(t *testing.T) {
 		"alarm":       `python3 -c "import signal as s; s.signal(s.SIGALRM, lambda *_: 0); s.alarm($WAIT); s.pause()"`,
 		"in a server": `python3 -c "import socket, time; s = socket.create_server(('', 8000)); time.sleep($WAIT)"`,
 	}
+	// This is how a Jupyter cell starts a program: the kernel listens, and its own input is a pipe.
+	lines["from a server"] = `: | python3 -c "import socket, subprocess; s = socket.create_server(('', 8000))
+subprocess.run(['python3', '-c', 'import asyncio; asyncio.run(asyncio.sleep($WAIT))'])"`
 	jobs := map[string]job{}
 	for name, line := range lines {
 		jobs[name] = startJob(t, s, s.Create(t, append(flags, "--template", "agent")...), line, wait)

@@ -106,7 +106,7 @@ func listScripts(dir string) ([]string, error) {
 func (a *agent) runForkScripts() []error {
 	paths, err := listScripts(wire.ForkScripts)
 	problems := []error{err}
-	deadline := time.Now().Add(wire.ForkScriptLimit)
+	deadline := time.Now().Add(wire.ForkScriptTimeout)
 	for _, path := range paths {
 		script, err := a.commands.start(a.settings.Load(), &agentpb.StartRequest{
 			CommandId: "fork-" + a.settings.Load().sandboxID + path,

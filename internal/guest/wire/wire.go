@@ -38,8 +38,8 @@ type Failure struct {
 	Message string `json:"message"`
 }
 
-// ForkScriptLimit is how long all of a sandbox's ForkScripts may take.
-const ForkScriptLimit = 30 * time.Second
+// ForkScriptTimeout is how long all of a sandbox's ForkScripts may take.
+const ForkScriptTimeout = 30 * time.Second
 
 // Directories of executables that run as root, in the order of their names.
 const (

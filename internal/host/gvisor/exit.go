@@ -56,8 +56,8 @@ func (c *Container) CrashLog() string {
 
 var (
 	crashStart = regexp.MustCompile(`(?m)^(panic: |fatal error: |SIG[A-Z]+: ).*`)
-	// absolutePath runs to the next quote or colon, since a path may hold spaces.
-	absolutePath = regexp.MustCompile(`(^|[^\w.])/[^"':]*`)
+	// absolutePath runs to the next double quote, or colon and space, since a path may hold spaces and colons.
+	absolutePath = regexp.MustCompile(`(^|[^\w.])/(?:[^":]|:[^ "])*`)
 )
 
 // CrashLine returns the first line of the panic in a CrashLog, or "" if there is none. The line is

@@ -121,7 +121,7 @@ func (m *Machine) start(ctx context.Context, image *memimage.Image, config agent
 	if err == nil {
 		limit := stallTimeout
 		if config.Forked {
-			limit += wire.ForkScriptLimit // The scripts may only wait.
+			limit += wire.ForkScriptTimeout // The scripts may only wait.
 		}
 		err = m.watched(ctx, limit, hurried, func(ctx context.Context) error { return m.configure(ctx, config) })
 	}
