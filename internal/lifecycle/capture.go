@@ -80,7 +80,7 @@ func (p Capturer) Capture(ctx context.Context, id, known string, wantedAwake fun
 // sandbox must still be under the fence that it was copied under.
 func (p Capturer) SetArchived(ctx context.Context, id string, fence int64, copied sandbox.Archive) error {
 	return p.withRecord(ctx, id, func() error {
-		return p.m.Snapshots.amend(ctx, "archived", id, func(snap *sandbox.Snapshot) { snap.Archive.At = copied.At })
+		return p.m.amendSnapshot(ctx, "archived", id, func(snap *sandbox.Snapshot) { snap.Archive.At = copied.At })
 	}, func(ctx context.Context, c *controller) error {
 		sb := c.current()
 		if sb.Owner.Fence != fence {
@@ -103,7 +103,7 @@ func (p Capturer) Evict(ctx context.Context, id string, saved sandbox.Saved, rev
 		return commitErr
 	}
 	err = p.withRecord(ctx, id, func() error {
-		return removeAfter(p.m.Snapshots.amend(ctx, "evict", id, func(snap *sandbox.Snapshot) {
+		return removeAfter(p.m.amendSnapshot(ctx, "evict", id, func(snap *sandbox.Snapshot) {
 			snap.Archive.Evicted, snap.Saved.DiskBytes = true, cmp.Or(snap.Saved.DiskBytes, p.m.files.DiskBytes(snap.Saved))
 		}))
 	}, func(ctx context.Context, c *controller) error {
@@ -122,7 +122,7 @@ func (p Capturer) Evict(ctx context.Context, id string, saved sandbox.Saved, rev
 
 // withRecord locks the snapshot or takes the turn of the sandbox that has an id, and calls the function for its kind.
 func (p Capturer) withRecord(ctx context.Context, id string, onSnapshot func() error, onSandbox func(context.Context, *controller) error) error {
-	unlock := p.m.Snapshots.lock(id)
+	unlock := p.m.lockSnapshot(id)
 	defer unlock()
 	if _, found, err := p.m.store.Snapshot(ctx, "", id); err != nil {
 		return err

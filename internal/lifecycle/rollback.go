@@ -56,7 +56,7 @@ func (c *controller) replaceState(ctx context.Context, target sandbox.Snapshot, 
 		}
 	}()
 	if err = c.m.files.RecordPending(ctx, store.Files(copied)); err == nil {
-		err = c.m.Snapshots.copyTo(ctx, sourceOf(target, ""), copied)
+		err = c.m.copySource(ctx, sourceOf(target, ""), copied)
 	}
 	if err == nil && c.liveGuest() != nil {
 		err = c.hibernate(ctx, sleep{cause: sandbox.CauseUser, detail: "to roll back"})

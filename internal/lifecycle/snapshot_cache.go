@@ -53,7 +53,7 @@ func (s *Snapshots) cached(ctx context.Context, snap sandbox.Snapshot) (sandbox.
 func (s *Snapshots) trimCache(ctx context.Context, diskShort func() bool) {
 	s.cache.Range(func(key, _ any) bool {
 		id, _ := key.(string)
-		defer s.lock(id)()
+		defer s.lockSnapshot(id)()
 		entry, ok := s.inCache(id)
 		_, exists, err := s.store.Snapshot(ctx, "", id)
 		if ok && err == nil && (!exists || time.Since(entry.usedAt) > cacheLife || diskShort()) {

@@ -42,7 +42,7 @@ func (s *Snapshots) DeleteSnapshot(ctx context.Context, ref string) error {
 	if err != nil {
 		return err
 	}
-	defer s.lock(snap.ID)()
+	defer s.lockSnapshot(snap.ID)()
 	commit, files := store.Commit{DeleteSnapshot: snap.ID}, store.Files(snap.Saved)
 	if ownedHere(s.fleet, snap.Owner) {
 		commit.Leftovers = files
@@ -57,8 +57,8 @@ func (s *Snapshots) DeleteSnapshot(ctx context.Context, ref string) error {
 	return nil
 }
 
-// lock guards a snapshot's record and files. Read the record after taking it.
-func (s *Snapshots) lock(id string) (unlock func()) {
+// lockSnapshot guards a snapshot's record and files. Read the record after taking it.
+func (s *Snapshots) lockSnapshot(id string) (unlock func()) {
 	unlock, _ = s.locks.Lock(context.Background(), id) // Only a context that ends can make it fail.
 	return unlock
 }
@@ -68,12 +68,12 @@ func sourceOf(snap sandbox.Snapshot, resumeCause string) source {
 	return source{snapshotID: snap.ID, saved: snap.Saved, binaries: snap.Build, resumeCause: resumeCause, savedAt: snap.CreatedAt}
 }
 
-// copyTo gives a source's files new names. It first fetches a snapshot that this host lacks.
-func (s *Snapshots) copyTo(ctx context.Context, from source, to sandbox.Saved) error {
+// copySource gives a source's files new names. It first fetches a snapshot that this host lacks.
+func (s *Snapshots) copySource(ctx context.Context, from source, to sandbox.Saved) error {
 	if from.snapshotID == "" {
 		return s.files.Copy(from.saved, to)
 	}
-	defer s.lock(from.snapshotID)()
+	defer s.lockSnapshot(from.snapshotID)()
 	snap, found, err := s.store.Snapshot(ctx, "", from.snapshotID)
 	local := snap.Saved
 	switch {
@@ -84,7 +84,7 @@ func (s *Snapshots) copyTo(ctx context.Context, from source, to sandbox.Saved) e
 		local, err = s.cached(ctx, snap)
 	case snap.Archive.Evicted:
 		if err = s.fetch(ctx, snap.ID, local); err == nil {
-			err = s.amend(ctx, "fetch", snap.ID, func(snap *sandbox.Snapshot) { snap.Archive.Evicted = false })
+			err = s.amendSnapshot(ctx, "fetch", snap.ID, func(snap *sandbox.Snapshot) { snap.Archive.Evicted = false })
 		}
 	}
 	if err != nil {
@@ -102,8 +102,8 @@ func (s *Snapshots) fetch(ctx context.Context, id string, saved sandbox.Saved) e
 	return err
 }
 
-// amend changes the record of a snapshot that exists.
-func (s *Snapshots) amend(ctx context.Context, step, id string, change func(*sandbox.Snapshot)) error {
+// amendSnapshot changes the record of a snapshot that exists.
+func (s *Snapshots) amendSnapshot(ctx context.Context, step, id string, change func(*sandbox.Snapshot)) error {
 	return fault.Commit(step, func() error {
 		found, err := s.store.AmendSnapshot(context.WithoutCancel(ctx), id, change)
 		if err == nil && !found {

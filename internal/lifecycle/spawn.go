@@ -93,7 +93,7 @@ func (c *controller) createGuest(ctx context.Context, sb sandbox.Sandbox, from s
 	if from.saved.Disk == "" {
 		err = m.files.CreateRoot(ctx, copied.Disk, sb.Resources.DiskBytes)
 	} else {
-		err = m.copyTo(ctx, from, copied)
+		err = m.copySource(ctx, from, copied)
 	}
 	if err != nil {
 		return err

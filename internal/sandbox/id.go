@@ -16,12 +16,12 @@ func NewToken() string { return strings.ToLower(rand.Text()) }
 
 // Seeds are the secrets from which package auth computes a sandbox's tokens. No client is shown them.
 type Seeds struct {
-	Access  string `json:"accessToken"`
-	Traffic string `json:"trafficToken"`
+	AccessSeed  string `json:"accessToken"`
+	TrafficSeed string `json:"trafficToken"`
 }
 
 // NewSeeds returns seeds that no earlier token fits.
-func NewSeeds() Seeds { return Seeds{Access: NewToken(), Traffic: NewToken()} }
+func NewSeeds() Seeds { return Seeds{AccessSeed: NewToken(), TrafficSeed: NewToken()} }
 
 // The prefixes of ids.
 const (

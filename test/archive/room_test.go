@@ -94,7 +94,8 @@ func TestEvictionPassesABadRecordAndKeepsTheQuota(t *testing.T) {
 	archive(t, s, bad, sound)
 	s.CLI(t, "snapshot", "create", sound.id)
 	stored := func() float64 { return s.List(t, "quota", "ls")[0].Number("use.storageBytes") }
-	before := stored()
+	// The host frees a few of an image's blocks some time after it is unmounted. An eviction would take away 30 MiB.
+	before := stored() - 2<<20
 	s.Stop(t)
 	encoder, err := zstd.NewWriter(nil)
 	must(t, err)
@@ -107,7 +108,7 @@ func TestEvictionPassesABadRecordAndKeepsTheQuota(t *testing.T) {
 	harness.Until(t, "the others are evicted", func() bool { return status(t, s).Number("evicted") == 2 })
 	b.put(t, "sandboxes/"+bad.id, manifest)
 	if after := stored(); after < before {
-		t.Errorf("the team stored %.0f bytes, and now %.0f", before, after)
+		t.Errorf("the team stored at least %.0f bytes, and now %.0f", before, after)
 	}
 
 	// A snapshot that was evicted before records had sizes gets its size from the archive.

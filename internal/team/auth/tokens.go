@@ -37,17 +37,17 @@ type Scope struct {
 
 // AccessScope covers a sandbox's commands and files.
 func AccessScope(sb sandbox.Sandbox) Scope {
-	return Scope{team: sb.Team, seed: sb.Seeds.Access, purpose: "access", seedShownSince: sb.CreatedAt}
+	return Scope{team: sb.Team, seed: sb.AccessSeed, purpose: "access", seedShownSince: sb.CreatedAt}
 }
 
 // TrafficScope covers all of a sandbox's ports.
 func TrafficScope(sb sandbox.Sandbox) Scope {
-	return Scope{team: sb.Team, seed: sb.Seeds.Traffic, purpose: "traffic", seedShownSince: sb.CreatedAt}
+	return Scope{team: sb.Team, seed: sb.TrafficSeed, purpose: "traffic", seedShownSince: sb.CreatedAt}
 }
 
 // PortScope covers one port, so that the URL of a web page does not open the database beside it.
 func PortScope(sb sandbox.Sandbox, port int) Scope {
-	return Scope{team: sb.Team, seed: sb.Seeds.Traffic, purpose: "port " + strconv.Itoa(port)}
+	return Scope{team: sb.Team, seed: sb.TrafficSeed, purpose: "port " + strconv.Itoa(port)}
 }
 
 // VolumeScope covers a volume's contents.

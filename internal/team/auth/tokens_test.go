@@ -43,19 +43,19 @@ func TestASeedWorksUntilAKeyThatSawItIsRevoked(t *testing.T) {
 			t.Errorf("%s: opens = %t, want %t", what, got, want)
 		}
 	}
-	wantOpens("a seed", AccessScope(sb), sb.Seeds.Access, true)
-	wantOpens("a seed that a key saw before its revocation", AccessScope(older), sb.Seeds.Access, false)
-	wantOpens("a seed in a port's URL", PortScope(sb, 80), sb.Seeds.Traffic, false)
+	wantOpens("a seed", AccessScope(sb), sb.AccessSeed, true)
+	wantOpens("a seed that a key saw before its revocation", AccessScope(older), sb.AccessSeed, false)
+	wantOpens("a seed in a port's URL", PortScope(sb, 80), sb.TrafficSeed, false)
 	wantOpens("a read-only key's token", AccessScope(sb), AccessScope(sb).deriver()(hash("reader")), false)
 
 	check(keys.Revoke(ctx, later.ID))
 	check(keys.Revoke(ctx, "reader"))
 	keys, err = Open(ctx, records)
 	check(err)
-	wantOpens("a seed that the revoked keys never saw", AccessScope(sb), sb.Seeds.Access, true)
+	wantOpens("a seed that the revoked keys never saw", AccessScope(sb), sb.AccessSeed, true)
 
 	stayers := keys.TokenOf("stayer", AccessScope(sb))
 	check(keys.Revoke(ctx, "leaver"))
-	wantOpens("a seed that the revoked key saw", AccessScope(sb), sb.Seeds.Access, false)
+	wantOpens("a seed that the revoked key saw", AccessScope(sb), sb.AccessSeed, false)
 	wantOpens("another key's own token", AccessScope(sb), stayers, true)
 }

@@ -219,7 +219,7 @@ func (x *tokenIndex) refresh(ctx context.Context) error {
 			}
 			// In an old record, which names no creator, the seed itself is the token.
 			scope := auth.AccessScope(sb)
-			x.entries[id] = indexEntry{scope: scope, likely: []string{cmp.Or(x.keys.TokenOf(sb.CreatorKey, scope), sb.Seeds.Access)}}
+			x.entries[id] = indexEntry{scope: scope, likely: []string{cmp.Or(x.keys.TokenOf(sb.CreatorKey, scope), sb.AccessSeed)}}
 		}
 		current[id] = x.entries[id]
 	}

@@ -2,6 +2,7 @@ package stall
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -130,7 +131,7 @@ func TestAnswerThatIsNotTakenEndsAtTheLimit(t *testing.T) {
 			t.Fatal(err)
 		}
 		time.Sleep(time.Hour)
-		if _, err := io.CopyN(io.Discard, response.Body, 1<<30); err == nil || err == io.EOF {
+		if _, err := io.CopyN(io.Discard, response.Body, 1<<30); err == nil || errors.Is(err, io.EOF) {
 			t.Errorf("the answer ended with %v, want it cut off", err)
 		}
 	})
