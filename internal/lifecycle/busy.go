@@ -55,7 +55,7 @@ func (w *watcher) barForTimeout(ctx context.Context, sb sandbox.Sandbox) bool {
 	if isDue(sb.CutoffAt()) {
 		return w.barIfIdle(ctx, 0)
 	}
-	return w.barIfAtRest(ctx, 0) && !timerDueWithin(w.current(), time.Until(sb.CutoffAt()))
+	return w.barIfAtRest(ctx, 0) && w.current().Timer.At.IsZero()
 }
 
 // barIfIdle bars requests if the sandbox has been idle for a time, and otherwise counts it as busy.

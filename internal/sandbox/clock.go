@@ -13,7 +13,7 @@ func (s Sandbox) TimeoutAt() time.Time {
 	if s.Hold != HoldNone || s.State == Expired {
 		return time.Time{}
 	}
-	if at := s.WakeAt(); s.Timeout.Action == PauseWhenIdle && !at.IsZero() && at.Before(s.CutoffAt()) {
+	if s.Timeout.Action == PauseWhenIdle && !s.WakeAt().IsZero() {
 		return s.CutoffAt()
 	}
 	return s.Timeout.EndAt

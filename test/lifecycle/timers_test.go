@@ -43,7 +43,8 @@ func (j job) wantFinished(t *testing.T, s *harness.Server) {
 	harness.Until(t, "the sandbox sleeps with no timer left", func() bool {
 		sb := s.Inspect(t, j.id)
 		// A sandbox that is being restored is still hibernated, and no longer has its timer.
-		return sb["wakeAt"] == nil && (sb.String("state") == "paused" || sb["hasMemory"] == true)
+		state := sb.String("state")
+		return sb["wakeAt"] == nil && (state == "paused" || (state == "hibernated" && sb.Bool("hasMemory")))
 	})
 	asked := time.Now()
 	finished := unixTime(t, s.Exec(t, j.id, "cat errors finished"))
