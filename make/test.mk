@@ -61,10 +61,9 @@ lint-go: $(GOLANGCI) build
 	@$(NICE) $(GOLANGCI) run --build-tags faults ./internal/base/fault
 
 # A function is alive if a program or a test, under any build tag, can reach it. deadcode exits with 0 whatever it finds.
-# It checks the standard library by the version of the first go on PATH, so that must be the one that builds.
 # It asks the go on PATH for its version in a way that ignores GOTOOLCHAIN, so the pinned one must come first.
 lint-deadcode: $(DEADCODE)
-	$(STEP) env PATH="$$(go env GOROOT)/bin:$$PATH" bash -c 'dead=$$(PATH=$$(go env GOROOT)/bin:$$PATH $(NICE) $(DEADCODE) -test -tags faults,kubernetes,costs ./...) && ! grep . <<<"$$dead"'
+	$(STEP) env PATH="$$(go env GOROOT)/bin:$$PATH" bash -c 'dead=$$($(NICE) $(DEADCODE) -test -tags faults,kubernetes,costs,upgrade ./...) && ! grep . <<<"$$dead"'
 
 test-quick:
 	$(STEP) go test -vet=off $(QUICK_PACKAGES)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -201,7 +202,9 @@ func TestIdleServersHibernateAndStaySo(t *testing.T) {
 		id := s.Create(t, append(flags, "--template", server.template)...)
 		if strings.HasPrefix(server.start, "bin/") || name == "Vite" {
 			s.CLI(t, "cp", harness.Cache("servers", "servers.tar"), id+":/tmp/servers.tar")
-			s.Exec(t, id, "tar -xf /tmp/servers.tar")
+			// The programs look for their files where they were first installed.
+			prefix := harness.Cache("servers", "files")
+			s.Exec(t, id, fmt.Sprintf("tar -xf /tmp/servers.tar && sudo mkdir -p %q && sudo ln -s $PWD %q", filepath.Dir(prefix), prefix))
 		}
 		s.Exec(t, id, fmt.Sprintf("(%s) >log 2>&1 </dev/null & timeout 100 sh -c %q || { cat log >&2; false; }",
 			server.start, "until "+server.ready+"; do sleep 0.2; done"))
