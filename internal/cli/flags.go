@@ -152,3 +152,25 @@ func explainFlag(err error) error {
 
 // withDefault names a default that the server applies, and that the flag therefore does not hold.
 func withDefault(usage string, value any) string { return fmt.Sprintf("%s (default %v)", usage, value) }
+
+// readNumbersAsDecimal covers the integer flags of cmd and all beneath it. pflag would read 010 as 8.
+func readNumbersAsDecimal(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if kind := flag.Value.Type(); kind == "int" || kind == "int64" {
+			flag.Value = decimalFlag{flag.Value}
+		}
+	})
+	for _, child := range cmd.Commands() {
+		readNumbersAsDecimal(child)
+	}
+}
+
+type decimalFlag struct{ pflag.Value }
+
+func (f decimalFlag) Set(text string) error {
+	number, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return fmt.Errorf("%.40q is not a whole number", text)
+	}
+	return f.Value.Set(strconv.FormatInt(number, 10))
+}

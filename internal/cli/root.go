@@ -125,6 +125,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 		}
 	}
 	root.AddCommand(a.watchdogCommand())
+	readNumbersAsDecimal(root)
 	a.completeByPlaceholder(root)
 	addShellCompletion(root)
 	return root
