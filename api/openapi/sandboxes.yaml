@@ -274,7 +274,7 @@ components:
       type: object
       properties:
         name: {type: string, description: "Unique in the team, which makes the request safe to repeat."}
-        template: {type: string, description: The default is base.}
+        template: {type: string, description: "The default is base, unless the server sets another."}
         snapshot: {type: string, description: "A snapshot to start from, in place of a template."}
         labels: {$ref: "#/components/schemas/Strings"}
         env: {$ref: "#/components/schemas/Strings"}

@@ -52,7 +52,7 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	}
 	flags, size := cmd.Flags(), sandbox.DefaultResources
 	flags.SortFlags = false
-	flags.StringVar(&request.Template, "template", "", "start from this `TEMPLATE` (default base)")
+	flags.StringVar(&request.Template, "template", "", "start from this `TEMPLATE` (default base, or the server's --default-template)")
 	flags.StringVar(&request.Snapshot, "snapshot", "", "start from this `SNAPSHOT`, with its processes")
 	flags.StringVar(&request.Name, "name", "", "a `NAME` to use in place of the id")
 	flags.Var(pairsFlag{&request.Labels}, "label", "a label to find it by; repeatable")

@@ -22,7 +22,7 @@ func (a *app) serveCommands() []*cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the server",
-		Long: `Run the server, as root. The first start builds the base template and makes an API key.
+		Long: `Run the server, as root. The first start builds the default template and makes an API key.
 
 SIGTERM or Ctrl-C hibernates every sandbox and then exits. After kill -9, sandboxes run on and the
 next start adopts them. With --database it is one worker of a cluster, and hands its sandboxes over

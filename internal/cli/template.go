@@ -201,7 +201,7 @@ func (a *app) templateCache() *cobra.Command {
 		Short: "Build the built-in templates into a directory, for servers with no internet",
 		Long: `Build the built-in templates, or only those named, into a directory. It needs root and no server.
 A server that is started with "--template-cache DIR" then downloads nothing.`,
-		Example: "  sudo torpor template cache /srv/torpor-templates base agent",
+		Example: "  sudo torpor template cache /srv/torpor-templates base docker",
 		Args:    wantArgs("DIR", "[TEMPLATE...]"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if os.Geteuid() != 0 {

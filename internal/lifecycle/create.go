@@ -11,8 +11,6 @@ import (
 	"torpor/internal/sandbox"
 )
 
-const defaultTemplate = "base"
-
 // source is what a new sandbox's files are copied from. The zero source is an empty disk.
 type source struct {
 	saved    sandbox.Saved
@@ -95,7 +93,7 @@ func (m *Manager) create(ctx context.Context, req sandbox.Request) (sb sandbox.S
 		sb.Mounts = mounts
 	}
 	if sb, err = m.spawn(ctx, sb, from); err == nil && req.Image == nil && canBootAhead(sb, from) {
-		m.opts.Machines.NoteCreate(sb, cmp.Or(req.Template, defaultTemplate))
+		m.opts.Machines.NoteCreate(sb, req.Template)
 	}
 	return sb, err
 }
@@ -111,7 +109,7 @@ func (m *Manager) resolve(ctx context.Context, req sandbox.Request, sb *sandbox.
 		from, err = m.fromSnapshot(ctx, req.Snapshot, sb)
 		return from, release, err
 	}
-	origin, release, err := m.opts.Templates.Resolve(ctx, req.Team, cmp.Or(req.Template, defaultTemplate))
+	origin, release, err := m.opts.Templates.Resolve(ctx, req.Team, req.Template)
 	if sandbox.KindOf(err) == sandbox.NotFound {
 		// E2B's clients pass snapshots as templates.
 		if from, snapErr := m.fromSnapshot(ctx, req.Template, sb); sandbox.KindOf(snapErr) != sandbox.NotFound {

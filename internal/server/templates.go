@@ -8,7 +8,7 @@ import (
 
 // TemplateConfig holds the flags of templates.
 type TemplateConfig struct {
-	TemplateCache string
+	TemplateCache, DefaultTemplate string
 	// TemplateMaxBytes limits what one build may unpack. Zero means the default.
 	TemplateMaxBytes int64
 }
@@ -17,6 +17,7 @@ func (s *server) openTemplates(ctx context.Context) (err error) {
 	s.templates, err = template.Open(ctx, template.Options{
 		Dir: s.data, Store: s.store, Log: s.log, Reserve: s.reserve, Cache: s.config.TemplateCache, MaxBytes: s.config.TemplateMaxBytes,
 		Reachable: s.reach.Allows, CheckStorage: s.quotas.CheckStorage, Cluster: s.workers, Archive: s.vault,
+		Default: s.config.DefaultTemplate,
 	})
 	return err
 }
@@ -24,5 +25,5 @@ func (s *server) openTemplates(ctx context.Context) (err error) {
 func (s *server) startTemplates(ctx context.Context) error {
 	s.onClose(s.templates.Close)
 	s.templates.Attach(s.manager, s.replicator.Publish)
-	return s.templates.EnsureBase(ctx, s.config.Output)
+	return s.templates.EnsureDefault(ctx, s.config.Output)
 }

@@ -33,9 +33,9 @@ type builtinJob struct {
 	err  error
 }
 
-// EnsureBase returns once sandboxes can be made from the base template.
-func (s *Service) EnsureBase(ctx context.Context, progress io.Writer) error {
-	return s.ensureBuiltin(ctx, builtin.Base, progress)
+// EnsureDefault returns once sandboxes can be made from the default template.
+func (s *Service) EnsureDefault(ctx context.Context, progress io.Writer) error {
+	return s.ensureBuiltin(ctx, s.options.Default, progress)
 }
 
 // ensureBuiltin waits only if there is no build at all. One that an older Torpor made stays in

@@ -15,9 +15,10 @@ import (
 // Resolve returns what a new sandbox starts from. The layers and the snapshot are kept until
 // release is called, by when the sandbox's own record must name what it needs.
 //
-// A built-in template is made on first use. If ctx ends first, its build goes on.
+// An empty ref means the default template. A built-in template is made on first use. If ctx ends
+// first, its build goes on.
 func (s *Service) Resolve(ctx context.Context, team, ref string) (origin sandbox.Origin, release func(), err error) {
-	b, release, err := s.pinBuild(ctx, team, cmp.Or(ref, builtin.Base), nil)
+	b, release, err := s.pinBuild(ctx, team, cmp.Or(ref, s.options.Default), nil)
 	if err != nil {
 		return sandbox.Origin{}, nil, err
 	}

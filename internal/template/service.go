@@ -16,6 +16,7 @@ import (
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"
+	"torpor/internal/template/builtin"
 	"torpor/internal/template/layer"
 )
 
@@ -27,6 +28,8 @@ type Options struct {
 	Reserve *capacity.Disk
 	// Cache, if set, is a directory from which built-in templates are taken, and in which they are kept.
 	Cache string
+	// Default names the built-in template of a request that names none. Empty means builtin.Base.
+	Default string
 	// MaxBytes limits what one build or upload may unpack. Zero means layer.DefaultMaxBytes.
 	MaxBytes int64
 	// Reachable says which addresses the server may fetch from for anyone but the operator.
@@ -84,6 +87,10 @@ var errStopping = sandbox.Errorf(sandbox.Unavailable, "the server stopped")
 
 // Open fails the builds that an earlier server on this data directory left unfinished.
 func Open(ctx context.Context, options Options) (*Service, error) {
+	options.Default = cmp.Or(options.Default, builtin.Base)
+	if _, ok := builtin.Find(options.Default); !ok {
+		return nil, sandbox.Errorf(sandbox.Invalid, "--default-template must be one of the built-in templates %v, not %.64q", builtinNames(), options.Default)
+	}
 	layers, err := layer.OpenStore(options.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("open layers: %w", err)

@@ -15,20 +15,20 @@ func TestTheArchiveAloneBringsEverythingBack(t *testing.T) {
 	t.Parallel()
 	b := newBucket(t)
 	first := start(t, b.options())
-	buildTemplate(t, first, "warm", "FROM base\nRUN echo built >/tmp/built\n", "--start", "echo started >/dev/shm/started", "--ready", "test -e /dev/shm/started")
+	buildTemplate(t, first, "warm", "FROM slim\nRUN echo built >/tmp/built\n", "--start", "echo started >/dev/shm/started", "--ready", "test -e /dev/shm/started")
 	var key harness.Object
 	first.JSON(t, &key, "key", "create", "--team", "research")
 	first.CLI(t, "volume", "create", "local")
 	first.CLI(t, "volume", "create", "unwanted", "--size", "16M")
 
-	asleep := newWork(t, first, "--template", "base", "--name", "asleep", "--label", "job=7")
+	asleep := newWork(t, first, "--template", "slim", "--name", "asleep", "--label", "job=7")
 	snapshot := first.CLI(t, "snapshot", "create", asleep.id)
 	ranOn, filesOnly, awake, deleted := newWork(t, first), newWork(t, first), newWork(t, first), newWork(t, first)
 	mounting := newWork(t, first, "--volume", "local:/data")
 	const listVolume = `cd /data; stat -c '%N %F %a %u %h' * folder/*; cat symbolic`
 	first.Exec(t, mounting.id, `cd /data; mkdir -m 710 empty folder; echo kept >folder/file; chmod 741 folder/file; ln folder/file hard; ln -s hard symbolic`)
 	volume := first.Exec(t, mounting.id, listVolume)
-	theirs := first.As(key.String("secret")).CLI(t, "create")
+	theirs := first.As(key.String("secret")).CLI(t, "create", "--template", "slim")
 	first.CLI(t, "hibernate", filesOnly.id, "--files-only")
 	archive(t, first, asleep, ranOn, deleted, mounting)
 	before := first.Inspect(t, asleep.id)

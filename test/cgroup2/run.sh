@@ -14,7 +14,7 @@ trap 'rm -rf "$work"' EXIT
 payload=$work/payload
 mkdir -p "$payload/.cache/templates" "$payload/tests"
 cp -a --parents engine/go.mod test/cgroup2/inside.sh bin/torpor bin/libexec dist/torpor "$payload"
-cp -a "$TORPOR_CACHE"/templates/{permanent,base-*} "$payload/.cache/templates"
+cp -a "$TORPOR_CACHE"/templates/{permanent,slim-*,base-*} "$payload/.cache/templates"
 go test -c -vet=off -o "$payload/tests/" ./internal/host/{cgroup,doctor} ./test/limits
 echo "$*" >"$payload/selected"
 mke2fs -q -t ext4 -d "$payload" "$work/payload.img" 4G

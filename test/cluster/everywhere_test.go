@@ -30,7 +30,7 @@ var openPools = []string{"default", "batch"}
 func templatesEverywhere(t *testing.T, f *fleet) {
 	dir := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, "note"), []byte("copied\n"), 0o644))
-	must(t, os.WriteFile(filepath.Join(dir, "Dockerfile"), []byte("FROM base\nCOPY note /note\nRUN echo built | tee /built\n"), 0o644))
+	must(t, os.WriteFile(filepath.Join(dir, "Dockerfile"), []byte("FROM slim\nCOPY note /note\nRUN echo built | tee /built\n"), 0o644))
 	f.CLI(t, "template", "build", "warm", dir, "--cpus", "1", "--memory", "256M", "--disk", "256M",
 		"--start", "echo started >/dev/shm/started", "--ready", "test -e /dev/shm/started")
 	for _, w := range f.Workers(t) {

@@ -20,7 +20,7 @@ func TestFailures(t *testing.T) {
 	// With frequent copies, a worker that is cut off has one to publish.
 	f.deploy(t, deploySpec{
 		Pools: []poolSpec{{Name: "default", Workers: 2}}, Lease: shortLease,
-		Flags: []string{"--archive-every", "4s", "--archive-collect-every", "15s"},
+		Flags: []string{slimByDefault, "--archive-every", "4s", "--archive-collect-every", "15s"},
 	})
 	collected := leaveGarbage(t, f)
 	f.run(t, "dead worker", deadWorker)

@@ -16,7 +16,7 @@ const batchLimit = 2
 func TestPools(t *testing.T) {
 	f := newFleet(t)
 	movedIn := liveOnOneMachine(t, f.bucket)
-	f.deploy(t, deploySpec{Lease: safeLease, Flags: []string{"--allow-private", f.backend.Host(t)}, Pools: []poolSpec{
+	f.deploy(t, deploySpec{Lease: safeLease, Flags: []string{slimByDefault, "--allow-private", f.backend.Host(t)}, Pools: []poolSpec{
 		{Name: "default", Region: "north", Workers: 1},
 		{Name: "batch", Region: "south", Workers: 1, MaxSandboxes: batchLimit},
 		{Name: "private", Region: "north", Workers: 1, Teams: []string{"secret"}},
@@ -43,9 +43,12 @@ func newKey(t *testing.T, c *client, team string) (key harness.Object) {
 	return key
 }
 
+// slimByDefault spares a fleet the upload of all of base to its archive.
+const slimByDefault = "--default-template=slim"
+
 // liveOnOneMachine fills an archive from a server without PostgreSQL, and returns the check of a cluster that has it.
 func liveOnOneMachine(t *testing.T, bucket harness.Bucket) func(*testing.T, *fleet) {
-	single := harness.StartWith(t, harness.Options{Flags: []string{"--archive", bucket.URL}, Env: bucket.Env})
+	single := harness.StartWith(t, harness.Options{Flags: []string{slimByDefault, "--archive", bucket.URL}, Env: bucket.Env})
 	teamKey := newKey(t, single, "research").String("secret")
 	team := single.As(teamKey)
 	w := newWork(t, team, "--name", "veteran")
@@ -82,7 +85,7 @@ func placement(t *testing.T, f *fleet) {
 	wantPlace(f.client, f.Create(t, small("--pool", "batch", "--region", "south")...), "batch", "south")
 	wantPlace(reserved, reserved.Create(t, small("--region", "north")...), "private", "north")
 	viaE2B := f.HTTP(t, http.MethodPost, "/sandboxes", harness.Object{
-		"templateID": "base", "metadata": harness.Object{"torpor.pool": "batch", "torpor.region": "south"},
+		"templateID": "slim", "metadata": harness.Object{"torpor.pool": "batch", "torpor.region": "south"},
 	})
 	wantPlace(f.client, viaE2B.Object(t).String("sandboxID"), "batch", "south")
 

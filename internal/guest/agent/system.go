@@ -45,16 +45,23 @@ func writeNetworkFiles() error {
 
 // completeHosts adds the names that programs expect, and keeps the user's own.
 func completeHosts(hosts string) string {
-	var names []string
+	var names, ipv6Names []string
 	for line := range strings.Lines(hosts) {
 		line, _, _ = strings.Cut(line, "#")
-		names = append(names, strings.Fields(line)...)
+		if strings.Contains(line, ":") {
+			ipv6Names = append(ipv6Names, strings.Fields(line)...)
+		} else {
+			names = append(names, strings.Fields(line)...)
+		}
 	}
 	if hosts != "" && !strings.HasSuffix(hosts, "\n") {
 		hosts += "\n"
 	}
 	if !slices.Contains(names, "localhost") {
-		hosts += "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+		hosts += "127.0.0.1\tlocalhost\n"
+	}
+	if !slices.Contains(ipv6Names, "localhost") {
+		hosts += "::1\tlocalhost ip6-localhost ip6-loopback\n"
 	}
 	if !slices.Contains(names, sandbox.GuestHostname) {
 		hosts += "127.0.1.1\t" + sandbox.GuestHostname + "\n"

@@ -43,7 +43,7 @@ func (r Recipe) make(ctx context.Context, work string, lowerDirs []string, outpu
 
 func (r Recipe) installDebian(ctx context.Context, work string, output io.Writer) error {
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
-		return sandbox.Errorf(sandbox.Unavailable, "the base template is built with mmdebstrap, which is not installed: "+
+		return sandbox.Errorf(sandbox.Unavailable, "the built-in templates are built with mmdebstrap, which is not installed: "+
 			"run `apt-get install mmdebstrap`, or fill a directory with `torpor template cache DIR` on a host that has it "+
 			"and start with `--template-cache DIR`")
 	}

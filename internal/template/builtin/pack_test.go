@@ -22,18 +22,18 @@ func must(t *testing.T, err error) {
 
 func TestPackedCache(t *testing.T) {
 	source, packed := Cache(t.TempDir()), Cache(t.TempDir())
-	entry, err := source.entry(base(), nil)
+	entry, err := source.entry(slim(), nil)
 	must(t, err)
 	record, err := json.Marshal(Layer{Version: entryVersion, ID: layer.NewID()})
 	must(t, err)
 	must(t, os.MkdirAll(filepath.Join(entry, "root"), 0o755))
 	must(t, os.WriteFile(filepath.Join(entry, entryFile), record, 0o600))
 	must(t, os.WriteFile(filepath.Join(entry, "root", "file"), []byte("kept"), 0o644))
-	original, err := source.Lookup(base(), nil)
+	original, err := source.Lookup(slim(), nil)
 	must(t, err)
 	must(t, original.Pack(packed))
 
-	found, err := packed.Lookup(base(), nil)
+	found, err := packed.Lookup(slim(), nil)
 	if err != nil || found.ID != original.ID || original.Packed != "" {
 		t.Fatalf("packed %+v, and found %+v: %v", original, found, err)
 	}
@@ -48,7 +48,7 @@ func TestPackedCache(t *testing.T) {
 	}
 
 	// A server takes this error to mean that it must build in its own directory.
-	if _, err := packed.Fill(t.Context(), "agent", io.Discard); !errors.Is(err, fs.ErrPermission) {
+	if _, err := packed.Fill(t.Context(), Base, io.Discard); !errors.Is(err, fs.ErrPermission) {
 		t.Errorf("building over a packed layer: %v", err)
 	}
 }

@@ -15,13 +15,17 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// Base is the name of the default template.
-const Base = "base"
+const (
+	// Base is the name of the default template.
+	Base = "base"
+
+	slimName = "slim"
+)
 
 // Recipe says how a built-in template is made. Each adds one layer to its parent's.
 type Recipe struct {
 	Name string
-	// Parent is another recipe's name. Only the base has none.
+	// Parent is another recipe's name. Only slim has none.
 	Parent string
 	// Packages come from Debian, without their recommendations.
 	Packages []string
@@ -43,15 +47,16 @@ type Recipe struct {
 var (
 	//go:embed scripts
 	scripts embed.FS
-	//go:embed base
-	baseFiles embed.FS
+	//go:embed slim
+	slimFiles embed.FS
 )
 
 // All returns the recipes, parents first.
 func All() []Recipe {
 	return []Recipe{
+		slim(),
 		base(),
-		agent(),
+		{Name: "agent", Parent: Base},
 		codeInterpreter(),
 	}
 }
@@ -65,27 +70,27 @@ func Find(name string) (Recipe, bool) {
 	return Recipe{}, false
 }
 
-func base() Recipe {
-	files, _ := fs.Sub(baseFiles, "base") // fails only for a malformed name
+func slim() Recipe {
+	files, _ := fs.Sub(slimFiles, slimName) // fails only for a malformed name
 	return Recipe{
-		Name: Base,
+		Name: slimName,
 		Packages: []string{
 			"ca-certificates", "curl", "git", "iproute2", "jq", "less", "nano", "ncurses-term", "netbase",
 			"openssh-client", "procps", "python-is-python3", "python3", "python3-pip", "python3-venv",
-			"ripgrep", "sudo", "unzip", "wget", "xz-utils",
+			"ripgrep", "sudo", "tzdata-legacy", "unzip", "wget", "xz-utils",
 		},
 		Files:  files,
-		Script: script("base.sh"),
+		Script: script("slim.sh"),
 		Env:    map[string]string{"LANG": "C.UTF-8"},
 	}
 }
 
-func agent() Recipe {
+func base() Recipe {
 	return Recipe{
-		Name:     "agent",
-		Parent:   Base,
+		Name:     Base,
+		Parent:   slimName,
 		Packages: []string{"g++", "gcc", "libc6-dev", "make", "patch", "pkgconf", "python3-dev"},
-		Script:   script("agent.sh"),
+		Script:   script("base.sh"),
 		// conda-forge's OpenSSL has its own roots, so Node is told of the system's too.
 		Env: map[string]string{"NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt"},
 	}
@@ -123,7 +128,7 @@ func (r Recipe) Key(lower []string) (string, error) {
 func GuestFiles() map[string]string {
 	return map[string]string{
 		"etc/hostname":    sandbox.GuestHostname + "\n",
-		"etc/hosts":       "127.0.0.1\tlocalhost\n127.0.1.1\t" + sandbox.GuestHostname + "\n::1\tip6-localhost ip6-loopback\n",
+		"etc/hosts":       "127.0.0.1\tlocalhost\n127.0.1.1\t" + sandbox.GuestHostname + "\n::1\tlocalhost ip6-localhost ip6-loopback\n",
 		"etc/resolv.conf": "nameserver " + sandbox.GatewayAddress + "\n",
 		"tmp/.keep":       "gVisor would put an empty /tmp in memory. This file keeps it on the disk.\n",
 	}

@@ -643,7 +643,7 @@ type SandboxRequest struct {
 	// Snapshot A snapshot to start from, in place of a template.
 	Snapshot string `json:"snapshot,omitempty,omitzero"`
 
-	// Template The default is base.
+	// Template The default is base, unless the server sets another.
 	Template string        `json:"template,omitempty,omitzero"`
 	Volumes  []VolumeMount `json:"volumes,omitempty,omitzero"`
 }
