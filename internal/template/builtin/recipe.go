@@ -89,7 +89,7 @@ func base() Recipe {
 	return Recipe{
 		Name:     Base,
 		Parent:   slimName,
-		Packages: []string{"g++", "gcc", "libc6-dev", "make", "patch", "pkgconf", "python3-dev"},
+		Packages: []string{"g++", "gcc", "libc6-dev", "make", "patch", "pkgconf", "python3-dev", "rsync"},
 		Script:   script("base.sh"),
 		// conda-forge's OpenSSL has its own roots, so Node is told of the system's too.
 		Env: map[string]string{"NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt"},
