@@ -87,6 +87,11 @@ func (s *server) newHTTPServer(handler http.Handler) *http.Server {
 		Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleConnTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
+	// gRPC's clients speak HTTP/2 also without TLS.
+	port.Protocols = new(http.Protocols)
+	port.Protocols.SetHTTP1(true)
+	port.Protocols.SetHTTP2(true)
+	port.Protocols.SetUnencryptedHTTP2(true)
 	stall.Apply(port, s.config.StallTimeout)
 	return port
 }

@@ -29,6 +29,8 @@ const mib = 1 << 20
 func TestMain(m *testing.M) {
 	if os.Args[0] == sandbox.AgentPath {
 		runLiar()
+	} else if os.Args[0] == http2Servers {
+		serveHTTP2()
 	}
 	harness.Main(m)
 }

@@ -48,7 +48,7 @@ type Gateway struct {
 func New(options Options) *Gateway {
 	g := &Gateway{
 		manager: options.Sandboxes, keys: options.Keys, relay: options.Relay, domain: hostName(options.Domain), log: options.Log,
-		tokens: newTokenIndex(options.Records, options.Keys), ports: newExactTransport(newPortTransport()),
+		tokens: newTokenIndex(options.Records, options.Keys), ports: newPortTransport(),
 	}
 	g.dataPlane = g.dataPlaneRoutes()
 	return g

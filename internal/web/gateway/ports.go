@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,15 +34,17 @@ type dialKey struct{}
 // portDialer reaches one port of one guest. It travels in the context of a request.
 type portDialer func(context.Context) (net.Conn, error)
 
-func newPortTransport() *http.Transport {
+func dialPort(ctx context.Context) (net.Conn, error) {
+	dial, ok := ctx.Value(dialKey{}).(portDialer)
+	if !ok {
+		return nil, errors.New("request has no dialer")
+	}
+	return dial(ctx)
+}
+
+func newDialingTransport() *http.Transport {
 	return &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			dial, ok := ctx.Value(dialKey{}).(portDialer)
-			if !ok {
-				return nil, errors.New("request has no dialer")
-			}
-			return dial(ctx)
-		},
+		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return dialPort(ctx) },
 		MaxResponseHeaderBytes: maxPortHeaderBytes,
 		MaxIdleConnsPerHost:    maxIdlePortConns,
 		IdleConnTimeout:        idlePortTimeout,
@@ -66,12 +69,18 @@ func (g *Gateway) servePort(w http.ResponseWriter, r *http.Request, sb sandbox.S
 	release := sync.OnceFunc(pin.Release)
 	defer release()
 
+	if isGRPC(r.Header) {
+		r.Body = g.wakeOnInput(r.Context(), sb.ID, r.Body)
+	}
 	// Full duplex lets the guest's server answer while the request's body is still coming.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy := &httputil.ReverseProxy{
 		Transport: g.ports, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(request *httputil.ProxyRequest) { g.rewrite(request, sb, to) },
 		ModifyResponse: func(response *http.Response) error {
+			if isGRPC(r.Header) {
+				sendStatusLast(response)
+			}
 			confine(response.Header, r, to)
 			if to.port == sandbox.InterpreterPort {
 				allowAnyOrigin(response.Header)
@@ -127,17 +136,31 @@ func (g *Gateway) portFailed(w http.ResponseWriter, r *http.Request, to address,
 // sandbox: only the bytes that it carries keep the sandbox busy.
 func isOpenEnded(response *http.Response) bool {
 	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
-	return response.StatusCode == http.StatusSwitchingProtocols || mediaType == "text/event-stream"
+	return response.StatusCode == http.StatusSwitchingProtocols || mediaType == "text/event-stream" || isGRPC(response.Header)
 }
 
 func (g *Gateway) countTraffic(ctx context.Context, id string, body io.ReadCloser) io.ReadCloser {
-	return &traffic{ReadCloser: body, touch: func() { g.manager.Touch(id) }, wake: func() error {
-		pin, err := g.manager.Acquire(ctx, id)
-		if err == nil {
-			pin.Release() // The write is not pinned, since a server that does not read would block it for ever.
+	return &traffic{ReadCloser: body, touch: func() { g.manager.Touch(id) }, wake: func() error { return g.wake(ctx, id) }}
+}
+
+// wake comes before bytes for a guest. Their write is not pinned, since a server that does not read would block it for ever.
+func (g *Gateway) wake(ctx context.Context, id string) error {
+	pin, err := g.manager.Acquire(ctx, id)
+	if err == nil {
+		pin.Release()
+	}
+	return err
+}
+
+// wakeOnInput wraps the body of a request that may go on after its answer has begun, and its pin has ended.
+func (g *Gateway) wakeOnInput(ctx context.Context, id string, body io.Reader) io.ReadCloser {
+	return io.NopCloser(readerFunc(func(data []byte) (int, error) {
+		n, err := body.Read(data)
+		if n > 0 || errors.Is(err, io.EOF) {
+			err = cmp.Or(g.wake(ctx, id), err)
 		}
-		return err
-	}}
+		return n, err
+	}))
 }
 
 // traffic is an open-ended response. Bytes from the guest reset the idle clock, and bytes for it wake it.
