@@ -3,7 +3,6 @@ package gvisor
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"runtime"
 	"slices"
 
@@ -13,7 +12,7 @@ import (
 )
 
 // Launch is how a guest was booted. A checkpoint restores only under the same flags and spec, so
-// each memory image stores its Launch.
+// each memory image stores its Launch. The CPUs and memory may differ at a restore.
 type Launch struct {
 	Flags       []string   `json:"flags"`
 	Spec        specs.Spec `json:"spec"`
@@ -56,9 +55,8 @@ func NewLaunch(size sandbox.Resources) Launch {
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc"},
 			{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"nosuid", "noexec", "ro"}},
-			{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{
-				"nosuid", "mode=1777", fmt.Sprint("size=", size.MemoryBytes/2),
-			}},
+			// With no size, a tmpfs holds half of the memory, also after a resize.
+			{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"nosuid", "mode=1777"}},
 			{Destination: sandbox.AgentDir, Type: "bind", Options: []string{"bind", "ro"}},
 			{Destination: sandbox.ScratchDir, Type: "bind", Options: []string{"bind", "rw"}},
 			// A cached file stays open on the host: it would not be uploaded, nor its room freed when another sandbox deletes it.
