@@ -48,6 +48,15 @@ func (c *Command) Depart(signal syscall.Signal) {
 }
 
 func (r *Relay) depart(sandboxID string, departure Departure) error {
+	request := &processpb.SendSignalRequest{Process: departure.Command, Signal: processpb.Signal(departure.Signal)}
+	return r.whenAwake(sandboxID, departure.Boots, func(ctx context.Context, client *agentclient.Client) error {
+		_, err := client.Process.SendSignal(ctx, request)
+		return err
+	})
+}
+
+// whenAwake makes a call in the background, once something else has woken the sandbox.
+func (r *Relay) whenAwake(sandboxID string, boots int, call Call) error {
 	if !r.departures.add(sandboxID) {
 		return sandbox.Errorf(sandbox.Exhausted, "%d hang-ups are waiting for sandbox %s: wake it first", maxDepartures, sandboxID)
 	}
@@ -55,16 +64,14 @@ func (r *Relay) depart(sandboxID string, departure Departure) error {
 		defer r.departures.remove(sandboxID)
 		ctx, cancel := context.WithTimeout(sandbox.AsSystem(context.Background()), departureTimeout)
 		defer cancel()
-		s := stream{relay: r, sandboxID: sandboxID, boots: departure.Boots}
+		s := stream{relay: r, sandboxID: sandboxID, boots: boots}
 		if s.awaitNextGuest(ctx) != nil {
 			return
 		}
 		key := sandbox.NewToken()
-		request := &processpb.SendSignalRequest{Process: departure.Command, Signal: processpb.Signal(departure.Signal)}
-		// A failure means that the command has ended.
+		// A failure means that what the call was about has ended.
 		_ = s.follow(ctx, func(ctx context.Context, client *agentclient.Client) error {
-			_, err := client.Process.SendSignal(agentclient.WithRetryKey(ctx, key), request)
-			return err
+			return call(agentclient.WithRetryKey(ctx, key), client)
 		})
 	}()
 	return nil

@@ -35,7 +35,7 @@ func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest
 	previousID := a.settings.Load().sandboxID
 	if previousID == "" {
 		// Errors in these steps must not stop a boot: a sandbox with a full disk must come up to be cleaned.
-		problems = append(problems, writeNetworkFiles(), writePathProfile(), keepTmpOnDisk())
+		problems = append(problems, writeBootFiles(), keepTmpOnDisk())
 	}
 	unplaced := a.placeVolumes(request.GetMounts(), request.GetRebooted())
 	if request.GetRebooted() {
@@ -50,6 +50,7 @@ func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest
 	if previousID != "" && previousID != request.GetSandboxId() {
 		// Clients that were attached to the original sandbox are not attached to its fork.
 		a.commands.dropReaders()
+		a.tethers.dropAll()
 		a.watchers.dropStreams()
 		if request.GetForked() {
 			problems = append(problems, a.runForkScripts()...)

@@ -40,6 +40,8 @@ type agent struct {
 	commands *commandTable
 	watchers *watcherTable
 	conns    connSet
+	tethers  tetherTable
+	forwards forwardTable
 	cpu      cpuMeter
 
 	// configuring guards the fields below.

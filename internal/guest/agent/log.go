@@ -39,7 +39,9 @@ type outputLog struct {
 	start, end, delivered int64
 	// readers holds the offset that each reader has confirmed.
 	readers map[string]int64
-	exit    *agentpb.Exit
+	// owner, if set, is a reader that never counts as stalled.
+	owner string
+	exit  *agentpb.Exit
 }
 
 type chunk struct {
@@ -117,9 +119,14 @@ func (l *outputLog) awaitReaders(target int64) {
 	ticker := time.NewTicker(stallTick)
 	defer ticker.Stop()
 	for ticks := 0; l.anyReader(behind); {
-		if ticks >= loneStallTicks || (ticks >= sharedStallTicks && l.anyReader(func(offset int64) bool { return offset == l.end })) {
-			maps.DeleteFunc(l.readers, func(_ string, offset int64) bool { return behind(offset) })
-			return
+		othersWait := ticks >= sharedStallTicks && l.anyReader(func(offset int64) bool { return offset == l.end })
+		if ticks >= loneStallTicks || othersWait {
+			maps.DeleteFunc(l.readers, func(reader string, offset int64) bool { return behind(offset) && reader != l.owner })
+			if !l.anyReader(behind) {
+				return
+			}
+			ticks = loneStallTicks
+			ticker.Stop() // Only the owner is left to wait for, which may take long enough for the sandbox to sleep.
 		}
 		changed := l.changed.wait()
 		l.mu.Unlock()
@@ -173,6 +180,20 @@ func (l *outputLog) detach(reader string, offset int64) {
 	defer l.mu.Unlock()
 	l.delivered = max(l.delivered, min(offset, l.end))
 	delete(l.readers, reader)
+	l.changed.notify()
+}
+
+func (l *outputLog) setOwner(reader string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.owner = reader
+}
+
+func (l *outputLog) dropOwner() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.readers, l.owner)
+	l.owner = ""
 	l.changed.notify()
 }
 

@@ -26,6 +26,9 @@ func (a *agent) Start(_ context.Context, request *agentpb.StartRequest) (*agentp
 	if request.GetCommandId() == "" {
 		return nil, failf(connect.CodeInvalidArgument, "a command needs an id")
 	}
+	if request.GetSession() {
+		return a.startSession(request)
+	}
 	c, err := a.commands.start(a.settings.Load(), request)
 	if err != nil {
 		return nil, err

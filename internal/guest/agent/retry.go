@@ -30,6 +30,8 @@ var runsOnce = map[string]bool{
 	filesystempb.FilesystemCreateWatcherProcedure:    true,
 	filesystempb.FilesystemGetWatcherEventsProcedure: true,
 	filesystempb.FilesystemRemoveWatcherProcedure:    true,
+	agentpb.AgentConnectProcedure:                    true,
+	agentpb.AgentSendProcedure:                       true,
 	agentpb.AgentWatchProcedure:                      true,
 }
 

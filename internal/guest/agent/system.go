@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/guest/wire"
 	"torpor/internal/guest/wire/agentpb"
 	"torpor/internal/sandbox"
 )
@@ -21,59 +22,22 @@ const (
 
 	maxSystemFileBytes = 16 << 20
 
-	// pathVariable carries a chosen PATH past /etc/profile, which sets its own.
+	// pathVariable carries a chosen PATH past /etc/profile, which sets its own. wire.PathProfile reads it.
 	pathVariable = "TORPOR_PATH"
-	pathProfile  = "/etc/profile.d/00-torpor-path.sh"
-	pathScript   = `# Written by Torpor, so that a login shell keeps the PATH of the image, sandbox or command.
-if [ -n "${TORPOR_PATH:-}" ]; then PATH=$TORPOR_PATH; fi
-unset TORPOR_PATH
-`
 )
 
-func writeNetworkFiles() error {
-	var hostsErr error
-	// A hosts file that is too large to read is the user's own, such as a list of blocked names.
-	if info, err := os.Stat("/etc/hosts"); err != nil || info.Size() <= maxSystemFileBytes {
-		hostsErr = writeSystemFile("/etc/hosts", completeHosts(readSystemFile("/etc/hosts")))
-	}
-	return errors.Join(
-		hostsErr,
-		writeSystemFile("/etc/hostname", sandbox.GuestHostname+"\n"),
-		writeSystemFile("/etc/resolv.conf", "nameserver "+sandbox.GatewayAddress+"\n"),
-	)
-}
-
-// completeHosts adds the names that programs expect, and keeps the user's own.
-func completeHosts(hosts string) string {
-	var names, ipv6Names []string
-	for line := range strings.Lines(hosts) {
-		line, _, _ = strings.Cut(line, "#")
-		if strings.Contains(line, ":") {
-			ipv6Names = append(ipv6Names, strings.Fields(line)...)
-		} else {
-			names = append(names, strings.Fields(line)...)
+func writeBootFiles() (err error) {
+	for path, content := range wire.BootFiles {
+		_, noDir := os.Stat(filepath.Dir(path))
+		info, noFile := os.Stat(path)
+		switch {
+		case path == wire.PathProfile && errors.Is(noDir, fs.ErrNotExist): // No shell of this image would read it.
+		case path == wire.HostsFile && noFile == nil && info.Size() > maxSystemFileBytes: // It is the user's own, such as a list of blocked names.
+		default:
+			err = errors.Join(err, writeSystemFile(path, content(readSystemFile(path))))
 		}
 	}
-	if hosts != "" && !strings.HasSuffix(hosts, "\n") {
-		hosts += "\n"
-	}
-	if !slices.Contains(names, "localhost") {
-		hosts += "127.0.0.1\tlocalhost\n"
-	}
-	if !slices.Contains(ipv6Names, "localhost") {
-		hosts += "::1\tlocalhost ip6-localhost ip6-loopback\n"
-	}
-	if !slices.Contains(names, sandbox.GuestHostname) {
-		hosts += "127.0.1.1\t" + sandbox.GuestHostname + "\n"
-	}
-	return hosts
-}
-
-func writePathProfile() error {
-	if _, err := os.Stat(filepath.Dir(pathProfile)); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return writeSystemFile(pathProfile, pathScript)
+	return err
 }
 
 // readSystemFile returns nothing for a file that is missing, or that would stall the agent or

@@ -19,6 +19,7 @@ const (
 // account is who a command runs as, or who owns a new file.
 type account struct {
 	name, home string
+	shell      string
 	uid, gid   uint32
 	groups     []uint32
 }
@@ -50,7 +51,8 @@ func parseAccounts(passwd, groups string) accounts {
 		uid, uidOK := parseID(fields[2])
 		gid, gidOK := parseID(fields[3])
 		if uidOK && gidOK {
-			all.users = append(all.users, account{name: fields[0], uid: uid, gid: gid, home: filepath.Join("/", fields[5])})
+			shell := strings.Join(fields[6:], ":")
+			all.users = append(all.users, account{name: fields[0], uid: uid, gid: gid, home: filepath.Join("/", fields[5]), shell: shell})
 		}
 	}
 	for line := range strings.Lines(groups) {
@@ -129,6 +131,16 @@ func (all accounts) groupName(gid uint32) string {
 		return validText(all.groups[i].name)
 	}
 	return formatID(gid)
+}
+
+// loginShell passes over a shell that only refuses logins, since the caller may run any command as the user anyway.
+func (u account) loginShell() string {
+	for _, shell := range []string{u.shell, usualShell} {
+		if name := filepath.Base(shell); name != "nologin" && name != "false" && isExecutable(shell) {
+			return shell
+		}
+	}
+	return "/bin/sh"
 }
 
 // resolve takes a relative path, or one that starts with ~, from the user's home.

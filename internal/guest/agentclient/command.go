@@ -48,6 +48,9 @@ type Command struct {
 	AwaitOutput bool
 	// Unlisted hides the command from Process.List.
 	Unlisted bool
+	// Session runs the command as sshd would, and lets its first reader be as slow as it likes.
+	// The caller must hold it with Tether.
+	Session bool
 
 	// Output receives both streams from Run. It may be nil.
 	Output io.Writer
@@ -89,7 +92,7 @@ func (c Command) request(readerID string) (*agentpb.StartRequest, error) {
 	request := &agentpb.StartRequest{
 		CommandId: c.ID, ReaderId: readerID, User: c.User, Tag: c.Tag,
 		Config: &processpb.ProcessConfig{Cmd: args[0], Args: args[1:], Envs: c.Env},
-		Stdin:  c.Stdin, AwaitOutput: c.AwaitOutput, Unlisted: c.Unlisted,
+		Stdin:  c.Stdin, AwaitOutput: c.AwaitOutput, Unlisted: c.Unlisted, Session: c.Session,
 	}
 	if c.ID == "" {
 		request.CommandId = NewCommandID()
@@ -122,7 +125,9 @@ func (c *Client) Start(ctx context.Context, command Command) (*Cursor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cursor{CommandID: command.ID, PID: attachment.GetPid(), Terminal: command.Terminal != nil, readerID: readerID}, nil
+	return &Cursor{
+		CommandID: command.ID, PID: attachment.GetPid(), Terminal: command.Terminal != nil, Session: attachment.GetSession(), readerID: readerID,
+	}, nil
 }
 
 // Undelivered is the offset of the first byte that no reader has had.

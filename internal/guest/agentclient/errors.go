@@ -19,6 +19,9 @@ import (
 
 const maxTextBytes = 1024
 
+// TooOld explains why a call failed that the guest's agent does not have.
+const TooOld = "this sandbox's agent is too old for that: `torpor reboot` gives it the newest"
+
 // ErrUnreachable matches failures to get a proper answer from the agent. The call may have run.
 var ErrUnreachable = errors.New("guest agent unreachable")
 
@@ -52,7 +55,7 @@ func refusal(code connect.Code, message string) error {
 		code, kind = connect.CodeInternal, sandbox.Internal
 	}
 	if code == connect.CodeUnimplemented {
-		message = "this sandbox's agent is too old for that: `torpor reboot` gives it the newest"
+		message = TooOld
 	}
 	return connect.NewError(code, sandbox.Errorf(kind, "%s", cleanText(message)))
 }

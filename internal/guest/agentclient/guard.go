@@ -42,7 +42,8 @@ func returnsList(procedure string) bool {
 // timeoutOf is 0 for the calls that wait on a user's process.
 func timeoutOf(procedure string) time.Duration {
 	switch procedure {
-	case agentpb.AgentReadProcedure, agentpb.AgentReadEventsProcedure, processpb.ProcessSendInputProcedure:
+	case agentpb.AgentReadProcedure, agentpb.AgentReadEventsProcedure, processpb.ProcessSendInputProcedure,
+		agentpb.AgentReceiveProcedure, agentpb.AgentSendProcedure, agentpb.AgentTetherProcedure:
 		return 0
 	case filesystempb.FilesystemListDirProcedure, filesystempb.FilesystemRemoveProcedure, filesystempb.FilesystemMoveProcedure:
 		return fileCallTimeout

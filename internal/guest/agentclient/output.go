@@ -16,6 +16,8 @@ type Cursor struct {
 	CommandID string
 	PID       uint32
 	Terminal  bool
+	// Session is false if the agent is too old to know of sessions, and ran an ordinary command.
+	Session bool
 	// Offset counts the bytes, of all streams, that Next has returned or reported as missed.
 	Offset int64
 

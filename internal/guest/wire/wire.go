@@ -15,6 +15,9 @@ const CodeNoSpace = connect.CodeOutOfRange
 // lets only the server connect to it.
 const AgentSocket = "@torpor-agent"
 
+// SFTPArgument makes the agent's program serve SFTP on its standard streams.
+const SFTPArgument = "sftp"
+
 // Request headers.
 const (
 	// UserHeader names the user of a file call, query-escaped. Without it the default user acts.

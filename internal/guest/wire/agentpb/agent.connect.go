@@ -57,6 +57,16 @@ const (
 	AgentDetachProcedure = "/torpor.agent.v1.Agent/Detach"
 	// AgentListeningProcedure is the fully-qualified name of the Agent's Listening RPC.
 	AgentListeningProcedure = "/torpor.agent.v1.Agent/Listening"
+	// AgentConnectProcedure is the fully-qualified name of the Agent's Connect RPC.
+	AgentConnectProcedure = "/torpor.agent.v1.Agent/Connect"
+	// AgentReceiveProcedure is the fully-qualified name of the Agent's Receive RPC.
+	AgentReceiveProcedure = "/torpor.agent.v1.Agent/Receive"
+	// AgentSendProcedure is the fully-qualified name of the Agent's Send RPC.
+	AgentSendProcedure = "/torpor.agent.v1.Agent/Send"
+	// AgentTetherProcedure is the fully-qualified name of the Agent's Tether RPC.
+	AgentTetherProcedure = "/torpor.agent.v1.Agent/Tether"
+	// AgentHangUpProcedure is the fully-qualified name of the Agent's HangUp RPC.
+	AgentHangUpProcedure = "/torpor.agent.v1.Agent/HangUp"
 	// AgentWatchProcedure is the fully-qualified name of the Agent's Watch RPC.
 	AgentWatchProcedure = "/torpor.agent.v1.Agent/Watch"
 	// AgentReadEventsProcedure is the fully-qualified name of the Agent's ReadEvents RPC.
@@ -82,6 +92,17 @@ type AgentClient interface {
 	Detach(context.Context, *DetachRequest) (*DetachResponse, error)
 	// Listening names the TCP ports on which a command's tree listens.
 	Listening(context.Context, *ListeningRequest) (*ListeningResponse, error)
+	// Connect opens a TCP or Unix connection from inside the guest. It is tethered.
+	Connect(context.Context, *ConnectRequest) (*ConnectResponse, error)
+	// Receive waits until a connection has bytes at the offset, and drops those before it.
+	Receive(context.Context, *ReceiveRequest) (*ReceiveResponse, error)
+	// Send writes to a connection, and waits while its peer is slow to read.
+	Send(context.Context, *SendRequest) (*SendResponse, error)
+	// Tether lasts for as long as a session or a connection does. The agent lets go of one that no such
+	// call has held for a while, since the server that served its client has then stopped.
+	Tether(context.Context, *TetherRequest) (*TetherResponse, error)
+	// HangUp says that the client of a session or a connection has left.
+	HangUp(context.Context, *TetherRequest) (*TetherResponse, error)
 	// Watch starts a watcher for a stream. Filesystem.RemoveWatcher ends it.
 	Watch(context.Context, *filesystempb.CreateWatcherRequest) (*filesystempb.CreateWatcherResponse, error)
 	// ReadEvents waits until a watcher has events at the offset, and drops those before it.
@@ -153,6 +174,36 @@ func NewAgentClient(httpClient connect.HTTPClient, baseURL string, opts ...conne
 			connect.WithSchema(agentMethods.ByName("Listening")),
 			connect.WithClientOptions(opts...),
 		),
+		connect: connect.NewClient[ConnectRequest, ConnectResponse](
+			httpClient,
+			baseURL+AgentConnectProcedure,
+			connect.WithSchema(agentMethods.ByName("Connect")),
+			connect.WithClientOptions(opts...),
+		),
+		receive: connect.NewClient[ReceiveRequest, ReceiveResponse](
+			httpClient,
+			baseURL+AgentReceiveProcedure,
+			connect.WithSchema(agentMethods.ByName("Receive")),
+			connect.WithClientOptions(opts...),
+		),
+		send: connect.NewClient[SendRequest, SendResponse](
+			httpClient,
+			baseURL+AgentSendProcedure,
+			connect.WithSchema(agentMethods.ByName("Send")),
+			connect.WithClientOptions(opts...),
+		),
+		tether: connect.NewClient[TetherRequest, TetherResponse](
+			httpClient,
+			baseURL+AgentTetherProcedure,
+			connect.WithSchema(agentMethods.ByName("Tether")),
+			connect.WithClientOptions(opts...),
+		),
+		hangUp: connect.NewClient[TetherRequest, TetherResponse](
+			httpClient,
+			baseURL+AgentHangUpProcedure,
+			connect.WithSchema(agentMethods.ByName("HangUp")),
+			connect.WithClientOptions(opts...),
+		),
 		watch: connect.NewClient[filesystempb.CreateWatcherRequest, filesystempb.CreateWatcherResponse](
 			httpClient,
 			baseURL+AgentWatchProcedure,
@@ -179,6 +230,11 @@ type agentClient struct {
 	read        *connect.Client[ReadRequest, ReadResponse]
 	detach      *connect.Client[DetachRequest, DetachResponse]
 	listening   *connect.Client[ListeningRequest, ListeningResponse]
+	connect     *connect.Client[ConnectRequest, ConnectResponse]
+	receive     *connect.Client[ReceiveRequest, ReceiveResponse]
+	send        *connect.Client[SendRequest, SendResponse]
+	tether      *connect.Client[TetherRequest, TetherResponse]
+	hangUp      *connect.Client[TetherRequest, TetherResponse]
 	watch       *connect.Client[filesystempb.CreateWatcherRequest, filesystempb.CreateWatcherResponse]
 	readEvents  *connect.Client[ReadEventsRequest, ReadEventsResponse]
 }
@@ -264,6 +320,51 @@ func (c *agentClient) Listening(ctx context.Context, req *ListeningRequest) (*Li
 	return nil, err
 }
 
+// Connect calls torpor.agent.v1.Agent.Connect.
+func (c *agentClient) Connect(ctx context.Context, req *ConnectRequest) (*ConnectResponse, error) {
+	response, err := c.connect.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Receive calls torpor.agent.v1.Agent.Receive.
+func (c *agentClient) Receive(ctx context.Context, req *ReceiveRequest) (*ReceiveResponse, error) {
+	response, err := c.receive.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Send calls torpor.agent.v1.Agent.Send.
+func (c *agentClient) Send(ctx context.Context, req *SendRequest) (*SendResponse, error) {
+	response, err := c.send.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Tether calls torpor.agent.v1.Agent.Tether.
+func (c *agentClient) Tether(ctx context.Context, req *TetherRequest) (*TetherResponse, error) {
+	response, err := c.tether.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// HangUp calls torpor.agent.v1.Agent.HangUp.
+func (c *agentClient) HangUp(ctx context.Context, req *TetherRequest) (*TetherResponse, error) {
+	response, err := c.hangUp.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Watch calls torpor.agent.v1.Agent.Watch.
 func (c *agentClient) Watch(ctx context.Context, req *filesystempb.CreateWatcherRequest) (*filesystempb.CreateWatcherResponse, error) {
 	response, err := c.watch.CallUnary(ctx, connect.NewRequest(req))
@@ -301,6 +402,17 @@ type AgentHandler interface {
 	Detach(context.Context, *DetachRequest) (*DetachResponse, error)
 	// Listening names the TCP ports on which a command's tree listens.
 	Listening(context.Context, *ListeningRequest) (*ListeningResponse, error)
+	// Connect opens a TCP or Unix connection from inside the guest. It is tethered.
+	Connect(context.Context, *ConnectRequest) (*ConnectResponse, error)
+	// Receive waits until a connection has bytes at the offset, and drops those before it.
+	Receive(context.Context, *ReceiveRequest) (*ReceiveResponse, error)
+	// Send writes to a connection, and waits while its peer is slow to read.
+	Send(context.Context, *SendRequest) (*SendResponse, error)
+	// Tether lasts for as long as a session or a connection does. The agent lets go of one that no such
+	// call has held for a while, since the server that served its client has then stopped.
+	Tether(context.Context, *TetherRequest) (*TetherResponse, error)
+	// HangUp says that the client of a session or a connection has left.
+	HangUp(context.Context, *TetherRequest) (*TetherResponse, error)
 	// Watch starts a watcher for a stream. Filesystem.RemoveWatcher ends it.
 	Watch(context.Context, *filesystempb.CreateWatcherRequest) (*filesystempb.CreateWatcherResponse, error)
 	// ReadEvents waits until a watcher has events at the offset, and drops those before it.
@@ -368,6 +480,36 @@ func NewAgentHandler(svc AgentHandler, opts ...connect.HandlerOption) (string, h
 		connect.WithSchema(agentMethods.ByName("Listening")),
 		connect.WithHandlerOptions(opts...),
 	)
+	agentConnectHandler := connect.NewUnaryHandlerSimple(
+		AgentConnectProcedure,
+		svc.Connect,
+		connect.WithSchema(agentMethods.ByName("Connect")),
+		connect.WithHandlerOptions(opts...),
+	)
+	agentReceiveHandler := connect.NewUnaryHandlerSimple(
+		AgentReceiveProcedure,
+		svc.Receive,
+		connect.WithSchema(agentMethods.ByName("Receive")),
+		connect.WithHandlerOptions(opts...),
+	)
+	agentSendHandler := connect.NewUnaryHandlerSimple(
+		AgentSendProcedure,
+		svc.Send,
+		connect.WithSchema(agentMethods.ByName("Send")),
+		connect.WithHandlerOptions(opts...),
+	)
+	agentTetherHandler := connect.NewUnaryHandlerSimple(
+		AgentTetherProcedure,
+		svc.Tether,
+		connect.WithSchema(agentMethods.ByName("Tether")),
+		connect.WithHandlerOptions(opts...),
+	)
+	agentHangUpHandler := connect.NewUnaryHandlerSimple(
+		AgentHangUpProcedure,
+		svc.HangUp,
+		connect.WithSchema(agentMethods.ByName("HangUp")),
+		connect.WithHandlerOptions(opts...),
+	)
 	agentWatchHandler := connect.NewUnaryHandlerSimple(
 		AgentWatchProcedure,
 		svc.Watch,
@@ -400,6 +542,16 @@ func NewAgentHandler(svc AgentHandler, opts ...connect.HandlerOption) (string, h
 			agentDetachHandler.ServeHTTP(w, r)
 		case AgentListeningProcedure:
 			agentListeningHandler.ServeHTTP(w, r)
+		case AgentConnectProcedure:
+			agentConnectHandler.ServeHTTP(w, r)
+		case AgentReceiveProcedure:
+			agentReceiveHandler.ServeHTTP(w, r)
+		case AgentSendProcedure:
+			agentSendHandler.ServeHTTP(w, r)
+		case AgentTetherProcedure:
+			agentTetherHandler.ServeHTTP(w, r)
+		case AgentHangUpProcedure:
+			agentHangUpHandler.ServeHTTP(w, r)
 		case AgentWatchProcedure:
 			agentWatchHandler.ServeHTTP(w, r)
 		case AgentReadEventsProcedure:
@@ -447,6 +599,26 @@ func (UnimplementedAgentHandler) Detach(context.Context, *DetachRequest) (*Detac
 
 func (UnimplementedAgentHandler) Listening(context.Context, *ListeningRequest) (*ListeningResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("torpor.agent.v1.Agent.Listening is not implemented"))
+}
+
+func (UnimplementedAgentHandler) Connect(context.Context, *ConnectRequest) (*ConnectResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("torpor.agent.v1.Agent.Connect is not implemented"))
+}
+
+func (UnimplementedAgentHandler) Receive(context.Context, *ReceiveRequest) (*ReceiveResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("torpor.agent.v1.Agent.Receive is not implemented"))
+}
+
+func (UnimplementedAgentHandler) Send(context.Context, *SendRequest) (*SendResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("torpor.agent.v1.Agent.Send is not implemented"))
+}
+
+func (UnimplementedAgentHandler) Tether(context.Context, *TetherRequest) (*TetherResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("torpor.agent.v1.Agent.Tether is not implemented"))
+}
+
+func (UnimplementedAgentHandler) HangUp(context.Context, *TetherRequest) (*TetherResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("torpor.agent.v1.Agent.HangUp is not implemented"))
 }
 
 func (UnimplementedAgentHandler) Watch(context.Context, *filesystempb.CreateWatcherRequest) (*filesystempb.CreateWatcherResponse, error) {

@@ -626,7 +626,10 @@ type StartRequest struct {
 	// The command lasts until every process has closed its output, not just until the first exits.
 	AwaitOutput bool `protobuf:"varint,9,opt,name=await_output,json=awaitOutput,proto3" json:"await_output,omitempty"`
 	// Left out of Process.List.
-	Unlisted      bool `protobuf:"varint,10,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
+	Unlisted bool `protobuf:"varint,10,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
+	// An SSH session. It runs in the user's own shell and home, is tethered, and waits for its first
+	// reader however long that takes.
+	Session       bool `protobuf:"varint,11,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -731,6 +734,13 @@ func (x *StartRequest) GetUnlisted() bool {
 	return false
 }
 
+func (x *StartRequest) GetSession() bool {
+	if x != nil {
+		return x.Session
+	}
+	return false
+}
+
 type AttachRequest struct {
 	state    protoimpl.MessageState     `protogen:"open.v1"`
 	Process  *processpb.ProcessSelector `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -798,6 +808,7 @@ type Attachment struct {
 	Pid           uint32                 `protobuf:"varint,2,opt,name=pid,proto3" json:"pid,omitempty"`
 	Terminal      bool                   `protobuf:"varint,3,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	Offset        int64                  `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	Session       bool                   `protobuf:"varint,5,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -858,6 +869,13 @@ func (x *Attachment) GetOffset() int64 {
 		return x.Offset
 	}
 	return 0
+}
+
+func (x *Attachment) GetSession() bool {
+	if x != nil {
+		return x.Session
+	}
+	return false
 }
 
 // Offsets count the bytes of all of a command's streams together.
@@ -1403,6 +1421,378 @@ func (x *ReadEventsResponse) GetEvents() []*filesystempb.FilesystemEvent {
 	return nil
 }
 
+type ConnectRequest struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	ConnectionId string                 `protobuf:"bytes,1,opt,name=connection_id,json=connectionId,proto3" json:"connection_id,omitempty"`
+	// "tcp" with HOST:PORT, or "unix" with a path.
+	Network       string `protobuf:"bytes,2,opt,name=network,proto3" json:"network,omitempty"`
+	Address       string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnectRequest) Reset() {
+	*x = ConnectRequest{}
+	mi := &file_agent_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnectRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnectRequest) ProtoMessage() {}
+
+func (x *ConnectRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnectRequest.ProtoReflect.Descriptor instead.
+func (*ConnectRequest) Descriptor() ([]byte, []int) {
+	return file_agent_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ConnectRequest) GetConnectionId() string {
+	if x != nil {
+		return x.ConnectionId
+	}
+	return ""
+}
+
+func (x *ConnectRequest) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
+}
+
+func (x *ConnectRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+type ConnectResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConnectResponse) Reset() {
+	*x = ConnectResponse{}
+	mi := &file_agent_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConnectResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConnectResponse) ProtoMessage() {}
+
+func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
+func (*ConnectResponse) Descriptor() ([]byte, []int) {
+	return file_agent_proto_rawDescGZIP(), []int{23}
+}
+
+type ReceiveRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ConnectionId  string                 `protobuf:"bytes,1,opt,name=connection_id,json=connectionId,proto3" json:"connection_id,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReceiveRequest) Reset() {
+	*x = ReceiveRequest{}
+	mi := &file_agent_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReceiveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReceiveRequest) ProtoMessage() {}
+
+func (x *ReceiveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReceiveRequest.ProtoReflect.Descriptor instead.
+func (*ReceiveRequest) Descriptor() ([]byte, []int) {
+	return file_agent_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ReceiveRequest) GetConnectionId() string {
+	if x != nil {
+		return x.ConnectionId
+	}
+	return ""
+}
+
+func (x *ReceiveRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type ReceiveResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty once the peer has closed its side.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReceiveResponse) Reset() {
+	*x = ReceiveResponse{}
+	mi := &file_agent_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReceiveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReceiveResponse) ProtoMessage() {}
+
+func (x *ReceiveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReceiveResponse.ProtoReflect.Descriptor instead.
+func (*ReceiveResponse) Descriptor() ([]byte, []int) {
+	return file_agent_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ReceiveResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type SendRequest struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	ConnectionId string                 `protobuf:"bytes,1,opt,name=connection_id,json=connectionId,proto3" json:"connection_id,omitempty"`
+	Data         []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// Closes this side after the data.
+	End           bool `protobuf:"varint,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendRequest) Reset() {
+	*x = SendRequest{}
+	mi := &file_agent_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendRequest) ProtoMessage() {}
+
+func (x *SendRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendRequest.ProtoReflect.Descriptor instead.
+func (*SendRequest) Descriptor() ([]byte, []int) {
+	return file_agent_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *SendRequest) GetConnectionId() string {
+	if x != nil {
+		return x.ConnectionId
+	}
+	return ""
+}
+
+func (x *SendRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *SendRequest) GetEnd() bool {
+	if x != nil {
+		return x.End
+	}
+	return false
+}
+
+type SendResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendResponse) Reset() {
+	*x = SendResponse{}
+	mi := &file_agent_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendResponse) ProtoMessage() {}
+
+func (x *SendResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendResponse.ProtoReflect.Descriptor instead.
+func (*SendResponse) Descriptor() ([]byte, []int) {
+	return file_agent_proto_rawDescGZIP(), []int{27}
+}
+
+type TetherRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A command's or a connection's.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TetherRequest) Reset() {
+	*x = TetherRequest{}
+	mi := &file_agent_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TetherRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TetherRequest) ProtoMessage() {}
+
+func (x *TetherRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TetherRequest.ProtoReflect.Descriptor instead.
+func (*TetherRequest) Descriptor() ([]byte, []int) {
+	return file_agent_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *TetherRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type TetherResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TetherResponse) Reset() {
+	*x = TetherResponse{}
+	mi := &file_agent_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TetherResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TetherResponse) ProtoMessage() {}
+
+func (x *TetherResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TetherResponse.ProtoReflect.Descriptor instead.
+func (*TetherResponse) Descriptor() ([]byte, []int) {
+	return file_agent_proto_rawDescGZIP(), []int{29}
+}
+
 var File_agent_proto protoreflect.FileDescriptor
 
 const file_agent_proto_rawDesc = "" +
@@ -1452,7 +1842,7 @@ const file_agent_proto_rawDesc = "" +
 	"\x12ListScriptsRequest\x12\x10\n" +
 	"\x03dir\x18\x01 \x01(\tR\x03dir\"+\n" +
 	"\x13ListScriptsResponse\x12\x14\n" +
-	"\x05paths\x18\x01 \x03(\tR\x05paths\"\xb4\x02\n" +
+	"\x05paths\x18\x01 \x03(\tR\x05paths\"\xce\x02\n" +
 	"\fStartRequest\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x12\x1b\n" +
@@ -1466,18 +1856,20 @@ const file_agent_proto_rawDesc = "" +
 	"timeout_ms\x18\b \x01(\x03R\ttimeoutMs\x12!\n" +
 	"\fawait_output\x18\t \x01(\bR\vawaitOutput\x12\x1a\n" +
 	"\bunlisted\x18\n" +
-	" \x01(\bR\bunlisted\"x\n" +
+	" \x01(\bR\bunlisted\x12\x18\n" +
+	"\asession\x18\v \x01(\bR\asession\"x\n" +
 	"\rAttachRequest\x122\n" +
 	"\aprocess\x18\x01 \x01(\v2\x18.process.ProcessSelectorR\aprocess\x12\x1b\n" +
 	"\treader_id\x18\x02 \x01(\tR\breaderId\x12\x16\n" +
-	"\x06offset\x18\x03 \x01(\x03R\x06offset\"q\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\"\x8b\x01\n" +
 	"\n" +
 	"Attachment\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x1a\n" +
 	"\bterminal\x18\x03 \x01(\bR\bterminal\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\"a\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x18\n" +
+	"\asession\x18\x05 \x01(\bR\asession\"a\n" +
 	"\vReadRequest\x12\x1d\n" +
 	"\n" +
 	"command_id\x18\x01 \x01(\tR\tcommandId\x12\x1b\n" +
@@ -1513,12 +1905,30 @@ const file_agent_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"a\n" +
 	"\x12ReadEventsResponse\x12\x16\n" +
 	"\x06missed\x18\x01 \x01(\x03R\x06missed\x123\n" +
-	"\x06events\x18\x02 \x03(\v2\x1b.filesystem.FilesystemEventR\x06events*[\n" +
+	"\x06events\x18\x02 \x03(\v2\x1b.filesystem.FilesystemEventR\x06events\"i\n" +
+	"\x0eConnectRequest\x12#\n" +
+	"\rconnection_id\x18\x01 \x01(\tR\fconnectionId\x12\x18\n" +
+	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\"\x11\n" +
+	"\x0fConnectResponse\"M\n" +
+	"\x0eReceiveRequest\x12#\n" +
+	"\rconnection_id\x18\x01 \x01(\tR\fconnectionId\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"%\n" +
+	"\x0fReceiveResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"X\n" +
+	"\vSendRequest\x12#\n" +
+	"\rconnection_id\x18\x01 \x01(\tR\fconnectionId\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\bR\x03end\"\x0e\n" +
+	"\fSendResponse\"\x1f\n" +
+	"\rTetherRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x10\n" +
+	"\x0eTetherResponse*[\n" +
 	"\x06Stream\x12\x16\n" +
 	"\x12STREAM_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTREAM_STDOUT\x10\x01\x12\x11\n" +
 	"\rSTREAM_STDERR\x10\x02\x12\x13\n" +
-	"\x0fSTREAM_TERMINAL\x10\x032\xf2\x06\n" +
+	"\x0fSTREAM_TERMINAL\x10\x032\xe9\t\n" +
 	"\x05Agent\x12R\n" +
 	"\tConfigure\x12!.torpor.agent.v1.ConfigureRequest\x1a\".torpor.agent.v1.ConfigureResponse\x12X\n" +
 	"\vEnvironment\x12#.torpor.agent.v1.EnvironmentRequest\x1a$.torpor.agent.v1.EnvironmentResponse\x12L\n" +
@@ -1529,6 +1939,11 @@ const file_agent_proto_rawDesc = "" +
 	"\x04Read\x12\x1c.torpor.agent.v1.ReadRequest\x1a\x1d.torpor.agent.v1.ReadResponse\x12I\n" +
 	"\x06Detach\x12\x1e.torpor.agent.v1.DetachRequest\x1a\x1f.torpor.agent.v1.DetachResponse\x12R\n" +
 	"\tListening\x12!.torpor.agent.v1.ListeningRequest\x1a\".torpor.agent.v1.ListeningResponse\x12L\n" +
+	"\aConnect\x12\x1f.torpor.agent.v1.ConnectRequest\x1a .torpor.agent.v1.ConnectResponse\x12L\n" +
+	"\aReceive\x12\x1f.torpor.agent.v1.ReceiveRequest\x1a .torpor.agent.v1.ReceiveResponse\x12C\n" +
+	"\x04Send\x12\x1c.torpor.agent.v1.SendRequest\x1a\x1d.torpor.agent.v1.SendResponse\x12I\n" +
+	"\x06Tether\x12\x1e.torpor.agent.v1.TetherRequest\x1a\x1f.torpor.agent.v1.TetherResponse\x12I\n" +
+	"\x06HangUp\x12\x1e.torpor.agent.v1.TetherRequest\x1a\x1f.torpor.agent.v1.TetherResponse\x12L\n" +
 	"\x05Watch\x12 .filesystem.CreateWatcherRequest\x1a!.filesystem.CreateWatcherResponse\x12U\n" +
 	"\n" +
 	"ReadEvents\x12\".torpor.agent.v1.ReadEventsRequest\x1a#.torpor.agent.v1.ReadEventsResponseB$Z\"torpor/internal/guest/wire/agentpbb\x06proto3"
@@ -1546,7 +1961,7 @@ func file_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_agent_proto_goTypes = []any{
 	(Stream)(0),                                // 0: torpor.agent.v1.Stream
 	(*ConfigureRequest)(nil),                   // 1: torpor.agent.v1.ConfigureRequest
@@ -1571,26 +1986,34 @@ var file_agent_proto_goTypes = []any{
 	(*ListeningResponse)(nil),                  // 20: torpor.agent.v1.ListeningResponse
 	(*ReadEventsRequest)(nil),                  // 21: torpor.agent.v1.ReadEventsRequest
 	(*ReadEventsResponse)(nil),                 // 22: torpor.agent.v1.ReadEventsResponse
-	nil,                                        // 23: torpor.agent.v1.ConfigureRequest.EnvEntry
-	nil,                                        // 24: torpor.agent.v1.EnvironmentResponse.EnvEntry
-	(*processpb.ProcessConfig)(nil),            // 25: process.ProcessConfig
-	(*processpb.PTY)(nil),                      // 26: process.PTY
-	(*processpb.ProcessSelector)(nil),          // 27: process.ProcessSelector
-	(*filesystempb.FilesystemEvent)(nil),       // 28: filesystem.FilesystemEvent
-	(*filesystempb.CreateWatcherRequest)(nil),  // 29: filesystem.CreateWatcherRequest
-	(*filesystempb.CreateWatcherResponse)(nil), // 30: filesystem.CreateWatcherResponse
+	(*ConnectRequest)(nil),                     // 23: torpor.agent.v1.ConnectRequest
+	(*ConnectResponse)(nil),                    // 24: torpor.agent.v1.ConnectResponse
+	(*ReceiveRequest)(nil),                     // 25: torpor.agent.v1.ReceiveRequest
+	(*ReceiveResponse)(nil),                    // 26: torpor.agent.v1.ReceiveResponse
+	(*SendRequest)(nil),                        // 27: torpor.agent.v1.SendRequest
+	(*SendResponse)(nil),                       // 28: torpor.agent.v1.SendResponse
+	(*TetherRequest)(nil),                      // 29: torpor.agent.v1.TetherRequest
+	(*TetherResponse)(nil),                     // 30: torpor.agent.v1.TetherResponse
+	nil,                                        // 31: torpor.agent.v1.ConfigureRequest.EnvEntry
+	nil,                                        // 32: torpor.agent.v1.EnvironmentResponse.EnvEntry
+	(*processpb.ProcessConfig)(nil),            // 33: process.ProcessConfig
+	(*processpb.PTY)(nil),                      // 34: process.PTY
+	(*processpb.ProcessSelector)(nil),          // 35: process.ProcessSelector
+	(*filesystempb.FilesystemEvent)(nil),       // 36: filesystem.FilesystemEvent
+	(*filesystempb.CreateWatcherRequest)(nil),  // 37: filesystem.CreateWatcherRequest
+	(*filesystempb.CreateWatcherResponse)(nil), // 38: filesystem.CreateWatcherResponse
 }
 var file_agent_proto_depIdxs = []int32{
-	23, // 0: torpor.agent.v1.ConfigureRequest.env:type_name -> torpor.agent.v1.ConfigureRequest.EnvEntry
+	31, // 0: torpor.agent.v1.ConfigureRequest.env:type_name -> torpor.agent.v1.ConfigureRequest.EnvEntry
 	2,  // 1: torpor.agent.v1.ConfigureRequest.mounts:type_name -> torpor.agent.v1.Mount
-	24, // 2: torpor.agent.v1.EnvironmentResponse.env:type_name -> torpor.agent.v1.EnvironmentResponse.EnvEntry
-	25, // 3: torpor.agent.v1.StartRequest.config:type_name -> process.ProcessConfig
-	26, // 4: torpor.agent.v1.StartRequest.pty:type_name -> process.PTY
-	27, // 5: torpor.agent.v1.AttachRequest.process:type_name -> process.ProcessSelector
+	32, // 2: torpor.agent.v1.EnvironmentResponse.env:type_name -> torpor.agent.v1.EnvironmentResponse.EnvEntry
+	33, // 3: torpor.agent.v1.StartRequest.config:type_name -> process.ProcessConfig
+	34, // 4: torpor.agent.v1.StartRequest.pty:type_name -> process.PTY
+	35, // 5: torpor.agent.v1.AttachRequest.process:type_name -> process.ProcessSelector
 	15, // 6: torpor.agent.v1.ReadResponse.chunks:type_name -> torpor.agent.v1.Chunk
 	16, // 7: torpor.agent.v1.ReadResponse.exit:type_name -> torpor.agent.v1.Exit
 	0,  // 8: torpor.agent.v1.Chunk.stream:type_name -> torpor.agent.v1.Stream
-	28, // 9: torpor.agent.v1.ReadEventsResponse.events:type_name -> filesystem.FilesystemEvent
+	36, // 9: torpor.agent.v1.ReadEventsResponse.events:type_name -> filesystem.FilesystemEvent
 	1,  // 10: torpor.agent.v1.Agent.Configure:input_type -> torpor.agent.v1.ConfigureRequest
 	4,  // 11: torpor.agent.v1.Agent.Environment:input_type -> torpor.agent.v1.EnvironmentRequest
 	6,  // 12: torpor.agent.v1.Agent.Metrics:input_type -> torpor.agent.v1.MetricsRequest
@@ -1600,21 +2023,31 @@ var file_agent_proto_depIdxs = []int32{
 	13, // 16: torpor.agent.v1.Agent.Read:input_type -> torpor.agent.v1.ReadRequest
 	17, // 17: torpor.agent.v1.Agent.Detach:input_type -> torpor.agent.v1.DetachRequest
 	19, // 18: torpor.agent.v1.Agent.Listening:input_type -> torpor.agent.v1.ListeningRequest
-	29, // 19: torpor.agent.v1.Agent.Watch:input_type -> filesystem.CreateWatcherRequest
-	21, // 20: torpor.agent.v1.Agent.ReadEvents:input_type -> torpor.agent.v1.ReadEventsRequest
-	3,  // 21: torpor.agent.v1.Agent.Configure:output_type -> torpor.agent.v1.ConfigureResponse
-	5,  // 22: torpor.agent.v1.Agent.Environment:output_type -> torpor.agent.v1.EnvironmentResponse
-	7,  // 23: torpor.agent.v1.Agent.Metrics:output_type -> torpor.agent.v1.MetricsResponse
-	9,  // 24: torpor.agent.v1.Agent.ListScripts:output_type -> torpor.agent.v1.ListScriptsResponse
-	12, // 25: torpor.agent.v1.Agent.Start:output_type -> torpor.agent.v1.Attachment
-	12, // 26: torpor.agent.v1.Agent.Attach:output_type -> torpor.agent.v1.Attachment
-	14, // 27: torpor.agent.v1.Agent.Read:output_type -> torpor.agent.v1.ReadResponse
-	18, // 28: torpor.agent.v1.Agent.Detach:output_type -> torpor.agent.v1.DetachResponse
-	20, // 29: torpor.agent.v1.Agent.Listening:output_type -> torpor.agent.v1.ListeningResponse
-	30, // 30: torpor.agent.v1.Agent.Watch:output_type -> filesystem.CreateWatcherResponse
-	22, // 31: torpor.agent.v1.Agent.ReadEvents:output_type -> torpor.agent.v1.ReadEventsResponse
-	21, // [21:32] is the sub-list for method output_type
-	10, // [10:21] is the sub-list for method input_type
+	23, // 19: torpor.agent.v1.Agent.Connect:input_type -> torpor.agent.v1.ConnectRequest
+	25, // 20: torpor.agent.v1.Agent.Receive:input_type -> torpor.agent.v1.ReceiveRequest
+	27, // 21: torpor.agent.v1.Agent.Send:input_type -> torpor.agent.v1.SendRequest
+	29, // 22: torpor.agent.v1.Agent.Tether:input_type -> torpor.agent.v1.TetherRequest
+	29, // 23: torpor.agent.v1.Agent.HangUp:input_type -> torpor.agent.v1.TetherRequest
+	37, // 24: torpor.agent.v1.Agent.Watch:input_type -> filesystem.CreateWatcherRequest
+	21, // 25: torpor.agent.v1.Agent.ReadEvents:input_type -> torpor.agent.v1.ReadEventsRequest
+	3,  // 26: torpor.agent.v1.Agent.Configure:output_type -> torpor.agent.v1.ConfigureResponse
+	5,  // 27: torpor.agent.v1.Agent.Environment:output_type -> torpor.agent.v1.EnvironmentResponse
+	7,  // 28: torpor.agent.v1.Agent.Metrics:output_type -> torpor.agent.v1.MetricsResponse
+	9,  // 29: torpor.agent.v1.Agent.ListScripts:output_type -> torpor.agent.v1.ListScriptsResponse
+	12, // 30: torpor.agent.v1.Agent.Start:output_type -> torpor.agent.v1.Attachment
+	12, // 31: torpor.agent.v1.Agent.Attach:output_type -> torpor.agent.v1.Attachment
+	14, // 32: torpor.agent.v1.Agent.Read:output_type -> torpor.agent.v1.ReadResponse
+	18, // 33: torpor.agent.v1.Agent.Detach:output_type -> torpor.agent.v1.DetachResponse
+	20, // 34: torpor.agent.v1.Agent.Listening:output_type -> torpor.agent.v1.ListeningResponse
+	24, // 35: torpor.agent.v1.Agent.Connect:output_type -> torpor.agent.v1.ConnectResponse
+	26, // 36: torpor.agent.v1.Agent.Receive:output_type -> torpor.agent.v1.ReceiveResponse
+	28, // 37: torpor.agent.v1.Agent.Send:output_type -> torpor.agent.v1.SendResponse
+	30, // 38: torpor.agent.v1.Agent.Tether:output_type -> torpor.agent.v1.TetherResponse
+	30, // 39: torpor.agent.v1.Agent.HangUp:output_type -> torpor.agent.v1.TetherResponse
+	38, // 40: torpor.agent.v1.Agent.Watch:output_type -> filesystem.CreateWatcherResponse
+	22, // 41: torpor.agent.v1.Agent.ReadEvents:output_type -> torpor.agent.v1.ReadEventsResponse
+	26, // [26:42] is the sub-list for method output_type
+	10, // [10:26] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -1631,7 +2064,7 @@ func file_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_proto_rawDesc), len(file_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
