@@ -28,6 +28,39 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/ServerInfo"}
         default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/ssh:
+    get:
+      operationId: connectSSH
+      tags: [commands]
+      summary: Wake a sandbox, and speak SSH with it over a WebSocket. Refused to
+        read-only keys.
+      description: >-
+        Binary messages carry the bytes of the SSH protocol. The API key is the only
+        authentication, so SSH's method is none, and the host key means nothing. The
+        user `default` stands for the one that the sandbox's commands run as.
+      parameters: [{$ref: "#/components/parameters/SandboxRef"}]
+      responses:
+        "101": {description: The connection now carries SSH.}
+        default: {$ref: "#/components/responses/Failure"}
+  /sandboxes/{sandbox}/diff:
+    get:
+      operationId: diffSandbox
+      tags: [files]
+      summary: List the files that differ from the template's or a snapshot's, without
+        waking the sandbox. Refused to read-only keys.
+      parameters:
+        - $ref: "#/components/parameters/SandboxRef"
+        - {name: snapshot, in: query, description: "A snapshot's id or name, to compare
+            with in place of the template.", schema: {type: string}}
+        - {name: path, in: query, description: Only this file or folder. The path
+            is absolute., schema: {type: string}}
+      responses:
+        "200":
+          description: The changes. A folder comes before what it holds.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Diff"}
+        default: {$ref: "#/components/responses/Failure"}
   /archive:
     get:
       operationId: getArchive
@@ -322,7 +355,10 @@ paths:
     patch:
       operationId: updateSandbox
       tags: [sandboxes]
-      summary: Change labels, clocks or outbound rules without waking the sandbox.
+      summary: Change a sandbox's size, name or settings, all or none, without waking
+        it.
+      description: A live sandbox is resized by a hibernation, and then woken unless
+        it is held. Its processes go on.
       requestBody:
         content:
           application/json:
@@ -1094,6 +1130,23 @@ components:
         role: {$ref: "#/components/schemas/Role"}
         operator: {type: boolean, description: Whether the key may manage every team's
             keys and quotas.}
+    Diff:
+      type: object
+      required: [changes, incomplete]
+      properties:
+        changes: {type: array, items: {$ref: "#/components/schemas/FileChange"}}
+        incomplete: {type: boolean, description: "Some were left out: there are over
+            250,000, their paths take over 32 MiB, or folders nest over 256 deep."}
+    FileChange:
+      type: object
+      required: [change, path, type, size]
+      properties:
+        change: {type: string, description: "added, changed or removed."}
+        path: {type: string, description: Bytes that are not UTF-8 show as U+FFFD.}
+        type: {type: string, description: "file, folder, link or other: what it is
+            now, or was before it was removed."}
+        size: {type: integer, format: int64, description: Zero for anything but a
+            file.}
     ArchiveStatus:
       type: object
       description: The counts are of the sandboxes and snapshots of every team.
@@ -1315,6 +1368,14 @@ components:
     SandboxChange:
       type: object
       properties:
+        name: {type: string, description: An empty one leaves only the id., x-go-type-skip-optional-pointer: false}
+        resources: {$ref: "#/components/schemas/Resources"}
+        env:
+          type: object
+          description: Variables to set for the commands to come. A null removes one.
+          additionalProperties: {type: string, nullable: true}
+          x-go-type: map[string]*string
+        hooks: {$ref: "#/components/schemas/HookChange"}
         labels:
           type: object
           description: Labels to set. A null removes one.
@@ -1332,8 +1393,8 @@ components:
           x-go-type-skip-optional-pointer: false
     Resources:
       type: object
-      description: Fixed for a sandbox's life. What a request leaves out comes from
-        the template.
+      description: What a request leaves out comes from the template or snapshot,
+        or stays as it is. A disk cannot shrink.
       properties:
         cpus: {type: integer, x-go-name: CPUs}
         memoryBytes: {type: integer, format: int64}
@@ -1375,6 +1436,15 @@ components:
         onStart: {type: string}
         onPause: {type: string}
         onResume: {type: string}
+        timeout: {$ref: "#/components/schemas/Duration"}
+    HookChange:
+      type: object
+      description: What is left out stays as it is, and an empty line removes its
+        hook.
+      properties:
+        onStart: {type: string, x-go-type-skip-optional-pointer: false}
+        onPause: {type: string, x-go-type-skip-optional-pointer: false}
+        onResume: {type: string, x-go-type-skip-optional-pointer: false}
         timeout: {$ref: "#/components/schemas/Duration"}
     HibernateRequest:
       type: object

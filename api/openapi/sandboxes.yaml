@@ -41,7 +41,8 @@ paths:
     patch:
       operationId: updateSandbox
       tags: [sandboxes]
-      summary: Change labels, clocks or outbound rules without waking the sandbox.
+      summary: Change a sandbox's size, name or settings, all or none, without waking it.
+      description: A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
       requestBody:
         content:
           application/json:
@@ -290,6 +291,14 @@ components:
     SandboxChange:
       type: object
       properties:
+        name: {type: string, description: An empty one leaves only the id., x-go-type-skip-optional-pointer: false}
+        resources: {$ref: "#/components/schemas/Resources"}
+        env:
+          type: object
+          description: Variables to set for the commands to come. A null removes one.
+          additionalProperties: {type: string, nullable: true}
+          x-go-type: map[string]*string
+        hooks: {$ref: "#/components/schemas/HookChange"}
         labels:
           type: object
           description: Labels to set. A null removes one.
@@ -306,7 +315,7 @@ components:
           x-go-type-skip-optional-pointer: false
     Resources:
       type: object
-      description: Fixed for a sandbox's life. What a request leaves out comes from the template.
+      description: What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
       properties:
         cpus: {type: integer, x-go-name: CPUs}
         memoryBytes: {type: integer, format: int64}
@@ -343,6 +352,14 @@ components:
         onStart: {type: string}
         onPause: {type: string}
         onResume: {type: string}
+        timeout: {$ref: "#/components/schemas/Duration"}
+    HookChange:
+      type: object
+      description: What is left out stays as it is, and an empty line removes its hook.
+      properties:
+        onStart: {type: string, x-go-type-skip-optional-pointer: false}
+        onPause: {type: string, x-go-type-skip-optional-pointer: false}
+        onResume: {type: string, x-go-type-skip-optional-pointer: false}
         timeout: {$ref: "#/components/schemas/Duration"}
     HibernateRequest:
       type: object

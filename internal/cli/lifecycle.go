@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"net/http"
 
@@ -66,15 +67,27 @@ func (a *app) keepAwakeCommand() *cobra.Command {
 
 func (a *app) removeCommand() *cobra.Command {
 	var force bool
+	var labelled apiv1.ListSandboxesParams
 	cmd := &cobra.Command{
-		Use:               "rm SANDBOX...",
-		Aliases:           []string{"delete"},
-		Short:             "Delete sandboxes for good",
-		Long:              "Delete sandboxes for good, in whatever state. Their snapshots, events and usage stay.",
-		Example:           "  torpor rm demo\n  torpor rm $(torpor ls -q --label run=42)",
-		Args:              wantArgs("SANDBOX..."),
+		Use:     "rm SANDBOX... | --label KEY=VALUE",
+		Aliases: []string{"delete"},
+		Short:   "Delete sandboxes for good",
+		Long: `Delete sandboxes for good, in whatever state. Their snapshots, events and usage stay. With --label, the ids
+of those deleted are printed, and it is no error if there are none.`,
+		Example: "  torpor rm demo\n  torpor rm --label run=42",
+		Args: func(cmd *cobra.Command, refs []string) error {
+			if len(labelled.Label) == 0 {
+				return wantArgs("SANDBOX...")(cmd, refs)
+			} else if len(refs) > 0 {
+				return usagef("give sandboxes or --label, not both")
+			}
+			return nil
+		},
 		ValidArgsFunction: a.completeSandboxes,
 		RunE: func(cmd *cobra.Command, refs []string) error {
+			if len(refs) == 0 {
+				return a.removeLabelled(cmd.Context(), labelled)
+			}
 			return forEach(refs, func(ref string) error {
 				err := apiv1.Check(a.api.DeleteSandbox(cmd.Context(), ref))
 				if force && sandbox.KindOf(err) == sandbox.NotFound {
@@ -85,7 +98,29 @@ func (a *app) removeCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "ignore sandboxes that do not exist")
+	cmd.Flags().StringArrayVar(&labelled.Label, "label", nil, "delete all that have this label, as `KEY=VALUE`; if repeated, they must have each")
+	refuseEmpty(cmd, "label")
 	return cmd
+}
+
+func (a *app) removeLabelled(ctx context.Context, labelled apiv1.ListSandboxesParams) error {
+	all, err := a.allSandboxes(ctx, labelled)
+	if err != nil {
+		return err
+	}
+	deleted := []string{}
+	for _, sb := range all {
+		if failure := apiv1.Check(a.api.DeleteSandbox(ctx, sb.ID)); failure == nil {
+			deleted = append(deleted, sb.ID)
+		} else if sandbox.KindOf(failure) != sandbox.NotFound {
+			err = errors.Join(err, failure)
+		}
+	}
+	return errors.Join(err, a.print(deleted, func(t *table) {
+		for _, id := range deleted {
+			t.row(id)
+		}
+	}))
 }
 
 // sandboxCommand returns a command whose one argument is a sandbox.

@@ -110,7 +110,8 @@ the data directory that TORPOR_DATA names, or the default one.`
 		commands []*cobra.Command
 	}{
 		{"Sandboxes", []*cobra.Command{a.createCommand(), a.listCommand(), a.inspectCommand(), a.eventsCommand(), a.updateCommand(), a.removeCommand()}},
-		{"Work inside a sandbox", slices.Concat(a.execCommands(), []*cobra.Command{a.threadCommand(), a.copyCommand(), a.urlCommand(), a.mcpCommand()})},
+		{"Work inside a sandbox", slices.Concat(a.execCommands(), a.sshCommands(),
+			[]*cobra.Command{a.threadCommand(), a.copyCommand(), a.diffCommand(), a.urlCommand(), a.mcpCommand()})},
 		{"Sleep and wake", a.lifecycleCommands()},
 		{"Snapshots", a.snapshotCommands()},
 		{"Templates and volumes", slices.Concat(a.templateCommands(), a.volumeCommands())},
@@ -134,7 +135,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 // otherToolsWords maps other tools' command names to Torpor's. It comes before a guess by spelling, which would
 // answer run with rm.
 var otherToolsWords = map[string]string{
-	"run": "exec", "sh": "exec -it", "shell": "exec -it", "ssh": "exec -it", "logs": "events or attach", "status": "inspect",
+	"run": "exec", "sh": "exec -it", "shell": "exec -it", "logs": "events or attach", "status": "inspect",
 	"start": "create or resume", "wake": "resume", "stop": "pause or hibernate", "sleep": "pause or hibernate", "suspend": "pause or hibernate",
 	"restart": "reboot", "clone": "fork", "restore": "rollback or recover", "new": "create", "copy": "cp",
 }

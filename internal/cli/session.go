@@ -193,7 +193,7 @@ func (s *session) status(exit apiv1.CommandExit) error {
 		s.notef("torpor: the command timed out, and was killed with all its children")
 		return exitCode(exitTimedOut)
 	case exit.OutOfMemory:
-		s.notef("torpor: the command ran out of memory: use less, or create the sandbox with more --memory")
+		s.notef("torpor: the command ran out of memory: use less, or give the sandbox more with `torpor update --memory`")
 	case exit.Code == 0 && s.whole && s.missed > 0:
 		return fmt.Errorf("the command succeeded, but %s of its output is missing: write it to a file, and use `torpor cp`", units.FormatSize(s.missed))
 	case exit.Code == 0:

@@ -122,7 +122,7 @@ func (c *controller) update(ctx context.Context, detail string, adjust func(*san
 	next := sb.Clone()
 	adjust(&next)
 	next.MarkUsed(start)
-	commit := store.Commit{Labels: !maps.Equal(sb.Labels, next.Labels)}
+	commit := store.Commit{Labels: sb.Name != next.Name || !maps.Equal(sb.Labels, next.Labels)}
 	if detail != "" {
 		commit.Events = []sandbox.Event{withDetail(sandbox.NewEvent(ctx, sandbox.EventUpdate, sb, next, sandbox.CauseUser, start), detail)}
 	}

@@ -15,6 +15,7 @@ import (
 	"torpor/internal/host/disk"
 	"torpor/internal/host/gvisor"
 	"torpor/internal/host/machine"
+	"torpor/internal/host/treediff"
 	"torpor/internal/host/warm"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -76,6 +77,11 @@ func (*fakeHost) RemoveUnused(sandbox.Binaries, store.References) error     { re
 func (*fakeHost) NoteCreate(sandbox.Sandbox, string)                        {}
 func (*fakeHost) TakeBooted(context.Context, sandbox.Sandbox) *warm.Ready   { return nil }
 
+func (*fakeHost) Diff(context.Context, machine.Files, machine.Files, treediff.Options) (treediff.Result, error) {
+	return treediff.Result{}, errInjected
+}
+
+func (*fakeHost) Grow(context.Context, string, int64) error   { return nil }
 func (*fakeHost) Create(context.Context, string, int64) error { return nil }
 func (*fakeHost) Clone(string, string) error                  { return nil }
 func (*fakeHost) Remove(string) error                         { return nil }

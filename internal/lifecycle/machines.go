@@ -9,6 +9,7 @@ import (
 	"torpor/internal/host/gvisor"
 	"torpor/internal/host/machine"
 	"torpor/internal/host/memimage"
+	"torpor/internal/host/treediff"
 	"torpor/internal/host/warm"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -19,6 +20,7 @@ import (
 type Machines interface {
 	Launch(ctx context.Context, launch machine.Launch) (Machine, error)
 	Adopt(ctx context.Context, sb sandbox.Sandbox) (Machine, error)
+	Diff(ctx context.Context, before, after machine.Files, options treediff.Options) (treediff.Result, error)
 	Sweep(keep []sandbox.Placement) error
 	RemoveUnused(current sandbox.Binaries, refs store.References) error
 	NoteCreate(sb sandbox.Sandbox, template string)
@@ -30,6 +32,7 @@ type Machine interface {
 	Agent() *agentclient.Client
 	Placement() sandbox.Placement
 	SetEgress(sandbox.Egress) error
+	Reconfigure(ctx context.Context, sb sandbox.Sandbox) error
 
 	// Pausing it.
 	Freeze(ctx context.Context) error

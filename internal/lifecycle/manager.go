@@ -6,7 +6,7 @@
 //
 // Locks are taken in this order:
 //
-//  1. a sandbox name's lock, by Create
+//  1. a sandbox name's lock, by Create and Update
 //  2. a controller's turn
 //  3. a snapshot's lock
 //  4. registry.mu
@@ -18,6 +18,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"torpor/internal/base/keyed"
 	"torpor/internal/host/capacity"
@@ -95,6 +97,8 @@ type Manager struct {
 	// unstoredWakes are the thaws that callers can see but the store does not have yet.
 	unstoredWakes pending
 	saves         saveCounts
+	// diffs limits how many run at once, since each has two disks mounted.
+	diffs *semaphore.Weighted
 	// idsOnTheClock holds the hibernated sandboxes whose clocks are being acted on, or that rest after a failure.
 	idsOnTheClock sync.Map
 
@@ -108,6 +112,7 @@ type Manager struct {
 func New(opts Options) *Manager {
 	m := &Manager{opts: opts, store: opts.Store, files: opts.Files, fleet: opts.Fleet, archive: opts.Archive, log: opts.Log}
 	m.Snapshots = &Snapshots{store: opts.Store, files: opts.Files, fleet: opts.Fleet, archive: opts.Archive, log: opts.Log}
+	m.diffs = semaphore.NewWeighted(maxDiffs)
 	m.controllers = registry{m: m, byID: map[string]*controller{}}
 	m.life, m.end = context.WithCancel(sandbox.AsSystem(context.Background()))
 	return m

@@ -74,7 +74,7 @@ func (c *controller) replaceState(ctx context.Context, target sandbox.Snapshot, 
 	next.Boots, next.Revision, next.AsleepSince = sb.Boots+1, sb.Revision+1, target.CreatedAt
 	next.Archive.Evicted, next.Timer = false, sandbox.JobTimer{}
 	scratch := store.Files(sandbox.Saved{}, sb.Scratch)
-	commit, detail := store.Commit{Leftovers: scratch}, "to "+target.ID
+	commit, detail := store.Commit{Leftovers: scratch, Labels: next.Resources != sb.Resources}, "to "+target.ID
 	if !sb.Archive.NeverCopied() {
 		kept = c.newSnapshot(sb, sb.Saved, sandbox.ReasonRollback)
 		commit.Snapshot, detail = &kept, detail+"; the earlier state is kept as "+kept.ID

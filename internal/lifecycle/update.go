@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -11,39 +12,120 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// Update changes a sandbox's settings without waking it.
+// reconfigureTimeout is how long a change of variables waits for the guest's agent.
+const reconfigureTimeout = 30 * time.Second
+
+// Update changes a sandbox's settings, all or none, without waking it.
 func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change) (sandbox.Sandbox, error) {
 	changed, err := validateChange(change)
 	if err != nil {
 		return sandbox.Sandbox{}, err
 	}
-	return m.command(ctx, ref, func(ctx context.Context, c *controller, before sandbox.Sandbox) error {
-		if err := sandbox.ValidateLabels(mergeLabels(before.Labels, change.Labels)); err != nil {
+	if change.Name != nil {
+		unlock, err := m.claimName(ctx, ref, *change.Name)
+		if err != nil {
+			return sandbox.Sandbox{}, err
+		}
+		defer unlock()
+	}
+	adjust := func(sb *sandbox.Sandbox) { applyChange(sb, change) }
+	return m.do(ctx, ref, turn{}, func(ctx context.Context, c *controller) error {
+		before, after := c.current(), c.current()
+		adjust(&after)
+		size := change.Resources.Or(before.Resources)
+		// An expired sandbox may only be resized, which its recovery may need.
+		if before.State == sandbox.Expired && (size == before.Resources || len(changed) > 0) {
+			return before.Refusal()
+		}
+		if err := validateMerged(after, change); err != nil {
 			return err
 		}
-		guest := c.liveGuest()
-		rewire := guest != nil && change.Egress != nil
-		if rewire {
-			if err := guest.machine.SetEgress(*change.Egress); err != nil {
-				return err
-			}
+		if size != before.Resources {
+			return c.resize(ctx, size, strings.Join(append(changed, describeSize(size)), ", "), adjust)
 		}
-		err := c.update(ctx, strings.Join(changed, ", "), func(sb *sandbox.Sandbox) { applyChange(sb, change) })
-		if err != nil && rewire {
-			return errors.Join(err, guest.machine.SetEgress(before.Egress))
+		guest := c.liveGuest()
+		err := tellGuest(ctx, guest, after, change)
+		if err == nil {
+			err = c.update(ctx, strings.Join(changed, ", "), adjust)
+		}
+		if err != nil {
+			c.logFailure("undo a change of settings", tellGuest(ctx, guest, before, change))
 		}
 		return err
 	})
 }
 
+// claimName refuses a name that another sandbox has, and keeps this host from giving it out until unlock is called.
+func (m *Manager) claimName(ctx context.Context, ref, name string) (unlock func(), err error) {
+	sb, err := m.Get(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if unlock, err = m.nameLocks.Lock(ctx, sb.Team+"/"+name); err != nil {
+		return nil, err
+	}
+	other, found, err := m.named(ctx, sandbox.Request{Team: sb.Team, Name: name})
+	if err == nil && found && other.ID != sb.ID {
+		err = sandbox.Errorf(sandbox.Conflict, "%s already names sandbox %s: choose another name, or rename that one first", name, other.ID)
+	}
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// tellGuest gives a live guest those settings of sb that a change touches, and that take effect at once.
+func tellGuest(ctx context.Context, guest *Guest, sb sandbox.Sandbox, change sandbox.Change) (err error) {
+	if guest == nil {
+		return nil
+	}
+	if change.Egress != nil {
+		err = guest.machine.SetEgress(sb.Egress)
+	}
+	if err != nil || len(change.Env) == 0 {
+		return err
+	}
+	if sb.State == sandbox.Paused {
+		if err := guest.machine.Thaw(); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, guest.machine.Freeze(ctx)) }()
+	}
+	limited, cancel := context.WithTimeout(ctx, reconfigureTimeout)
+	defer cancel()
+	return guest.machine.Reconfigure(limited, sb)
+}
+
+// validateMerged checks what a change has added to. It leaves alone what an earlier server may have allowed.
+func validateMerged(sb sandbox.Sandbox, change sandbox.Change) error {
+	if err := sandbox.ValidateLabels(sb.Labels); err != nil || len(change.Env) == 0 {
+		return err
+	}
+	return sandbox.ValidateEnv(sb.Env)
+}
+
 // validateChange names what changes, for the event. Timeouts have none, as some clients set one
 // every few seconds.
 func validateChange(change sandbox.Change) (changed []string, err error) {
+	err = errors.Join(change.Resources.Validate(), change.Hooks.Validate())
+	if change.Name != nil {
+		changed = append(changed, "name")
+		if *change.Name != "" {
+			err = errors.Join(err, sandbox.ValidateName(*change.Name))
+		}
+	}
 	if len(change.Labels) > 0 {
 		changed = append(changed, "labels")
 	}
+	if len(change.Env) > 0 {
+		changed = append(changed, "variables")
+	}
+	if change.Hooks != (sandbox.HookChange{}) {
+		changed = append(changed, "hooks")
+	}
 	if change.Egress != nil {
-		changed, err = append(changed, "outbound rules"), network.Validate(*change.Egress)
+		changed, err = append(changed, "outbound rules"), errors.Join(err, network.Validate(*change.Egress))
 	}
 	if change.PublicPorts != nil {
 		changed = append(changed, "ports")
@@ -57,9 +139,10 @@ func validateChange(change sandbox.Change) (changed []string, err error) {
 	return changed, err
 }
 
-func mergeLabels(labels map[string]string, changes map[string]*string) map[string]string {
+// merge sets the changes that have a value, and removes the others.
+func merge(values map[string]string, changes map[string]*string) map[string]string {
 	merged := map[string]string{}
-	maps.Copy(merged, labels)
+	maps.Copy(merged, values)
 	for key, value := range changes {
 		if value == nil {
 			delete(merged, key)
@@ -73,8 +156,12 @@ func mergeLabels(labels map[string]string, changes map[string]*string) map[strin
 func applyChange(sb *sandbox.Sandbox, change sandbox.Change) {
 	now := time.Now()
 	if len(change.Labels) > 0 {
-		sb.Labels = mergeLabels(sb.Labels, change.Labels)
+		sb.Labels = merge(sb.Labels, change.Labels)
 	}
+	if len(change.Env) > 0 {
+		sb.Env = merge(sb.Env, change.Env)
+	}
+	sb.Name, sb.Hooks = *cmp.Or(change.Name, &sb.Name), change.Hooks.Apply(sb.Hooks)
 	if change.Egress != nil {
 		sb.Egress = *change.Egress
 	}

@@ -165,8 +165,11 @@ func tally(query Query, filter store.UsageFilter, accounts []store.Account, span
 	for i := range accounts {
 		account := &accounts[i]
 		report.From = earlier(report.From, later(filter.From, account.CreatedAt))
-		var own store.Amounts
+		bySize := map[cost.Size]store.Amounts{}
 		for _, span := range append(spansOf[account.SandboxID], openSpans(*account, filter.To)...) {
+			sized := account.At(span.Start)
+			size := cost.Size{CPUs: sized.CPUs, MemoryBytes: sized.MemoryBytes}
+			own := bySize[size]
 			for bucket, piece := range divide(span, filter.From, filter.To, filter.Step) {
 				key := query.keyOf(account, bucket)
 				row := rows[key]
@@ -174,19 +177,21 @@ func tally(query Query, filter store.UsageFilter, accounts []store.Account, span
 					row = &Row{Key: key}
 					rows[key] = row
 				}
-				row.take(account, piece, query.By != ByDay)
+				row.take(&sized, piece, query.By != ByDay)
 				if query.By == BySandbox {
 					row.Account = account
 				}
-				report.Total.take(account, piece, true)
+				report.Total.take(&sized, piece, true)
 				add(&own, piece)
 			}
+			bySize[size] = own
 		}
-		usage.Lines = append(usage.Lines, cost.Line{
-			Size:         cost.Size{CPUs: account.CPUs, MemoryBytes: account.MemoryBytes},
-			AwakeSeconds: own.RunningSeconds, AsleepSeconds: asleepSeconds(own), CPUSeconds: own.CPUSeconds,
-			Creations: own.Creations, AsleepByteSeconds: own.AsleepByteSeconds,
-		})
+		for size, own := range bySize {
+			usage.Lines = append(usage.Lines, cost.Line{
+				Size: size, AwakeSeconds: own.RunningSeconds, AsleepSeconds: asleepSeconds(own), CPUSeconds: own.CPUSeconds,
+				Creations: own.Creations, AsleepByteSeconds: own.AsleepByteSeconds,
+			})
+		}
 	}
 	usage.PeriodSeconds = report.To.Sub(report.From).Seconds()
 	report.Rows = slices.SortedFunc(maps.Values(rows), func(a, b *Row) int {

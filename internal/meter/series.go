@@ -114,7 +114,7 @@ func (m *Meter) series(ctx context.Context, ref string, from, to time.Time) (Tim
 	}
 	for _, bucket := range slices.SortedFunc(maps.Keys(sums), time.Time.Compare) {
 		if sum := sums[bucket]; sum.SampledSeconds > 0 {
-			timeline.Points = append(timeline.Points, pointOf(account, later(bucket, timeline.From), sum))
+			timeline.Points = append(timeline.Points, pointOf(account.At(bucket), later(bucket, timeline.From), sum))
 		}
 	}
 	return timeline, account, nil

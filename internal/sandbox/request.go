@@ -1,6 +1,9 @@
 package sandbox
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Request asks for a new sandbox. Zero fields take their defaults.
 type Request struct {
@@ -32,6 +35,13 @@ type Request struct {
 
 // Change alters a sandbox's settings without waking it. Nil fields stay as they are.
 type Change struct {
+	// Name, if empty, leaves the sandbox with only its id.
+	Name *string
+	// Env is for commands to come, and is merged as Labels is.
+	Env map[string]*string
+	// Resources' zero fields stay as they are.
+	Resources Resources
+	Hooks     HookChange
 	// Labels sets those that have a value, and removes those that are nil. The others stay.
 	Labels map[string]*string
 	Egress *Egress
@@ -42,3 +52,20 @@ type Change struct {
 	// Timeout sets the deadline to now plus this, which may shorten it.
 	Timeout *time.Duration
 }
+
+// HookChange alters hooks. Nil fields and a zero Timeout stay as they are, and an empty line removes its hook.
+type HookChange struct {
+	OnStart, OnPause, OnResume *string
+	Timeout                    time.Duration
+}
+
+// Apply returns the hooks as changed.
+func (c HookChange) Apply(hooks Hooks) Hooks {
+	return Hooks{
+		OnStart: *cmp.Or(c.OnStart, &hooks.OnStart), OnPause: *cmp.Or(c.OnPause, &hooks.OnPause),
+		OnResume: *cmp.Or(c.OnResume, &hooks.OnResume), Timeout: cmp.Or(c.Timeout, hooks.Timeout),
+	}
+}
+
+// Validate checks the fields that are set.
+func (c HookChange) Validate() error { return c.Apply(Hooks{}).validate() }

@@ -6,8 +6,7 @@ import (
 	"torpor/internal/base/units"
 )
 
-// Resources are a sandbox's limits. They are fixed for its life, since a memory image restores
-// only under the limits that it was saved with.
+// Resources are a sandbox's limits. They are fixed for the life of a guest, and change while the sandbox is hibernated.
 type Resources struct {
 	CPUs        int   `json:"cpus"`
 	MemoryBytes int64 `json:"memoryBytes"`

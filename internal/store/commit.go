@@ -17,7 +17,7 @@ type Commit struct {
 	// Fenced is the sandbox as its owner knows it. In a cluster the commit fails with sandbox.ErrMoved
 	// unless that is still this worker, under the same fence.
 	Fenced *sandbox.Sandbox
-	// Labels also rewrites the index of Sandbox's labels.
+	// Labels also rewrites the index of Sandbox's labels, and tells the meter of them, its name and its size.
 	Labels bool
 
 	DeleteSandbox  string

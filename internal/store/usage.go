@@ -20,7 +20,9 @@ type Account struct {
 	Labels      map[string]string
 	CPUs        int
 	MemoryBytes int64
-	CreatedAt   time.Time
+	// Earlier is oldest first.
+	Earlier   []EarlierSize
+	CreatedAt time.Time
 
 	// No span yet covers the time after StateSince and StoredSince, so a sleeper needs no writes.
 	// State is empty until the sandbox's first event is booked.
@@ -69,10 +71,14 @@ func noteAccount(ctx context.Context, tx *sql.Tx, sb sandbox.Sandbox) error {
 	if err != nil {
 		return fmt.Errorf("encode labels: %w", err)
 	}
+	if err := keepEarlierSize(ctx, tx, sb); err != nil {
+		return fmt.Errorf("note size: %w", err)
+	}
 	_, err = tx.ExecContext(ctx, `INSERT INTO usage_accounts (sandbox_id, team, name, labels, cpus, memory_bytes, created_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7)
-		ON CONFLICT (sandbox_id) DO UPDATE SET name = excluded.name, labels = excluded.labels
-		WHERE usage_accounts.name <> excluded.name OR usage_accounts.labels <> excluded.labels`,
+		ON CONFLICT (sandbox_id) DO UPDATE SET name = excluded.name, labels = excluded.labels, cpus = excluded.cpus, memory_bytes = excluded.memory_bytes
+		WHERE (usage_accounts.name, usage_accounts.labels, usage_accounts.cpus, usage_accounts.memory_bytes)
+			<> (excluded.name, excluded.labels, excluded.cpus, excluded.memory_bytes)`,
 		sb.ID, sb.Team, sb.Name, string(labels), sb.Resources.CPUs, sb.Resources.MemoryBytes, sb.CreatedAt.UnixMicro())
 	if err != nil {
 		return fmt.Errorf("note account: %w", err)

@@ -49,6 +49,7 @@ func (f *Fleet) inherit(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.
 			return next, commit, err
 		}
 		cause, left.Files, left.Newer = sandbox.CauseCrash, nil, &sb
+		commit.Labels = next.Resources != sb.Resources // That also tells the meter of the copy's size.
 		addEvent(sandbox.EventMemoryLost, sb, loss)
 	}
 	if sb.Owner.Worker != "" {

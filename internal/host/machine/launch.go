@@ -54,6 +54,8 @@ func (h *Host) Launch(ctx context.Context, l Launch, takeBlank func(*memimage.Im
 		if image, err = memimage.Open(ctx, h.Data.Memory(l.From.Memory)); err != nil {
 			return nil, asDamagedMemory(err)
 		}
+		// The sandbox may have been resized since the image was saved.
+		image.Launch.CPUs, image.Launch.MemoryBytes = l.Sandbox.Resources.CPUs, l.Sandbox.Resources.MemoryBytes
 	}
 	m, err := h.prepare(ctx, l.Sandbox, takeBlank(image))
 	if err != nil {
@@ -89,6 +91,11 @@ func (m *Machine) loadRest(crowded func() bool) {
 		time.Sleep(loadDelay)
 	}
 	_ = m.container.LoadPages(context.Background()) // The guest loads them by itself after a while.
+}
+
+// Reconfigure gives a guest that is not frozen the variables that sb has now.
+func (m *Machine) Reconfigure(ctx context.Context, sb sandbox.Sandbox) error {
+	return m.agent.Configure(ctx, configOf(sb))
 }
 
 func configOf(sb sandbox.Sandbox) agentclient.Config {

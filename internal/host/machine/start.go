@@ -81,12 +81,8 @@ func (h *Host) prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *
 	} else if sb.Egress.NoInternet || len(sb.Egress.Allow)+len(sb.Egress.Deny) > 0 {
 		work.Go(func() error { return m.link.SetEgress(sb.Egress) })
 	}
-	layers := make([]string, len(sb.Image.Layers))
-	for i, layer := range sb.Image.Layers {
-		layers[i] = h.Data.Layer(layer)
-	}
 	work.Go(func() (err error) {
-		m.root, err = h.Disks.MountRoot(ctx, sb.Saved.Disk, layers, m.path("disk"))
+		m.root, err = h.Disks.MountRoot(ctx, sb.Saved.Disk, h.layerDirs(sb.Image), m.path("disk"))
 		return errors.Join(err, fault.Point("start.mount"))
 	})
 	work.Go(func() (err error) {
@@ -101,6 +97,14 @@ func (h *Host) prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *
 		return nil, errors.Join(err, m.Destroy(ctx))
 	}
 	return m, nil
+}
+
+func (h *Host) layerDirs(image sandbox.Image) []string {
+	dirs := make([]string, len(image.Layers))
+	for i, layer := range image.Layers {
+		dirs[i] = h.Data.Layer(layer)
+	}
+	return dirs
 }
 
 // start boots the guest, or restores it if image is not nil, and returns when its agent has taken

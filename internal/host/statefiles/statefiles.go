@@ -21,6 +21,8 @@ import (
 type Disks interface {
 	Create(ctx context.Context, name string, bytes int64) error
 	Clone(from, to string) error
+	// Grow is for a copy that no record names yet, since a crash may damage it.
+	Grow(ctx context.Context, name string, bytes int64) error
 	Remove(name string) error
 	Allocated(name string) (int64, error)
 	Path(name string) string

@@ -25,6 +25,10 @@ const (
 	shellNotFound  = 127
 )
 
+// packLine leaves out of the root what is no part of the sandbox's files. Volumes are packed where they are mounted.
+const packLine = `[ . -ef / ] && set -- --exclude='./proc/*' --exclude='./sys/*' --exclude='./dev/*' ` +
+	`--exclude=.` + sandbox.AgentDir + ` --exclude=.` + sandbox.VolumesDir + `; exec tar -cf - "$@" .`
+
 // ReadFolder sends what a folder holds, packed by the sandbox's own tar.
 func (s *Server) ReadFolder(w http.ResponseWriter, r *http.Request, ref string, params apiv1.ReadFolderParams) error {
 	if err := checkFileRequest(r, params.Path); err != nil {
@@ -36,7 +40,7 @@ func (s *Server) ReadFolder(w http.ResponseWriter, r *http.Request, ref string, 
 	}
 	stall.Watch(w)
 	// tar runs as root, since single files are read as root too.
-	tar, err := s.Relay.Start(r.Context(), ref, agentclient.Command{Line: "exec tar -cf - .", Dir: dir, User: "root", Unlisted: true})
+	tar, err := s.Relay.Start(r.Context(), ref, agentclient.Command{Line: packLine, Dir: dir, User: "root", Unlisted: true})
 	if err != nil {
 		return err
 	}
@@ -133,7 +137,7 @@ func tarFailure(code int, complaint string) error {
 	case code == shellNotFound:
 		return sandbox.Errorf(sandbox.Conflict, "copying a folder needs tar in the sandbox: install it, or copy the files one by one")
 	case strings.Contains(complaint, "No space left"), strings.Contains(complaint, "Wrote only"):
-		return sandbox.Errorf(sandbox.NoSpace, "the sandbox's disk is full: remove some files, or create one with a larger --disk")
+		return sandbox.Errorf(sandbox.NoSpace, "the sandbox's disk is full: remove some files, or grow it with `torpor update --disk`")
 	}
 	return sandbox.Errorf(sandbox.Invalid, "tar failed in the sandbox: %q", strings.TrimSpace(complaint))
 }

@@ -81,13 +81,10 @@ func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
 	hookTimeout, err := parseDuration("hook-timeout", body.Hooks.Timeout)
 	return sandbox.Request{
 		Name: body.Name, Template: body.Template, Snapshot: body.Snapshot, Labels: body.Labels, Env: body.Env,
-		Resources: sandbox.Resources{
-			CPUs: body.Resources.CPUs, MemoryBytes: body.Resources.MemoryBytes,
-			DiskBytes: body.Resources.DiskBytes, Processes: body.Resources.Processes,
-		},
-		Policy: policy,
-		Egress: egressOf(body.Egress),
-		Ports:  sandbox.Ports{Private: body.PrivatePorts, Public: body.PublicPorts}.OrSecretURLs(),
+		Resources: resourcesOf(body.Resources),
+		Policy:    policy,
+		Egress:    egressOf(body.Egress),
+		Ports:     sandbox.Ports{Private: body.PrivatePorts, Public: body.PublicPorts}.OrSecretURLs(),
 		Mounts: httpx.Map(body.Volumes, func(mount apiv1.VolumeMount) sandbox.Mount {
 			return sandbox.Mount{Name: mount.Volume, Path: mount.Path, ReadOnly: mount.ReadOnly}
 		}),
@@ -97,7 +94,11 @@ func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
 }
 
 func changeOf(body apiv1.SandboxChange) (change sandbox.Change, err error) {
-	change.Labels = body.Labels
+	change.Name, change.Labels, change.Env, change.Resources = body.Name, body.Labels, body.Env, resourcesOf(body.Resources)
+	change.Hooks = sandbox.HookChange{OnStart: body.Hooks.OnStart, OnPause: body.Hooks.OnPause, OnResume: body.Hooks.OnResume}
+	if change.Hooks.Timeout, err = parseDuration("hook-timeout", body.Hooks.Timeout); err != nil {
+		return change, err
+	}
 	change.PublicPorts = body.PublicPorts
 	if body.Egress != nil {
 		change.Egress = new(egressOf(*body.Egress))
@@ -107,6 +108,10 @@ func changeOf(body apiv1.SandboxChange) (change sandbox.Change, err error) {
 		*change.Policy, err = policyOf(body.Policy)
 	}
 	return change, err
+}
+
+func resourcesOf(body apiv1.Resources) sandbox.Resources {
+	return sandbox.Resources{CPUs: body.CPUs, MemoryBytes: body.MemoryBytes, DiskBytes: body.DiskBytes, Processes: body.Processes}
 }
 
 func policyOf(body apiv1.Policy) (policy sandbox.Policy, err error) {

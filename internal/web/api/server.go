@@ -22,6 +22,7 @@ import (
 	"torpor/internal/volume"
 	"torpor/internal/web/apiv1"
 	"torpor/internal/web/httpx"
+	"torpor/internal/web/sshd"
 	"torpor/internal/webhook"
 )
 
@@ -56,11 +57,12 @@ type Server struct {
 	Options
 
 	routes *http.ServeMux
+	sshd   *sshd.Server
 }
 
 // New returns the handler of every path beneath Prefix.
 func New(options Options) *Server {
-	s := &Server{Options: options, routes: http.NewServeMux()}
+	s := &Server{Options: options, routes: http.NewServeMux(), sshd: sshd.New(options.Relay, options.Log)}
 	apiv1.HandlerWithOptions(s, apiv1.StdHTTPServerOptions{
 		BaseURL:    Prefix,
 		BaseRouter: s.routes,

@@ -161,14 +161,18 @@ type ClientInterface interface {
 	// Corresponds with GET /sandboxes/{sandbox} (the `GetSandbox` operationId).
 	GetSandbox(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// UpdateSandboxWithBody Change labels, clocks or outbound rules without waking the sandbox.
+	// UpdateSandboxWithBody Change a sandbox's size, name or settings, all or none, without waking it.
+	//
+	// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
 	//
 	// Takes any type of body and a specified content type.
 	//
 	// Corresponds with PATCH /sandboxes/{sandbox} (the `UpdateSandbox` operationId).
 	UpdateSandboxWithBody(ctx context.Context, sandbox SandboxRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// UpdateSandbox Change labels, clocks or outbound rules without waking the sandbox.
+	// UpdateSandbox Change a sandbox's size, name or settings, all or none, without waking it.
+	//
+	// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -240,6 +244,11 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /sandboxes/{sandbox}/commands/{command}/signal (the `SignalCommand` operationId).
 	SignalCommand(ctx context.Context, sandbox SandboxRef, command CommandRef, body SignalCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// DiffSandbox List the files that differ from the template's or a snapshot's, without waking the sandbox. Refused to read-only keys.
+	//
+	// Corresponds with GET /sandboxes/{sandbox}/diff (the `DiffSandbox` operationId).
+	DiffSandbox(ctx context.Context, sandbox SandboxRef, params *DiffSandboxParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ExecWithBody Run a command to its end and return its output as text.
 	//
@@ -418,6 +427,13 @@ type ClientInterface interface {
 	//
 	// Corresponds with POST /sandboxes/{sandbox}/snapshots (the `CreateSnapshot` operationId).
 	CreateSnapshot(ctx context.Context, sandbox SandboxRef, body CreateSnapshotJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ConnectSSH Wake a sandbox, and speak SSH with it over a WebSocket. Refused to read-only keys.
+	//
+	// Binary messages carry the bytes of the SSH protocol. The API key is the only authentication, so SSH's method is none, and the host key means nothing. The user `default` stands for the one that the sandbox's commands run as.
+	//
+	// Corresponds with GET /sandboxes/{sandbox}/ssh (the `ConnectSSH` operationId).
+	ConnectSSH(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// ListThreads List a sandbox's threads without waking it. A command that names a thread makes it.
 	//
@@ -815,7 +831,9 @@ func (c *Client) GetSandbox(ctx context.Context, sandbox SandboxRef, reqEditors 
 	return c.Client.Do(req)
 }
 
-// UpdateSandboxWithBody Change labels, clocks or outbound rules without waking the sandbox.
+// UpdateSandboxWithBody Change a sandbox's size, name or settings, all or none, without waking it.
+//
+// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
 //
 // Takes any type of body and a specified content type.
 //
@@ -832,7 +850,9 @@ func (c *Client) UpdateSandboxWithBody(ctx context.Context, sandbox SandboxRef, 
 	return c.Client.Do(req)
 }
 
-// UpdateSandbox Change labels, clocks or outbound rules without waking the sandbox.
+// UpdateSandbox Change a sandbox's size, name or settings, all or none, without waking it.
+//
+// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -1005,6 +1025,21 @@ func (c *Client) SignalCommandWithBody(ctx context.Context, sandbox SandboxRef, 
 // Corresponds with POST /sandboxes/{sandbox}/commands/{command}/signal (the `SignalCommand` operationId).
 func (c *Client) SignalCommand(ctx context.Context, sandbox SandboxRef, command CommandRef, body SignalCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewSignalCommandRequest(c.Server, sandbox, command, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// DiffSandbox List the files that differ from the template's or a snapshot's, without waking the sandbox. Refused to read-only keys.
+//
+// Corresponds with GET /sandboxes/{sandbox}/diff (the `DiffSandbox` operationId).
+func (c *Client) DiffSandbox(ctx context.Context, sandbox SandboxRef, params *DiffSandboxParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewDiffSandboxRequest(c.Server, sandbox, params)
 	if err != nil {
 		return nil, err
 	}
@@ -1463,6 +1498,23 @@ func (c *Client) CreateSnapshotWithBody(ctx context.Context, sandbox SandboxRef,
 // Corresponds with POST /sandboxes/{sandbox}/snapshots (the `CreateSnapshot` operationId).
 func (c *Client) CreateSnapshot(ctx context.Context, sandbox SandboxRef, body CreateSnapshotJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewCreateSnapshotRequest(c.Server, sandbox, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ConnectSSH Wake a sandbox, and speak SSH with it over a WebSocket. Refused to read-only keys.
+//
+// Binary messages carry the bytes of the SSH protocol. The API key is the only authentication, so SSH's method is none, and the host key means nothing. The user `default` stands for the one that the sandbox's commands run as.
+//
+// Corresponds with GET /sandboxes/{sandbox}/ssh (the `ConnectSSH` operationId).
+func (c *Client) ConnectSSH(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewConnectSSHRequest(c.Server, sandbox)
 	if err != nil {
 		return nil, err
 	}
@@ -2951,6 +3003,71 @@ func NewSignalCommandRequestWithBody(server string, sandbox SandboxRef, command 
 	return req, nil
 }
 
+// NewDiffSandboxRequest constructs an http.Request for the DiffSandbox method
+func NewDiffSandboxRequest(server string, sandbox SandboxRef, params *DiffSandboxParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "sandbox", sandbox, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/sandboxes/" + pathParam0 + "/diff"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "snapshot", params.Snapshot, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "path", params.Path, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
 // NewExecRequest calls the generic Exec builder with application/json body
 func NewExecRequest(server string, sandbox SandboxRef, body ExecJSONRequestBody) (*http.Request, error) {
 	var bodyReader io.Reader
@@ -3996,6 +4113,40 @@ func NewCreateSnapshotRequestWithBody(server string, sandbox SandboxRef, content
 	}
 
 	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewConnectSSHRequest constructs an http.Request for the ConnectSSH method
+func NewConnectSSHRequest(server string, sandbox SandboxRef) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "sandbox", sandbox, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/sandboxes/" + pathParam0 + "/ssh"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
 
 	return req, nil
 }
@@ -5353,14 +5504,18 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /sandboxes/{sandbox} (the `GetSandbox` operationId).
 	GetSandboxWithResponse(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*GetSandboxResponse, error)
 
-	// UpdateSandboxWithBodyWithResponse Change labels, clocks or outbound rules without waking the sandbox.
+	// UpdateSandboxWithBodyWithResponse Change a sandbox's size, name or settings, all or none, without waking it.
+	//
+	// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with PATCH /sandboxes/{sandbox} (the `UpdateSandbox` operationId).
 	UpdateSandboxWithBodyWithResponse(ctx context.Context, sandbox SandboxRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UpdateSandboxResponse, error)
 
-	// UpdateSandboxWithResponse Change labels, clocks or outbound rules without waking the sandbox.
+	// UpdateSandboxWithResponse Change a sandbox's size, name or settings, all or none, without waking it.
+	//
+	// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -5438,6 +5593,13 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /sandboxes/{sandbox}/commands/{command}/signal (the `SignalCommand` operationId).
 	SignalCommandWithResponse(ctx context.Context, sandbox SandboxRef, command CommandRef, body SignalCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*SignalCommandResponse, error)
+
+	// DiffSandboxWithResponse List the files that differ from the template's or a snapshot's, without waking the sandbox. Refused to read-only keys.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /sandboxes/{sandbox}/diff (the `DiffSandbox` operationId).
+	DiffSandboxWithResponse(ctx context.Context, sandbox SandboxRef, params *DiffSandboxParams, reqEditors ...RequestEditorFn) (*DiffSandboxResponse, error)
 
 	// ExecWithBodyWithResponse Run a command to its end and return its output as text.
 	//
@@ -5640,6 +5802,15 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with POST /sandboxes/{sandbox}/snapshots (the `CreateSnapshot` operationId).
 	CreateSnapshotWithResponse(ctx context.Context, sandbox SandboxRef, body CreateSnapshotJSONRequestBody, reqEditors ...RequestEditorFn) (*CreateSnapshotResponse, error)
+
+	// ConnectSSHWithResponse Wake a sandbox, and speak SSH with it over a WebSocket. Refused to read-only keys.
+	//
+	// Binary messages carry the bytes of the SSH protocol. The API key is the only authentication, so SSH's method is none, and the host key means nothing. The user `default` stands for the one that the sandbox's commands run as.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /sandboxes/{sandbox}/ssh (the `ConnectSSH` operationId).
+	ConnectSSHWithResponse(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*ConnectSSHResponse, error)
 
 	// ListThreadsWithResponse List a sandbox's threads without waking it. A command that names a thread makes it.
 	//
@@ -6736,6 +6907,54 @@ func (r SignalCommandResponse) ContentType() string {
 	return ""
 }
 
+type DiffSandboxResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON200 the response for an HTTP 200 `application/json` response
+	JSON200 *Diff
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSON200 returns the response for an HTTP 200 `application/json` response
+func (r DiffSandboxResponse) GetJSON200() *Diff {
+	return r.JSON200
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r DiffSandboxResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r DiffSandboxResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r DiffSandboxResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r DiffSandboxResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r DiffSandboxResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type ExecResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -7710,6 +7929,47 @@ func (r CreateSnapshotResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r CreateSnapshotResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type ConnectSSHResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ConnectSSHResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ConnectSSHResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ConnectSSHResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ConnectSSHResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ConnectSSHResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -9221,7 +9481,9 @@ func (c *ClientWithResponses) GetSandboxWithResponse(ctx context.Context, sandbo
 	return ParseGetSandboxResponse(rsp)
 }
 
-// UpdateSandboxWithBodyWithResponse Change labels, clocks or outbound rules without waking the sandbox.
+// UpdateSandboxWithBodyWithResponse Change a sandbox's size, name or settings, all or none, without waking it.
+//
+// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -9234,7 +9496,9 @@ func (c *ClientWithResponses) UpdateSandboxWithBodyWithResponse(ctx context.Cont
 	return ParseUpdateSandboxResponse(rsp)
 }
 
-// UpdateSandboxWithResponse Change labels, clocks or outbound rules without waking the sandbox.
+// UpdateSandboxWithResponse Change a sandbox's size, name or settings, all or none, without waking it.
+//
+// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //
@@ -9377,6 +9641,19 @@ func (c *ClientWithResponses) SignalCommandWithResponse(ctx context.Context, san
 		return nil, err
 	}
 	return ParseSignalCommandResponse(rsp)
+}
+
+// DiffSandboxWithResponse List the files that differ from the template's or a snapshot's, without waking the sandbox. Refused to read-only keys.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /sandboxes/{sandbox}/diff (the `DiffSandbox` operationId).
+func (c *ClientWithResponses) DiffSandboxWithResponse(ctx context.Context, sandbox SandboxRef, params *DiffSandboxParams, reqEditors ...RequestEditorFn) (*DiffSandboxResponse, error) {
+	rsp, err := c.DiffSandbox(ctx, sandbox, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseDiffSandboxResponse(rsp)
 }
 
 // ExecWithBodyWithResponse Run a command to its end and return its output as text.
@@ -9747,6 +10024,21 @@ func (c *ClientWithResponses) CreateSnapshotWithResponse(ctx context.Context, sa
 		return nil, err
 	}
 	return ParseCreateSnapshotResponse(rsp)
+}
+
+// ConnectSSHWithResponse Wake a sandbox, and speak SSH with it over a WebSocket. Refused to read-only keys.
+//
+// Binary messages carry the bytes of the SSH protocol. The API key is the only authentication, so SSH's method is none, and the host key means nothing. The user `default` stands for the one that the sandbox's commands run as.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /sandboxes/{sandbox}/ssh (the `ConnectSSH` operationId).
+func (c *ClientWithResponses) ConnectSSHWithResponse(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*ConnectSSHResponse, error) {
+	rsp, err := c.ConnectSSH(ctx, sandbox, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseConnectSSHResponse(rsp)
 }
 
 // ListThreadsWithResponse List a sandbox's threads without waking it. A command that names a thread makes it.
@@ -10780,6 +11072,39 @@ func ParseSignalCommandResponse(rsp *http.Response) (*SignalCommandResponse, err
 	return response, nil
 }
 
+// ParseDiffSandboxResponse parses an HTTP response from a DiffSandboxWithResponse call
+func ParseDiffSandboxResponse(rsp *http.Response) (*DiffSandboxResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &DiffSandboxResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 200:
+		var dest Diff
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON200 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
 // ParseExecResponse parses an HTTP response from a ExecWithResponse call
 func ParseExecResponse(rsp *http.Response) (*ExecResponse, error) {
 	bodyBytes, err := io.ReadAll(rsp.Body)
@@ -11438,6 +11763,35 @@ func ParseCreateSnapshotResponse(rsp *http.Response) (*CreateSnapshotResponse, e
 			return nil, err
 		}
 		response.JSON201 = &dest
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseConnectSSHResponse parses an HTTP response from a ConnectSSHWithResponse call
+func ParseConnectSSHResponse(rsp *http.Response) (*ConnectSSHResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ConnectSSHResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 101:
+		break // No content-type
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
 		var dest Failure

@@ -50,7 +50,7 @@ type ServerInterface interface {
 	// GetSandbox Describe a sandbox without waking it.
 	// (GET /sandboxes/{sandbox})
 	GetSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
-	// UpdateSandbox Change labels, clocks or outbound rules without waking the sandbox.
+	// UpdateSandbox Change a sandbox's size, name or settings, all or none, without waking it.
 	// (PATCH /sandboxes/{sandbox})
 	UpdateSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// ListCommands List the commands that are running. It wakes the sandbox, and is refused to read-only keys.
@@ -74,6 +74,9 @@ type ServerInterface interface {
 	// SignalCommand Send a signal to a command and all that descends from it.
 	// (POST /sandboxes/{sandbox}/commands/{command}/signal)
 	SignalCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef) error
+	// DiffSandbox List the files that differ from the template's or a snapshot's, without waking the sandbox. Refused to read-only keys.
+	// (GET /sandboxes/{sandbox}/diff)
+	DiffSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params DiffSandboxParams) error
 	// Exec Run a command to its end and return its output as text.
 	// (POST /sandboxes/{sandbox}/exec)
 	Exec(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
@@ -137,6 +140,9 @@ type ServerInterface interface {
 	// CreateSnapshot Save a sandbox's files and memory while it runs on.
 	// (POST /sandboxes/{sandbox}/snapshots)
 	CreateSnapshot(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
+	// ConnectSSH Wake a sandbox, and speak SSH with it over a WebSocket. Refused to read-only keys.
+	// (GET /sandboxes/{sandbox}/ssh)
+	ConnectSSH(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// ListThreads List a sandbox's threads without waking it. A command that names a thread makes it.
 	// (GET /sandboxes/{sandbox}/threads)
 	ListThreads(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
@@ -933,6 +939,63 @@ func (siw *ServerInterfaceWrapper) SignalCommand(w http.ResponseWriter, r *http.
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := siw.Handler.SignalCommand(w, r, sandbox, command); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// DiffSandbox operation middleware
+func (siw *ServerInterfaceWrapper) DiffSandbox(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "sandbox" -------------
+	var sandbox SandboxRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "sandbox", r.PathValue("sandbox"), &sandbox, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "sandbox", Err: err})
+		return
+	}
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params DiffSandboxParams
+
+	// ------------- Optional query parameter "snapshot" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "snapshot", r.URL.Query(), &params.Snapshot, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "snapshot"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "snapshot", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "path" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "path", r.URL.Query(), &params.Path, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "path"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "path", Err: err})
+		}
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := siw.Handler.DiffSandbox(w, r, sandbox, params); err != nil {
 			siw.Handler.Fail(w, r, err)
 		}
 	}))
@@ -1759,6 +1822,34 @@ func (siw *ServerInterfaceWrapper) CreateSnapshot(w http.ResponseWriter, r *http
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := siw.Handler.CreateSnapshot(w, r, sandbox); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// ConnectSSH operation middleware
+func (siw *ServerInterfaceWrapper) ConnectSSH(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "sandbox" -------------
+	var sandbox SandboxRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "sandbox", r.PathValue("sandbox"), &sandbox, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "sandbox", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := siw.Handler.ConnectSSH(w, r, sandbox); err != nil {
 			siw.Handler.Fail(w, r, err)
 		}
 	}))
@@ -2841,6 +2932,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/output", wrapper.AttachCommand)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/resize", wrapper.ResizeTerminal)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/signal", wrapper.SignalCommand)
+	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/diff", wrapper.DiffSandbox)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/exec", wrapper.Exec)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/extend", wrapper.ExtendSandbox)
 	m.HandleFunc(http.MethodDelete+" "+options.BaseURL+"/sandboxes/{sandbox}/files", wrapper.RemoveFile)
@@ -2862,6 +2954,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/rotate-tokens", wrapper.RotateSandboxTokens)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/secrets", wrapper.GetSandboxSecrets)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/snapshots", wrapper.CreateSnapshot)
+	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/ssh", wrapper.ConnectSSH)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/threads", wrapper.ListThreads)
 	m.HandleFunc(http.MethodDelete+" "+options.BaseURL+"/sandboxes/{sandbox}/threads/{thread}", wrapper.DeleteThread)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/threads/{thread}/log", wrapper.GetThreadLog)

@@ -217,6 +217,14 @@ type CommandRequest struct {
 // CostComparison Prices in US dollars under each of the server's rate cards.
 type CostComparison = cost.Comparison
 
+// Diff defines model for Diff.
+type Diff struct {
+	Changes []FileChange `json:"changes"`
+
+	// Incomplete Some were left out: there are over 250,000, their paths take over 32 MiB, or folders nest over 256 deep.
+	Incomplete bool `json:"incomplete"`
+}
+
 // Duration A length of time such as 500ms, 30s, 1h30m or 7d, or never.
 //
 // Example: 10m
@@ -299,6 +307,21 @@ type ExtendRequest struct {
 	By Duration `json:"by"`
 }
 
+// FileChange defines model for FileChange.
+type FileChange struct {
+	// Change added, changed or removed.
+	Change string `json:"change"`
+
+	// Path Bytes that are not UTF-8 show as U+FFFD.
+	Path string `json:"path"`
+
+	// Size Zero for anything but a file.
+	Size int64 `json:"size"`
+
+	// Type file, folder, link or other: what it is now, or was before it was removed.
+	Type string `json:"type"`
+}
+
 // ForkRequest defines model for ForkRequest.
 type ForkRequest struct {
 	// Count From 1, the default, to 100.
@@ -341,6 +364,18 @@ type GuestFileList struct {
 type HibernateRequest struct {
 	// FilesOnly Keep the files and drop the processes.
 	FilesOnly bool `json:"filesOnly,omitempty,omitzero"`
+}
+
+// HookChange What is left out stays as it is, and an empty line removes its hook.
+type HookChange struct {
+	OnPause  *string `json:"onPause,omitempty"`
+	OnResume *string `json:"onResume,omitempty"`
+	OnStart  *string `json:"onStart,omitempty"`
+
+	// Timeout A length of time such as 500ms, 30s, 1h30m or 7d, or never.
+	//
+	// Example: 10m
+	Timeout Duration `json:"timeout,omitempty,omitzero"`
 }
 
 // Hooks Shell lines that run in the sandbox around transitions, each for at most the timeout.
@@ -470,7 +505,7 @@ type RegistryCredential struct {
 	Username string `json:"username,omitempty,omitzero"`
 }
 
-// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 type Resources struct {
 	CPUs        int   `json:"cpus,omitempty,omitzero"`
 	DiskBytes   int64 `json:"diskBytes,omitempty,omitzero"`
@@ -558,7 +593,7 @@ type Sandbox struct {
 	// Region The region that it asked for, or else that of its worker.
 	Region string `json:"region,omitempty,omitzero"`
 
-	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources"`
 
 	// RuntimeLeft A length of time such as 500ms, 30s, 1h30m or 7d, or never.
@@ -592,14 +627,26 @@ type SandboxChange struct {
 	// Egress Replaces all of the outbound rules.
 	Egress *Egress `json:"egress,omitempty,omitzero"`
 
+	// Env Variables to set for the commands to come. A null removes one.
+	Env map[string]*string `json:"env,omitempty,omitzero"`
+
+	// Hooks What is left out stays as it is, and an empty line removes its hook.
+	Hooks HookChange `json:"hooks,omitempty,omitzero"`
+
 	// Labels Labels to set. A null removes one.
 	Labels map[string]*string `json:"labels,omitempty,omitzero"`
+
+	// Name An empty one leaves only the id.
+	Name *string `json:"name,omitempty"`
 
 	// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
 	Policy Policy `json:"policy,omitempty,omitzero"`
 
 	// PublicPorts True opens the ports to the id alone. False gives secret URLs to those that are open.
 	PublicPorts *bool `json:"publicPorts,omitempty"`
+
+	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
+	Resources Resources `json:"resources,omitempty,omitzero"`
 }
 
 // SandboxList defines model for SandboxList.
@@ -637,7 +684,7 @@ type SandboxRequest struct {
 	// Region In a cluster, the region that it must run in.
 	Region string `json:"region,omitempty,omitzero"`
 
-	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources,omitempty,omitzero"`
 
 	// Snapshot A snapshot to start from, in place of a template.
@@ -697,7 +744,7 @@ type Snapshot struct {
 	// Reason user, periodic, rollback, or recovered for the files of a lost worker that returned.
 	Reason string `json:"reason"`
 
-	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources"`
 
 	// SandboxID Its source, which may since have been deleted.
@@ -804,7 +851,7 @@ type TemplateBuild struct {
 	ID         string    `json:"id"`
 	Ready      string    `json:"ready,omitempty,omitzero"`
 
-	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources,omitempty,omitzero"`
 
 	// SavedRunning Whether new sandboxes begin with its processes running.
@@ -850,7 +897,7 @@ type TemplateBuildRequest struct {
 	// Example: 10m
 	ReadyTimeout Duration `json:"readyTimeout,omitempty,omitzero"`
 
-	// Resources Fixed for a sandbox's life. What a request leaves out comes from the template.
+	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources,omitempty,omitzero"`
 
 	// Start A shell line that starts the template's processes.
@@ -1273,6 +1320,15 @@ type SendInputParams struct {
 type AttachCommandParams struct {
 	// Offset The offset of the last event seen, to go on from there. The default is the beginning.
 	Offset int64 `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
+}
+
+// DiffSandboxParams defines parameters for DiffSandbox.
+type DiffSandboxParams struct {
+	// Snapshot A snapshot's id or name, to compare with in place of the template.
+	Snapshot string `form:"snapshot,omitempty" json:"snapshot,omitempty,omitzero"`
+
+	// Path Only this file or folder. The path is absolute.
+	Path string `form:"path,omitempty" json:"path,omitempty,omitzero"`
 }
 
 // RemoveFileParams defines parameters for RemoveFile.

@@ -114,7 +114,9 @@ func (h *Handler) wake(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbo
 		return err
 	}
 	if size.Or(sb.Resources) != sb.Resources {
-		return unsupported("a change of cpuCount or memoryMB", "a sandbox keeps the size that it was created with")
+		if _, err := h.Sandboxes.Update(r.Context(), sb.ID, sandbox.Change{Resources: size}); err != nil {
+			return err
+		}
 	}
 	sb, wasHeld, err := h.Sandboxes.Resume(r.Context(), sb.ID, lifecycle.ResumeOptions{AtLeast: timeout, FromDisk: isFalse(body.Memory)})
 	if err != nil {
