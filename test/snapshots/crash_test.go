@@ -74,7 +74,7 @@ func flipBit(content []byte) []byte {
 func TestDamagedMemoryIsDetected(t *testing.T) {
 	t.Parallel()
 	l := newLoss(t)
-	for _, name := range []string{"pages.img", "checkpoint.img", "manifest.json"} {
+	for _, name := range []string{"pages.img", "pages.sums", "checkpoint.img", "manifest.json"} {
 		l.after(func() { harness.Rewrite(t, imageFile(t, l.Server, l.id, name), flipBit) }, name)
 	}
 	l.after(func() {

@@ -21,6 +21,10 @@ const oomKillWindow = 10 * time.Second
 func (m *Machine) Death() error {
 	m.diagnosis.Do(func() {
 		log := m.container.CrashLog()
+		m.death = m.damageFound()
+		if m.death != nil {
+			return
+		}
 		m.death = sandbox.Errorf(sandbox.Internal, "the sandbox's kernel %s", m.causeOfDeath(log))
 		if log != "" {
 			m.death = errors.Join(m.death, errors.New(log))

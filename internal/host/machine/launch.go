@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"torpor/internal/base/fault"
-	"torpor/internal/base/units"
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/host/memimage"
 	"torpor/internal/sandbox"
@@ -15,8 +14,6 @@ import (
 
 const (
 	startTimeout = 5 * time.Minute
-	// Memory of up to this size is checked whole before the restore, and more while it loads.
-	checkedFirst = 256 * units.MiB
 	loadDelay    = 100 * time.Millisecond
 	maxLoadDelay = 5 * time.Second
 )
@@ -61,7 +58,7 @@ func (h *Host) Launch(ctx context.Context, l Launch, takeBlank func(*memimage.Im
 	if err != nil {
 		return nil, err
 	}
-	if image != nil && image.PagesBytes() <= checkedFirst {
+	if image != nil {
 		err = asDamagedMemory(image.CheckPages())
 	}
 	if err == nil {
@@ -75,7 +72,7 @@ func (h *Host) Launch(ctx context.Context, l Launch, takeBlank func(*memimage.Im
 		err = m.start(limited, image, config, l.Hurried)
 	}
 	if err != nil {
-		return nil, errors.Join(err, m.Destroy(ctx))
+		return nil, errors.Join(m.withDamage(err), m.Destroy(ctx))
 	}
 	_ = fault.Point("start.configured")
 	if image != nil {

@@ -59,23 +59,31 @@ func Seal(ctx context.Context, dir string, manifest Manifest) (int64, error) {
 		return 0, err
 	}
 	files := make([]File, len(entries))
+	var sums pageSums
 	var work errgroup.Group
 	for i, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
 		work.Go(func() error { return durable.Sync(path) })
 		work.Go(func() error {
 			file, err := os.Open(path)
-			if err == nil {
-				files[i], err = checksum(ctx, file)
+			if err != nil {
+				return err
 			}
-			return err
+			if entry.Name() != pagesName {
+				files[i], err = checksum(ctx, file, nil)
+				return err
+			}
+			if files[i], err = checksum(ctx, file, &sums); err != nil {
+				return err
+			}
+			return durable.WriteFile(filepath.Join(dir, sumsName), sums, 0o600)
 		})
 	}
 	if err := work.Wait(); err != nil {
 		return 0, err
 	}
-	var size int64
-	manifest.Format, manifest.Files = format, map[string]File{}
+	size := int64(len(sums))
+	manifest.Format, manifest.Files = format, map[string]File{sumsName: {size, crc32.Checksum(sums, castagnoli)}}
 	for i, entry := range entries {
 		manifest.Files[entry.Name()] = files[i]
 		size += files[i].Size
@@ -94,15 +102,18 @@ func Seal(ctx context.Context, dir string, manifest Manifest) (int64, error) {
 	return size, durable.Sync(filepath.Dir(dir))
 }
 
-// checksum reads the file to its end and closes it.
-func checksum(ctx context.Context, file *os.File) (File, error) {
+// checksum reads the file to its end and closes it. It adds each page to sums, unless that is nil.
+func checksum(ctx context.Context, file *os.File, sums *pageSums) (File, error) {
 	defer func() { _ = file.Close() }()
 	var sum File
 	buffer := make([]byte, readSize)
 	for ctx.Err() == nil {
-		n, err := file.Read(buffer)
+		n, err := io.ReadFull(file, buffer)
 		sum = File{sum.Size + int64(n), crc32.Update(sum.CRC32C, castagnoli, buffer[:n])}
-		if errors.Is(err, io.EOF) {
+		if sums != nil {
+			sums.add(buffer[:n])
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return sum, nil
 		} else if err != nil {
 			return sum, err

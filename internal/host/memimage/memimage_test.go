@@ -40,7 +40,7 @@ func verify(t *testing.T, dir string) error {
 }
 
 func TestEveryKindOfDamageIsFound(t *testing.T) {
-	for _, name := range []string{manifestName, stateName, pagesName} {
+	for _, name := range []string{manifestName, stateName, pagesName, sumsName} {
 		for kind, damage := range map[string]func(path string, content []byte) error{
 			"removed":   func(path string, _ []byte) error { return os.Remove(path) },
 			"truncated": func(path string, content []byte) error { return os.WriteFile(path, content[:len(content)-1], 0o600) },
@@ -101,4 +101,38 @@ func FuzzManifestNamesOnlyItsOwnFiles(f *testing.F) {
 			}
 		}
 	})
+}
+
+// The pages of a large image go unread only if its engine will check them. An earlier engine would not, and
+// an earlier server gave a later engine no checksums to do it with.
+func TestLargeImagesAreCheckedUnlessTheEngineDoesIt(t *testing.T) {
+	dir := t.TempDir()
+	pages, err := os.Create(filepath.Join(dir, pagesName))
+	check(t, err)
+	defer pages.Close()
+	check(t, pages.Truncate(checkedAhead+pageBytes))
+	_, err = Seal(t.Context(), dir, Manifest{Launch: gvisor.NewLaunch(sandbox.DefaultResources)})
+	check(t, err)
+	text, err := os.ReadFile(filepath.Join(dir, manifestName))
+	check(t, err)
+	_, err = pages.WriteAt([]byte{1}, checkedAhead)
+	check(t, err)
+	check(t, verify(t, dir))
+
+	for earlier, change := range map[string]func(*Manifest){
+		"engine": func(m *Manifest) { m.Launch.Spec.Annotations = nil },
+		"server": func(m *Manifest) { delete(m.Files, sumsName) },
+	} {
+		manifest, err := parseManifest(text)
+		check(t, err)
+		change(&manifest)
+		body, err := json.Marshal(manifest)
+		check(t, err)
+		changed, err := enveloped(body)
+		check(t, err)
+		check(t, os.WriteFile(filepath.Join(dir, manifestName), changed, 0o600))
+		if err := verify(t, dir); sandbox.KindOf(err) != sandbox.Damaged {
+			t.Errorf("with an earlier %s: got %v, want damage", earlier, err)
+		}
+	}
 }

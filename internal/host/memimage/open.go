@@ -14,7 +14,8 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// Image is a memory image that has been checked, but for its pages, which are being checked.
+// Image is a memory image that has been checked, but for its pages, which are being checked or
+// are left to its engine.
 type Image struct {
 	Manifest
 	Dir string
@@ -26,7 +27,8 @@ type Image struct {
 }
 
 // Open checks the manifest, every file's size and every checksum but that of the pages, and starts
-// on those. Damage is an error of kind sandbox.Damaged. The image may be removed once Open returns.
+// on those unless they are left to the engine. Damage is an error of kind sandbox.Damaged. The image may be
+// removed once Open returns.
 func Open(ctx context.Context, dir string) (*Image, error) {
 	text, err := os.ReadFile(filepath.Join(dir, manifestName))
 	if err != nil {
@@ -56,6 +58,10 @@ func Open(ctx context.Context, dir string) (*Image, error) {
 	if image.Pages, err = pages.Stat(); err != nil {
 		return nil, errors.Join(unreadable(pagesName, err), pages.Close())
 	}
+	if manifest.leftToEngine() {
+		close(image.checked)
+		return image, pages.Close()
+	}
 	go func() {
 		defer close(image.checked)
 		image.pagesErr = image.check(context.WithoutCancel(ctx), pagesName, pages)
@@ -66,7 +72,7 @@ func Open(ctx context.Context, dir string) (*Image, error) {
 // PagesBytes is the size of the guest's memory as saved.
 func (i *Image) PagesBytes() int64 { return i.Files[pagesName].Size }
 
-// CheckPages waits until every page has been read, and returns what was wrong with them.
+// CheckPages returns what is wrong with the pages. Once it has returned nil, no damaged page can reach a guest.
 func (i *Image) CheckPages() error {
 	<-i.checked
 	return i.pagesErr
@@ -106,7 +112,7 @@ func (i *Image) open(name string) (*os.File, error) {
 }
 
 func (i *Image) check(ctx context.Context, name string, file *os.File) error {
-	sum, err := checksum(ctx, file)
+	sum, err := checksum(ctx, file, nil)
 	if err != nil {
 		return unreadable(name, err)
 	}

@@ -1,0 +1,14 @@
+package gvisor
+
+import "strings"
+
+// checksPagesAnnotation is in the Launch of a guest whose engine has engine/patches/verified-pages.patch.
+const checksPagesAnnotation = "dev.torpor.checks-pages"
+
+// ChecksPages reports whether the guest's engine checks each page of a memory image as it loads it.
+func (l Launch) ChecksPages() bool { return l.Spec.Annotations[checksPagesAnnotation] != "" }
+
+// Damage returns what the sentry found wrong with its memory image, if that is why it ended.
+func (c *Container) Damage() (what string, found bool) {
+	return strings.CutPrefix(CrashLine(c.CrashLog()), "panic: the memory image is damaged: ")
+}
