@@ -146,7 +146,7 @@ func (c *controller) startGuest(ctx context.Context, w wakeup, start time.Time) 
 // launchMachine starts a guest for sb, once the host has room. See machine.Launch.
 func (c *controller) launchMachine(ctx context.Context, sb sandbox.Sandbox, from sandbox.Saved, beforeRun func(sandbox.Placement) error) (Machine, error) {
 	m := c.m
-	release, err := m.opts.Memory.ReserveStart(ctx, from.MemoryBytes)
+	release, err := m.opts.Memory.ReserveStart(ctx, sb.Team, from.MemoryBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -28,6 +28,8 @@ type Command struct {
 	killsOf   *lifecycle.Guest
 	hostKills int
 	exit      *agentclient.Exit
+	// leaveGate gives up the command's place among those that are starting.
+	leaveGate func()
 }
 
 // Start runs a command, at most once. Its timeout, if it has one, is cut to the deadline of ctx.
@@ -35,12 +37,28 @@ func (r *Relay) Start(ctx context.Context, ref string, command agentclient.Comma
 	if command.ID == "" {
 		command.ID = agentclient.NewCommandID()
 	}
-	return r.openCommand(ctx, ref, func(ctx context.Context, client *agentclient.Client) (*agentclient.Cursor, error) {
+	sb, err := r.manager.Get(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	var leaveGate func()
+	// The place is taken once the sandbox is awake, so that no wake holds one.
+	c, err := r.openCommand(ctx, sb.ID, func(ctx context.Context, client *agentclient.Client) (cursor *agentclient.Cursor, err error) {
+		if leaveGate, err = r.starts.Enter(ctx, sb.Team); err != nil {
+			return nil, err
+		}
 		if deadline, ok := ctx.Deadline(); ok && command.Timeout > 0 {
 			command.Timeout = max(min(command.Timeout, time.Until(deadline)), time.Millisecond)
 		}
-		return client.Start(ctx, command)
+		if cursor, err = client.Start(ctx, command); err != nil {
+			leaveGate()
+		}
+		return cursor, err
 	})
+	if err == nil {
+		c.leaveGate = leaveGate
+	}
+	return c, err
 }
 
 // Attach follows a command that is running or has ended, from an offset or agentclient.Undelivered.
@@ -60,7 +78,7 @@ func (r *Relay) Peek(ctx context.Context, ref string, command *processpb.Process
 func (r *Relay) openCommand(
 	ctx context.Context, ref string, begin func(context.Context, *agentclient.Client) (*agentclient.Cursor, error),
 ) (*Command, error) {
-	c := &Command{removeWaiter: func() {}}
+	c := &Command{removeWaiter: func() {}, leaveGate: func() {}}
 	var err error
 	c.stream, err = r.open(ctx, ref, func(ctx context.Context, client *agentclient.Client) (err error) {
 		c.cursor, err = begin(ctx, client)
@@ -109,6 +127,7 @@ func (c *Command) Next(ctx context.Context) (event agentclient.Event, err error)
 	case err != nil:
 	case event.Exit != nil:
 		c.exit = event.Exit
+		c.leaveGate()
 		c.removeWaiter()
 		c.removeWaiter = func() {}
 		if c.killedByHost() {
@@ -140,6 +159,7 @@ func (c *Command) Offset() int64 { return c.cursor.Offset }
 
 // Close detaches from the command, and leaves it running.
 func (c *Command) Close() {
+	c.leaveGate()
 	c.removeWaiter()
 	c.removeWaiter = func() {}
 	if c.exit == nil {

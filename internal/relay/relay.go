@@ -10,6 +10,7 @@ import (
 	"errors"
 	"time"
 
+	"torpor/internal/base/fair"
 	"torpor/internal/base/wait"
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
@@ -50,11 +51,12 @@ func lostIfGone(err error) error {
 type Relay struct {
 	manager    *lifecycle.Manager
 	departures departures
+	starts     *fair.Gate
 }
 
 // New returns a Relay.
 func New(manager *lifecycle.Manager) *Relay {
-	return &Relay{manager: manager, departures: departures{waiting: map[string]int{}}}
+	return &Relay{manager: manager, departures: departures{waiting: map[string]int{}}, starts: newStartGate()}
 }
 
 // Call is work with a guest agent. It must use the context that it is given.

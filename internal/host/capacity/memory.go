@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"torpor/internal/base/fair"
 	"torpor/internal/base/units"
 	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
@@ -22,14 +23,18 @@ const (
 	memoryRetryInterval = 100 * time.Millisecond
 	// memoryTimeout is how long a start waits for other sandboxes to fall idle and make room.
 	memoryTimeout = 20 * time.Second
+	// maxStartTime is how long a start that is slow or stuck may hold up others.
+	maxStartTime = memoryTimeout + 10*time.Second
 )
 
 // Memory admits the starts and saves of guests. It keeps a margin of the host's memory free, and
 // makes a burst queue rather than thrash.
 type Memory struct {
 	measure func() (total, available int64, err error)
-	// starts and saves hold a token for each guest that is doing either.
-	starts, saves chan struct{}
+	// starts is grouped by team.
+	starts *fair.Gate
+	// saves holds a token for each guest that is saving.
+	saves chan struct{}
 	// reserved is what the guests that are starting will take, and wanted what those that wait will.
 	reserved, wanted atomic.Int64
 	// mu makes measuring and reserving one step.
@@ -38,7 +43,7 @@ type Memory struct {
 
 // NewMemory takes the function that measures the host.
 func NewMemory(measure func() (total, available int64, err error)) *Memory {
-	return &Memory{measure: measure, starts: make(chan struct{}, 4*runtime.NumCPU()), saves: make(chan struct{}, 2*runtime.NumCPU())}
+	return &Memory{measure: measure, starts: fair.NewGate(4*runtime.NumCPU(), maxStartTime), saves: make(chan struct{}, 2*runtime.NumCPU())}
 }
 
 // MemoryRoom is one reading of the host's memory.
@@ -67,27 +72,32 @@ func (m *Memory) Room() MemoryRoom {
 }
 
 // Starting reports whether any guest is starting.
-func (m *Memory) Starting() bool { return len(m.starts) > 0 }
+func (m *Memory) Starting() bool { return m.starts.Busy() }
 
 // ReserveSave waits until a guest may save its memory.
 func (m *Memory) ReserveSave(ctx context.Context) (release func(), err error) {
-	return takeToken(ctx, m.saves)
+	select {
+	case m.saves <- struct{}{}:
+		return sync.OnceFunc(func() { <-m.saves }), nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 }
 
-// ReserveStart waits until a guest may start, and sets aside the memory that its image will take.
-func (m *Memory) ReserveStart(ctx context.Context, imageBytes int64) (release func(), err error) {
-	returnToken, err := takeToken(ctx, m.starts)
+// ReserveStart waits until a team's guest may start, and sets aside the memory that its image will take.
+func (m *Memory) ReserveStart(ctx context.Context, team string, imageBytes int64) (release func(), err error) {
+	leave, err := m.starts.Enter(ctx, team)
 	if err != nil {
 		return nil, err
 	}
 	size := max(imageBytes, guestMemory)
 	if err := m.reserve(ctx, size); err != nil {
-		returnToken()
+		leave()
 		return nil, err
 	}
 	return func() {
 		m.reserved.Add(-size)
-		returnToken()
+		leave()
 	}, nil
 }
 
@@ -123,15 +133,6 @@ func (m *Memory) tryReserve(size int64) (missing int64) {
 		m.reserved.Add(size)
 	}
 	return missing
-}
-
-func takeToken(ctx context.Context, tokens chan struct{}) (release func(), err error) {
-	select {
-	case tokens <- struct{}{}:
-		return sync.OnceFunc(func() { <-tokens }), nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
 }
 
 // Fit fills in a sandbox's default size, shrunk to fit the host. It refuses a size that was asked

@@ -187,7 +187,7 @@ func (p *Pool) boot(ctx context.Context, ready *Ready, sb sandbox.Sandbox, stopp
 	if err := errors.Join(files.Create(ctx, ready.Scratch, sb.Resources.DiskBytes), files.CreateRoot(ctx, ready.Disk, sb.Resources.DiskBytes)); err != nil {
 		return err
 	}
-	release, err := p.opts.Memory.ReserveStart(ctx, 0)
+	release, err := p.opts.Memory.ReserveStart(ctx, "", 0)
 	if err != nil {
 		return err
 	}
