@@ -30,6 +30,8 @@ type launch struct {
 	user      account
 	path, dir string
 	args, env []string
+
+	cloneFlags uintptr
 }
 
 func plan(s *settings, request *agentpb.StartRequest) (launch, error) {
@@ -153,7 +155,7 @@ func findExecutable(name, searchPath, dir string) string {
 }
 
 // spawn starts a command's first process, in a session and a tree of its own.
-func spawn(s *settings, request *agentpb.StartRequest, serial uint64) (*command, error) {
+func spawn(s *settings, request *agentpb.StartRequest, serial uint64, spare *spareShell) (*command, error) {
 	l, err := plan(s, request)
 	if err != nil {
 		return nil, err
@@ -167,6 +169,9 @@ func spawn(s *settings, request *agentpb.StartRequest, serial uint64) (*command,
 	c.config.Store(request.GetConfig())
 	if _, err := c.log.attach(request.GetReaderId(), 0); err != nil {
 		return nil, err
+	}
+	if spare.run(c, l, s, request) {
+		return c, nil
 	}
 	if request.GetPty() != nil {
 		err = c.openTerminal(request.GetPty().GetSize())
@@ -206,7 +211,7 @@ func (l launch) fork(into tree, stdio []int, terminal bool) (int, error) {
 		}
 	}
 	return syscall.ForkExec(l.path, l.args, &syscall.ProcAttr{Dir: l.dir, Env: l.env, Files: files, Sys: &syscall.SysProcAttr{
-		Setsid: true, Setctty: terminal, UseCgroupFD: true, CgroupFD: cgroup,
+		Setsid: true, Setctty: terminal, UseCgroupFD: true, CgroupFD: cgroup, Cloneflags: l.cloneFlags,
 		Credential: &syscall.Credential{Uid: l.user.uid, Gid: l.user.gid, Groups: l.user.groups},
 	}})
 }

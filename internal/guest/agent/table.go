@@ -38,6 +38,7 @@ type commandTable struct {
 	trees map[tree]*command
 	// lastLogLine is the last line of the kernel's log that reportKills has read.
 	lastLogLine string
+	spare       spareShell
 }
 
 func newCommandTable() *commandTable {
@@ -52,7 +53,7 @@ func (t *commandTable) start(s *settings, request *agentpb.StartRequest) (*comma
 		return known, nil
 	}
 	t.serial++
-	c, err := spawn(s, request, t.serial)
+	c, err := spawn(s, request, t.serial, &t.spare)
 	if err != nil {
 		return nil, err
 	}
@@ -60,6 +61,7 @@ func (t *commandTable) start(s *settings, request *agentpb.StartRequest) (*comma
 	go func() {
 		c.supervise()
 		t.retire(c)
+		t.prepareSpare()
 	}()
 	return c, nil
 }
@@ -93,6 +95,7 @@ func (t *commandTable) reap() {
 			delete(t.byPID, pid)
 			c.exited <- status
 		} else {
+			t.spare.forget(pid)
 			orphans = true
 		}
 	}
