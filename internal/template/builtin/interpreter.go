@@ -6,7 +6,7 @@ func codeInterpreter() Recipe {
 	return Recipe{
 		Name:     interpreter.Name,
 		Parent:   Base,
-		Packages: []string{"esbuild", "nodejs"},
+		Packages: []string{"esbuild", "r-cran-irkernel"},
 		Files:    interpreter.Files,
 		Script:   `cd "$FILES" && . ./install.sh`,
 		Start:    "/etc/torpor/boot.d/50-code-interpreter",

@@ -5,7 +5,7 @@ pip install --quiet --no-cache-dir --no-deps --no-compile --only-binary :all: --
 site=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 cp -r torpor_interpreter "$site"
 # A third of these libraries is their own tests, which would only slow the next step.
-find "$site"/{numpy,pandas,matplotlib,mpl_toolkits} -type d -name tests -prune -exec rm -r {} +
+find "$site"/{numpy,pandas,matplotlib,mpl_toolkits,scipy,sklearn,sympy} -type d -name tests -prune -exec rm -r {} +
 python3 -m compileall -q -j 0 "$site"
 MPLCONFIGDIR=/var/cache/matplotlib python3 -c 'import matplotlib.font_manager'
 
@@ -19,6 +19,8 @@ kernel python -m ipykernel_launcher --ext=torpor_interpreter.extension --History
 kernel bash -P -m bash_kernel
 kernel javascript -P -m torpor_interpreter.node_kernel
 kernel typescript -P -m torpor_interpreter.node_kernel --NodeKernel.typescript=True
+
+install -D -m 0644 r-kernel.json /usr/local/share/jupyter/kernels/torpor-r/kernel.json
 
 install -D -m 0755 start.sh /etc/torpor/boot.d/50-code-interpreter
 install -D -m 0755 identity.sh /etc/torpor/fork.d/50-code-interpreter

@@ -9,5 +9,5 @@ const Name = "code-interpreter-v1"
 
 // Files are installed by running install.sh among them.
 //
-//go:embed *.sh requirements.txt torpor_interpreter/*.py torpor_interpreter/*.mjs
+//go:embed *.sh *.json requirements.txt torpor_interpreter/*.py torpor_interpreter/*.mjs
 var Files embed.FS

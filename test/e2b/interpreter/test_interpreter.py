@@ -13,6 +13,7 @@ READ_VARIABLES = {
     "python": "import os; print(os.getenv('SHARED'), os.getenv('OWN', 'unset'))",
     "bash": 'echo "$SHARED ${OWN-unset}"',
     "js": "console.log(process.env.SHARED, process.env.OWN ?? 'unset')",
+    "r": "cat(Sys.getenv('SHARED'), Sys.getenv('OWN', 'unset'))",
 }
 
 
@@ -40,6 +41,10 @@ def chart(sandbox, code):
     (result,) = run(sandbox, f"import matplotlib.pyplot as plt\n{code}\nplt.show()").results
     assert base64.b64decode(result.png).startswith(b"\x89PNG")
     return result.chart
+
+
+def test_contexts_of_a_new_sandbox(sandbox):
+    assert [context.language for context in sandbox.list_code_contexts()] == ["python", "javascript"]
 
 
 def test_rich_results(sandbox):
@@ -70,16 +75,55 @@ _, axes = plt.subplots(1, 5)
 axes[0].barh(['a', 'b'], [5, 6], label='g')
 axes[1].pie([1, 3], labels=['small', 'large'])
 axes[2].scatter([datetime.date(2026, 1, 2)], ['high'])
-axes[3].boxplot([[1, 2, 3, 4, 100], [5, 5, 5]], tick_labels=['wide', 'flat'])
+axes[3].boxplot([[1, 2, 3, 4, 100], [5, 5, 5]], labels=['wide', 'flat'])
 axes[4].imshow([[1]])
 """
     bars, pie, scatter, box, image = chart(sandbox, code).elements
     assert [(bar.label, bar.group, bar.value) for bar in bars.elements] == [("a", "g", 5), ("b", "g", 6)]
-    assert [(part.label, round(part.angle)) for part in pie.elements] == [("small", 90), ("large", 270)]
+    assert [(part.label, part.angle) for part in pie.elements] == [("small", 90), ("large", 270)]
     assert (scatter.x_scale, scatter.elements[0].points) == ("datetime", [("2026-01-02T00:00:00+00:00", "high")])
     boxes = [(b.label, b.min, b.first_quartile, b.median, b.third_quartile, b.max, b.outliers) for b in box.elements]
     assert boxes == [("wide", 1, 2, 3, 4, 4, [100]), ("flat", 5, 5, 5, 5, 5, [])]
     assert image.type == "unknown"
+
+
+def test_chart_numbers_are_round(sandbox):
+    assert [part.angle for part in chart(sandbox, "plt.pie([10, 20, 30, 40])").elements] == [36, 72, 108, 144]
+    line = chart(sandbox, "plt.plot([0, 0.1 + 0.2], [1, 1234567890123456])")
+    assert line.elements[0].points == [(0, 1), (0.3, 1234567890123456)]
+    assert 0.15 in line.x_ticks
+
+
+def test_libraries(sandbox):
+    code = """
+import io, aiohttp, bs4, cv2, numpy, pandas, plotly.express, requests, scipy.stats, seaborn, sympy
+from sklearn.linear_model import LinearRegression
+table = pandas.DataFrame({'x': [1, 2, 3], 'y': [2, 4, 6]})
+table.to_excel(sheet := io.BytesIO())
+seaborn.barplot(table, x='x', y='y')
+plotly.express.line(table).show()
+print(round(LinearRegression().fit(table[['x']], table.y).coef_[0]), pandas.read_excel(sheet).y.sum(),
+      scipy.stats.norm.cdf(0), sympy.expand('(x + 1)**2'), bs4.BeautifulSoup('<b>hi', 'html.parser').b.text,
+      cv2.resize(numpy.zeros((4, 4), 'uint8'), (2, 2)).shape)
+"""
+    execution = run(sandbox, code)
+    assert "".join(execution.logs.stdout) == "2 12 0.5 x**2 + 2*x + 1 hi (2, 2)\n"
+    assert any("application/vnd.plotly.v1+json" in (result.extra or {}) for result in execution.results)
+    assert execution.results[-1].png
+
+
+def test_saved_image_is_a_result(sandbox):
+    code = "import io, PIL.Image; a = PIL.Image.new('RGB', (2, 2)); a.save(io.BytesIO(), 'png'); a.save('a.png')"
+    (result,) = run(sandbox, code).results
+    assert base64.b64decode(result.png).startswith(b"\x89PNG")
+    assert sandbox.files.exists("a.png")
+
+
+def test_r(sandbox):
+    run(sandbox, "kept <- c(1, 2, 3)", "r")
+    assert printed(sandbox, "print(sum(kept))", "r") == "[1] 6"
+    assert base64.b64decode(run(sandbox, "plot(kept)", "r").results[0].png).startswith(b"\x89PNG")
+    assert "on purpose" in sandbox.run_code("stop('on purpose')", language="r").error.value
 
 
 def test_bash(sandbox):
@@ -139,6 +183,7 @@ def test_finds_what_the_user_installs(sandbox):
 def test_forks_are_reseeded(sandbox):
     draws = {
         "python": "import random, ssl, numpy; print(random.random(), numpy.random.rand(), ssl.RAND_bytes(8).hex())",
+        "r": "cat(sample(1e9, 1))",
         "bash": "echo $RANDOM$RANDOM$RANDOM $E2B_SANDBOX_ID",
         "js": "console.log(Math.random(), crypto.randomUUID(), require('crypto').randomBytes(8).toString('hex'))",
     }
@@ -147,7 +192,7 @@ def test_forks_are_reseeded(sandbox):
     forks = sandbox.fork(count=2)
     values = [printed(copy, code, language).split() for copy in (sandbox, *forks) for language, code in draws.items()]
     values = [value for some in values for value in some]
-    assert len(set(values)) == len(values) == 3 * 8
+    assert len(set(values)) == len(values) == 3 * 9
     for fork in forks:
         fork.kill()
 

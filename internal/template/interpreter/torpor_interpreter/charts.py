@@ -27,12 +27,26 @@ def describe_figure(figure: Any) -> Chart | None:
 
 def _describe_axes(axes: Any) -> Chart:
     chart = _pie(axes) or _bars(axes) or _boxes(axes) or _lines(axes) or _scatter(axes)
-    return {"title": axes.get_title() or None, **(chart or {"type": "unknown", "elements": []})}
+    return {"title": axes.get_title() or None, **_rounded(chart or {"type": "unknown", "elements": []})}
+
+
+def _rounded(value: Any) -> Any:
+    """Drops the last digits of fractions, which hold only the errors of arithmetic, as in 0.1 + 0.2."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.14g}") if isinstance(value, float) and not value.is_integer() else value
 
 
 def _pie(axes: Any) -> Chart | None:
+    # matplotlib computes the angles in single precision.
     elements = [
-        {"label": patch.get_label(), "angle": abs(float(patch.theta2 - patch.theta1)), "radius": float(patch.r)}
+        {
+            "label": patch.get_label(),
+            "angle": round(abs(float(patch.theta2 - patch.theta1)), 3),
+            "radius": float(patch.r),
+        }
         for patch in axes.patches
         if isinstance(patch, Wedge)
     ]

@@ -1,5 +1,6 @@
 """Loaded into each Python kernel. It imports no large library: those that a cell has not imported need no care."""
 
+import functools
 import importlib
 import json
 import os
@@ -10,6 +11,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from IPython.core.formatters import BaseFormatter
+from IPython.display import display
+from PIL import Image
 
 from .outputs import CHART_TYPE, DATA_TYPE
 
@@ -75,6 +78,19 @@ class _Formatter(BaseFormatter):
         return self.fallback(value) if converted is None and self.fallback else converted
 
 
+def _show_saved_images() -> None:
+    """Makes an image that is saved to a path a result of its cell, as on E2B."""
+    save = Image.Image.save
+
+    @functools.wraps(save)
+    def save_and_show(image: Any, fp: Any, *args: Any, **options: Any) -> None:
+        save(image, fp, *args, **options)
+        if isinstance(fp, str | os.PathLike):
+            display(image)
+
+    Image.Image.save = save_and_show
+
+
 def load_ipython_extension(shell: Any) -> None:
     formatters = shell.display_formatter.formatters
     for mime, convert in {"application/json": _as_json, DATA_TYPE: _as_data, CHART_TYPE: _as_chart}.items():
@@ -82,6 +98,7 @@ def load_ipython_extension(shell: Any) -> None:
         formatter.convert, formatter.fallback = convert, formatters.get(mime)
         formatters[mime] = formatter
     formatters["text/plain"].max_seq_length = 0
+    _show_saved_images()
 
     # The kernel runs as root, yet must find what a command has just installed as the default user.
     sys.path.append(sysconfig.get_path("purelib", "posix_user", {"userbase": "/home/user/.local"}))

@@ -36,6 +36,22 @@ def _prepare_bash(changes: Changes, reseed: bool) -> str:
     return "\n".join(lines)
 
 
+def _prepare_r(changes: Changes, reseed: bool) -> str:
+    lines = [
+        f"Sys.unsetenv({_r_text(name)})"
+        if value is None
+        else f"do.call(Sys.setenv, stats::setNames(list({_r_text(value)}), {_r_text(name)}))"
+        for name, value in changes.items()
+    ]
+    if reseed:
+        lines.append(f"set.seed({secrets.randbits(31)})")
+    return "\n".join(lines)
+
+
+def _r_text(text: str) -> str:
+    return '"' + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + '"'
+
+
 def _bash_word(text: str) -> str:
     """Quotes text for a terminal, where a raw tab or control character would be acted on."""
     return (
@@ -52,6 +68,7 @@ LANGUAGES = {
         Language("bash", _prepare_bash),
         Language("javascript", _prepare_node),
         Language("typescript", _prepare_node),
+        Language("r", _prepare_r),
     )
 }
 _ALIASES = {"": "python", "js": "javascript", "ts": "typescript"}

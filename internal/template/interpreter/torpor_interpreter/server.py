@@ -174,7 +174,10 @@ async def serve() -> None:
     }
     application = web.Application([(path, handler, {"contexts": contexts}) for path, handler in routes.items()])
     application.listen(PORT, "127.0.0.1", max_body_size=MAX_BODY_BYTES)
-    await contexts.default(LANGUAGES["python"]).start()
+    python = contexts.default(LANGUAGES["python"])
+    # E2B lists this context from the start. Its kernel waits for the first cell.
+    contexts.default(LANGUAGES["javascript"])
+    await python.start()
     await asyncio.Event().wait()
 
 
