@@ -682,9 +682,14 @@ paths:
       operationId: listTemplates
       tags: [templates]
       summary: List the built-in templates and the team's own.
+      parameters:
+        - {name: limit, in: query, description: "How many of the team's to return,
+            from 1 to 1000, which is the default.", schema: {type: integer}}
+        - $ref: "#/components/parameters/Cursor"
       responses:
         "200":
-          description: The built-in templates, and then the team's, by name.
+          description: One page of the team's, by name. The first begins with the
+            built-in templates.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/TemplateList"}
@@ -710,6 +715,21 @@ paths:
         snapshots are not affected.
       responses:
         "204": {description: It is gone.}
+        default: {$ref: "#/components/responses/Failure"}
+  /templates/{template}/export:
+    parameters:
+      - $ref: "#/components/parameters/TemplateRef"
+    get:
+      operationId: exportTemplate
+      tags: [templates]
+      summary: Download the files and configuration of NAME or NAME:TAG, as an image
+        of one layer. A read-only key is refused.
+      responses:
+        "200":
+          description: An OCI archive, which `docker load` also reads.
+          content:
+            application/x-tar:
+              schema: {type: string, format: binary}
         default: {$ref: "#/components/responses/Failure"}
   /templates/{template}/tags:
     parameters:
@@ -1663,6 +1683,7 @@ components:
       required: [templates]
       properties:
         templates: {type: array, items: {$ref: "#/components/schemas/Template"}}
+        nextCursor: {type: string, description: Absent on the last page.}
     TemplateBuild:
       type: object
       required: [id, templateID, status, createdAt]
@@ -1679,21 +1700,33 @@ components:
         workdir: {type: string}
         start: {type: string}
         ready: {type: string}
+        entrypoint: {type: array, items: {type: string}, description: The image's
+            ENTRYPOINT.}
+        cmd: {type: array, items: {type: string}, description: The image's CMD.}
+        healthcheck: {type: array, items: {type: string}, description: The program
+            and arguments of the image's HEALTHCHECK.}
         savedRunning: {type: boolean, description: Whether new sandboxes begin with
             its processes running.}
         createdAt: {type: string, format: date-time}
         finishedAt: {type: string, format: date-time}
     TemplateBuildRequest:
       type: object
-      description: Give exactly one of from, imageUpload and dockerfile.
+      description: Give exactly one of from, imageUpload, dockerfile and fromSandbox.
       properties:
         from: {type: string, description: A template or an image in a registry.}
         imageUpload: {type: string, description: The id of an upload that holds an
             OCI layout or a `docker save` file.}
         dockerfile: {type: string, description: The text of a Dockerfile.}
+        fromSandbox: {type: string, description: A sandbox whose files are taken as
+            they are now.}
         contextUpload: {type: string, description: The id of the upload that the Dockerfile
             copies from. The server applies no .dockerignore.}
         buildArgs: {$ref: "#/components/schemas/Strings"}
+        secrets:
+          type: object
+          description: The contents, by id, for `RUN --mount=type=secret`. They are
+            used for one build and never stored.
+          additionalProperties: {type: string, format: byte}
         target: {type: string, description: The stage to build. The default is the
             last.}
         noCache: {type: boolean}
@@ -1701,6 +1734,8 @@ components:
             processes.}
         ready: {type: string, description: A shell line that succeeds once they are
             ready to be saved.}
+        startImage: {type: boolean, description: "Take start from the image's ENTRYPOINT
+            and CMD, and the default of ready from its HEALTHCHECK."}
         readyTimeout: {$ref: "#/components/schemas/Duration"}
         resources: {$ref: "#/components/schemas/Resources"}
         tags: {type: array, items: {type: string}, description: Moved to the build

@@ -70,6 +70,8 @@ func (v *Vault) fetchTemplates(ctx context.Context) error {
 		// One damaged layer must not keep back the templates that do not use it.
 		if err := v.fetchTree(ctx, key); sandbox.KindOf(err) == sandbox.Damaged {
 			v.Jobs.Note(ctx, recoverJob(key), err)
+		} else if sandbox.KindOf(err) == sandbox.NoSpace { // The rest come on demand, as evicted layers do.
+			break
 		} else if err != nil {
 			return err
 		}

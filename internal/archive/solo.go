@@ -14,16 +14,20 @@ import (
 // One process does every upload and collection, so they exclude each other in memory.
 type solo struct{ v *Vault }
 
-func (solo) checkLease() error                                    { return nil }
-func (solo) Leads() bool                                          { return true }
-func (solo) startsInOutage(hasData bool) bool                     { return hasData }
-func (solo) FullScanInterval() time.Duration                      { return 0 }
-func (solo) IsFirstCopyDue(sandbox.Sandbox) bool                  { return false }
-func (solo) SecureVolumes(copyLocal, _ func() error) error        { return copyLocal() }
-func (solo) NextCopyName(Facts) string                            { return "" }
-func (solo) DependsOnCopy(f Facts) bool                           { return f.Archive.Evicted }
-func (solo) sharedTemplates(context.Context) ([]store.Row, error) { return nil, nil }
-func (solo) EndCollection(context.Context) error                  { return nil }
+func (solo) checkLease() error                             { return nil }
+func (solo) Leads() bool                                   { return true }
+func (solo) startsInOutage(hasData bool) bool              { return hasData }
+func (solo) FullScanInterval() time.Duration               { return 0 }
+func (solo) IsFirstCopyDue(sandbox.Sandbox) bool           { return false }
+func (solo) SecureVolumes(copyLocal, _ func() error) error { return copyLocal() }
+func (solo) NextCopyName(Facts) string                     { return "" }
+func (solo) DependsOnCopy(f Facts) bool                    { return f.Archive.Evicted }
+
+// sharedTemplates returns the teams' templates, whose layers may have been evicted before their records were copied.
+func (s solo) sharedTemplates(ctx context.Context) ([]store.Row, error) {
+	return s.v.Store.ExportRows(ctx, templatesTable)
+}
+func (solo) EndCollection(context.Context) error { return nil }
 
 func (solo) serverName() string {
 	host, _ := os.Hostname()

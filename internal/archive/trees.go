@@ -213,3 +213,15 @@ func (v *Vault) FetchLayers(ctx context.Context, layers []string) error {
 	}
 	return err
 }
+
+// VerifyLayer reads a layer's whole copy back, before an eviction makes it the only one.
+func (v *Vault) VerifyLayer(ctx context.Context, id string) error {
+	var stored TreeManifest
+	if err := v.Get(ctx, layerKeys([]string{id})[0], &stored); err != nil {
+		return err
+	}
+	return errors.Join(v.Chunks.Verify(ctx, stored.Tar), v.CheckWriter(ctx))
+}
+
+// HasTree reports whether a tree is on this host.
+func (v *Vault) HasTree(key string) bool { return exists(v.treeDir(key)) }

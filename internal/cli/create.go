@@ -15,6 +15,8 @@ import (
 func (a *app) createCommand() *cobra.Command {
 	var request apiv1.SandboxRequest
 	var volumes []string
+	var image string
+	var pull bool
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Create a sandbox and print its id",
@@ -24,6 +26,7 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
   torpor create --name agent-7 --label run=42 --memory 4GiB --auto-delete 7d
   torpor create --on-start 'python3 -m http.server 8000 &' --public-ports
   torpor create --no-internet --allow pypi.org --allow '*.pythonhosted.org'
+  torpor create --image python:3.13
   torpor create --snapshot baseline --volume datasets:/data:ro`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if err := wantArgs()(cmd, args); err != nil {
@@ -39,6 +42,9 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 				}
 				request.Volumes = append(request.Volumes, mount)
 			}
+			if err := a.useImage(cmd.Context(), &request, image, pull); err != nil {
+				return err
+			}
 			response, err := a.api.CreateSandbox(cmd.Context(), request)
 			created, err := apiv1.Decode[apiv1.Sandbox](response, err)
 			if err != nil {
@@ -53,6 +59,8 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	flags, size := cmd.Flags(), sandbox.DefaultResources
 	flags.SortFlags = false
 	flags.StringVar(&request.Template, "template", "", "start from this `TEMPLATE` (default base, or the server's --default-template)")
+	flags.StringVar(&image, "image", "", "start from this `IMAGE`, whose template is built unless there is one")
+	flags.BoolVar(&pull, "pull", false, "with --image, first ask the registry for a newer one")
 	flags.StringVar(&request.Snapshot, "snapshot", "", "start from this `SNAPSHOT`, with its processes")
 	flags.StringVar(&request.Name, "name", "", "a `NAME` to use in place of the id")
 	flags.Var(pairsFlag{&request.Labels}, "label", "a label to find it by; repeatable")
@@ -73,7 +81,7 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	flags.StringVar(&request.Hooks.OnResume, "on-resume", "", "run `CMD` after a wake or a fork")
 	flags.Var(durationFlag{&request.Hooks.Timeout}, "hook-timeout",
 		withDefault("how long each hook may run", units.FormatDuration(sandbox.DefaultHookTimeout)))
-	refuseEmpty(cmd, "template", "snapshot", "name", "allow", "deny")
+	refuseEmpty(cmd, "template", "image", "snapshot", "name", "allow", "deny")
 	return cmd
 }
 

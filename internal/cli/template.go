@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"torpor/internal/base/shell"
 	"torpor/internal/base/units"
 	"torpor/internal/template"
 	"torpor/internal/template/builtin"
@@ -23,7 +24,7 @@ import (
 func (a *app) templateCommands() []*cobra.Command {
 	return []*cobra.Command{group("template", "Build and manage what sandboxes start from",
 		a.templateBuild(), a.templateList(), a.templateInspect(), a.templateLogs(), a.templateCancel(), a.templateTag(),
-		a.templateRemove(), a.templateCache())}
+		a.templateExport(), a.templateRemove(), a.templateCache())}
 }
 
 func (a *app) templateList() *cobra.Command {
@@ -34,19 +35,30 @@ func (a *app) templateList() *cobra.Command {
 		Example: "  torpor template ls",
 		Args:    wantArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			list, err := apiv1.Decode[apiv1.TemplateList](a.api.ListTemplates(cmd.Context()))
+			templates, err := a.allTemplates(cmd.Context())
 			if err != nil {
 				return err
 			}
-			return a.print(list.Templates, func(t *table) {
+			return a.print(templates, func(t *table) {
 				t.row("NAME", "ID", "SIZE", "BUILT", "TAGS", "STATUS")
-				for _, item := range list.Templates {
+				for _, item := range templates {
 					current := currentBuild(item)
 					t.row(item.Name, item.ID, sizeIfKnown(current.SizeBytes), ago(current.FinishedAt),
 						strings.Join(slices.Sorted(maps.Keys(item.Tags)), ","), templateStatus(item))
 				}
 			})
 		},
+	}
+}
+
+// allTemplates returns what it has read so far with an error.
+func (a *app) allTemplates(ctx context.Context) (all []apiv1.Template, err error) {
+	for params := (apiv1.ListTemplatesParams{}); ; {
+		page, err := apiv1.Decode[apiv1.TemplateList](a.api.ListTemplates(ctx, &params))
+		all, params.Cursor = append(all, page.Templates...), page.NextCursor
+		if err != nil || params.Cursor == "" {
+			return all, err
+		}
 	}
 }
 
@@ -81,7 +93,7 @@ func templateStatus(t apiv1.Template) string {
 func (a *app) templateInspect() *cobra.Command {
 	return &cobra.Command{
 		Use:               "inspect TEMPLATE",
-		Short:             "Show a template's builds and their tags",
+		Short:             "Show a template's builds, their tags, and its image's command",
 		Example:           "  torpor template inspect web",
 		Args:              wantArgs("TEMPLATE"),
 		ValidArgsFunction: completeArgs(a.completeTemplates),
@@ -90,15 +102,39 @@ func (a *app) templateInspect() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(item, func(t *table) {
+			err = a.print(item, func(t *table) {
 				t.row("BUILD", "STATUS", "SIZE", "STARTED", "TAGS", "DETAIL")
 				for _, b := range item.Builds {
 					tags := slices.DeleteFunc(slices.Sorted(maps.Keys(item.Tags)), func(tag string) bool { return item.Tags[tag] != b.ID })
 					t.row(b.ID, b.Status, sizeIfKnown(b.SizeBytes), ago(b.CreatedAt), strings.Join(tags, ","), cmp.Or(b.Error, b.Step, b.Start))
 				}
 			})
+			if err != nil || a.json {
+				return err
+			}
+			_, tag, _ := strings.Cut(strings.ToLower(args[0]), ":")
+			return a.printImageCommand(item, tag)
 		},
 	}
+}
+
+// printImageCommand describes the build with that tag, or else the current one.
+func (a *app) printImageCommand(item apiv1.Template, tag string) error {
+	b := currentBuild(item)
+	if i := slices.IndexFunc(item.Builds, func(b apiv1.TemplateBuild) bool { return b.ID == item.Tags[tag] }); i >= 0 {
+		b = item.Builds[i]
+	}
+	text := ""
+	for i, args := range [][]string{b.Entrypoint, b.Cmd, b.Healthcheck} {
+		if len(args) > 0 {
+			text += fmt.Sprintf("\n%-12s %s", []string{"ENTRYPOINT", "CMD", "HEALTHCHECK"}[i], harmless(shell.Join(args)))
+		}
+	}
+	if text == "" {
+		return nil
+	}
+	_, err := fmt.Fprintln(a.out, text)
+	return err
 }
 
 // chosenBuild returns the build that TEMPLATE [BUILD] names. The default is the newest.
@@ -228,9 +264,9 @@ A server that is started with "--template-cache DIR" then downloads nothing.`,
 func (a *app) completeTemplates(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	list, _ := apiv1.Decode[apiv1.TemplateList](a.api.ListTemplates(ctx))
+	templates, _ := a.allTemplates(ctx)
 	var choices []cobra.Completion
-	for _, t := range list.Templates {
+	for _, t := range templates {
 		choices = appendChoice(choices, typed, t.Name, t.ID, templateStatus(t))
 	}
 	return choices, cobra.ShellCompDirectiveNoFileComp

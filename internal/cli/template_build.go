@@ -15,6 +15,7 @@ import (
 	"torpor/internal/base/units"
 	"torpor/internal/template"
 	"torpor/internal/template/build"
+	"torpor/internal/template/dockerfile"
 	"torpor/internal/web/apiv1"
 )
 
@@ -23,31 +24,52 @@ const cancelTimeout = 30 * time.Second
 func (a *app) templateBuild() *cobra.Command {
 	var request apiv1.TemplateBuildRequest
 	var from, file string
+	var secrets []string
 	var detach bool
 	cmd := &cobra.Command{
-		Use:   "build NAME[:TAG] (--from IMAGE | [-f Dockerfile] DIR)",
-		Short: "Build a template from an image or a Dockerfile, and print its name",
-		Long: `Build a template from an image or a Dockerfile, and print its name. The log goes to standard error.
+		Use:   "build NAME[:TAG] (--from IMAGE | --from-sandbox SANDBOX | [-f Dockerfile] DIR)",
+		Short: "Build a template from an image, a sandbox or a Dockerfile, and print its name",
+		Long: `Build a template from an image, a sandbox or a Dockerfile, and print its name. The log goes to standard error.
 An earlier build stays in use until this one has succeeded. Ctrl-C cancels it.
 
 IMAGE is a template, an image in a registry, or the path of an OCI layout or a "docker save" file
 ("-" reads one from standard input). Registries are signed in to as "docker login" left them.
 
-With --start, the template is saved with its processes running, once --ready succeeds.`,
+With --start or --start-image, the template is saved with its processes running, once --ready succeeds.`,
 		Example: `  torpor template build python --from python:3.13
   torpor template build app --from ./app.tar
+  torpor template build cache --from redis:8 --start-image
+  torpor template build tuned --from-sandbox demo
   torpor template build web -f Dockerfile . --start 'npm run dev' --ready 'curl -fs localhost:3000'`,
 		Args: wantArgs("NAME", "[DIR]"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
-			if err := a.addSource(ctx, &request, from, file, args[1:]); err != nil {
+			var err error
+			if request.Secrets, err = readSecrets(secrets); err != nil {
 				return err
 			}
-			// A signal does not interrupt this request, since the build's id is needed in order to cancel it.
-			b, err := apiv1.Decode[apiv1.TemplateBuild](a.api.BuildTemplate(context.WithoutCancel(ctx), args[0], request))
-			if err == nil && !detach {
-				b, err = a.awaitBuild(ctx, stop, b)
+			// An image's ONBUILD may want the context, and a detached build cannot ask for it later.
+			source := templateSource{from: from, file: file, dirs: args[1:], alwaysSendContext: detach}
+			start := func() (apiv1.TemplateBuild, error) {
+				if err := a.addSource(ctx, &request, source); err != nil {
+					return apiv1.TemplateBuild{}, err
+				}
+				// A signal does not interrupt this request, since the build's id is needed in order to cancel it.
+				b, err := apiv1.Decode[apiv1.TemplateBuild](a.api.BuildTemplate(context.WithoutCancel(ctx), args[0], request))
+				if err != nil || detach {
+					return b, err
+				}
+				return a.awaitBuild(ctx, stop, b)
+			}
+			b, err := start()
+			if request.Dockerfile != "" && request.ContextUpload == "" && strings.HasSuffix(b.Error, dockerfile.ErrNoContext.Error()) {
+				a.notef("The image's ONBUILD instructions copy files, so the build starts again with its context.")
+				source.alwaysSendContext = true
+				b, err = start()
+			}
+			if a.json && b.Status == string(template.Failed) {
+				err = errors.Join(err, a.printJSON(b, "  "))
 			}
 			if err != nil {
 				return err
@@ -57,11 +79,14 @@ With --start, the template is saved with its processes running, once --ready suc
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&from, "from", "", "start from this `IMAGE`")
+	flags.StringVar(&request.FromSandbox, "from-sandbox", "", "take the files of this `SANDBOX` as they are now")
 	flags.StringVarP(&file, "file", "f", "", "the Dockerfile's `PATH`, or - for standard input (default DIR/Dockerfile)")
 	flags.Var(variablesFlag{&request.BuildArgs}, "build-arg", "give a value to an ARG (repeatable)")
+	flags.StringArrayVar(&secrets, "secret", nil, "a secret for RUN --mount, as `id=ID,src=PATH` or id=ID,env=NAME (repeatable)")
 	flags.StringVar(&request.Target, "target", "", "build this `STAGE` (default the last)")
 	flags.BoolVar(&request.NoCache, "no-cache", false, "run every step again")
 	flags.StringVar(&request.Start, "start", "", "a shell `LINE` that starts the template's processes")
+	flags.BoolVar(&request.StartImage, "start-image", false, "start the image's ENTRYPOINT and CMD, and wait for its HEALTHCHECK")
 	flags.StringVar(&request.Ready, "ready", "", "a shell `LINE` that succeeds once they are ready")
 	flags.Var(durationFlag{&request.ReadyTimeout}, "ready-timeout",
 		withDefault("how long to wait for that", units.FormatDuration(build.DefaultReadyTimeout)))
@@ -70,6 +95,7 @@ With --start, the template is saved with its processes running, once --ready suc
 	flags.Var(sizeFlag{&request.Resources.MemoryBytes}, "memory", "the same for memory")
 	flags.Var(sizeFlag{&request.Resources.DiskBytes}, "disk", "the same for what one step or sandbox may write")
 	flags.BoolVarP(&detach, "detach", "d", false, "return at once, and leave the build running")
+	refuseEmpty(cmd, "from-sandbox", "secret")
 	return cmd
 }
 
@@ -97,7 +123,9 @@ func (a *app) awaitBuild(ctx context.Context, stopSignals func(), b apiv1.Templa
 		}
 	}
 	interrupted := ctx.Err() != nil
-	stopSignals()
+	if interrupted {
+		stopSignals()
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 	defer cancel()
 	if interrupted {
@@ -109,8 +137,5 @@ func (a *app) awaitBuild(ctx context.Context, stopSignals func(), b apiv1.Templa
 	if err != nil || b.Status == string(template.Ready) {
 		return b, err
 	}
-	if a.json {
-		err = a.printJSON(b, "  ")
-	}
-	return b, errors.Join(errors.New(b.Error), err)
+	return b, errors.New(b.Error)
 }

@@ -19,17 +19,28 @@ import (
 
 const standardInput = "-"
 
+// templateSource holds the flags and arguments that say where a template's files come from.
+type templateSource struct {
+	from, file string
+	dirs       []string
+	// alwaysSendContext sends it even if the Dockerfile's own instructions read none of it.
+	alwaysSendContext bool
+}
+
 // addSource tells request where the template's files come from, and sends those that are local.
-func (a *app) addSource(ctx context.Context, request *apiv1.TemplateBuildRequest, from, file string, dirs []string) (err error) {
-	switch {
-	case from != "" && (file != "" || len(dirs) > 0):
-		return usagef("give either --from or a Dockerfile and its folder")
-	case from != "" && (len(request.BuildArgs) > 0 || request.Target != ""):
-		return usagef("--build-arg and --target need a Dockerfile")
+func (a *app) addSource(ctx context.Context, request *apiv1.TemplateBuildRequest, source templateSource) (err error) {
+	from, dirs := source.from, source.dirs
+	switch named := from != "" || request.FromSandbox != ""; {
+	case (named && (source.file != "" || len(dirs) > 0)) || (from != "" && request.FromSandbox != ""):
+		return usagef("give either --from, --from-sandbox, or a Dockerfile and its folder")
+	case named && (len(request.BuildArgs)+len(request.Secrets) > 0 || request.Target != ""):
+		return usagef("--build-arg, --secret and --target need a Dockerfile")
+	case request.FromSandbox != "":
+		return nil
 	case from == "" && len(dirs) == 0:
 		return usagef("give --from IMAGE, or the folder that the Dockerfile copies from, such as .")
 	case from == "":
-		return a.addDockerfile(ctx, request, cmp.Or(file, filepath.Join(dirs[0], "Dockerfile")), dirs[0])
+		return a.addDockerfile(ctx, request, cmp.Or(source.file, filepath.Join(dirs[0], "Dockerfile")), dirs[0], source.alwaysSendContext)
 	}
 	if path, ok := localImage(from); ok {
 		request.ImageUpload, err = a.uploadImage(ctx, path)
@@ -81,24 +92,27 @@ func (a *app) uploadImage(ctx context.Context, path string) (string, error) {
 	return a.uploadDir(ctx, path, nil)
 }
 
-func (a *app) addDockerfile(ctx context.Context, request *apiv1.TemplateBuildRequest, path, dir string) error {
+func (a *app) addDockerfile(ctx context.Context, request *apiv1.TemplateBuildRequest, path, dir string, alwaysSendContext bool) (err error) {
 	if info, err := os.Stat(dir); err != nil {
 		return err
 	} else if !info.IsDir() {
 		return usagef("%s is not a folder: name the Dockerfile with -f, and then the folder that it copies from", dir)
 	}
-	text, err := a.readDockerfile(path)
-	if err != nil {
-		return err
+	if request.Dockerfile == "" { // Standard input can be read only once.
+		if request.Dockerfile, err = a.readDockerfile(path); err != nil {
+			return err
+		}
 	}
 	// The server parses the Dockerfile again. Parsing it here finds mistakes before the upload, and shows which
 	// registries it uses.
-	file, err := dockerfile.Parse(text, dockerfile.Options{Args: request.BuildArgs, Target: request.Target, AnyPlatform: true})
+	file, err := dockerfile.Parse(request.Dockerfile, dockerfile.Options{
+		Args: request.BuildArgs, Target: request.Target, Secrets: request.Secrets, ContextDir: dir, AnyPlatform: true,
+	})
 	if err != nil {
 		return err
 	}
-	request.Dockerfile, request.Credentials = text, a.credentialsFor(ctx, file.Images())
-	if !file.UsesContext() {
+	request.Credentials = a.credentialsFor(ctx, file.Images())
+	if !file.UsesContext() && !alwaysSendContext {
 		return nil
 	}
 	ignore, err := dockerfile.ReadIgnore(path, dir)
@@ -109,17 +123,56 @@ func (a *app) addDockerfile(ctx context.Context, request *apiv1.TemplateBuildReq
 }
 
 func (a *app) readDockerfile(path string) (string, error) {
-	source := a.in
-	if path != standardInput {
-		file, err := os.Open(path)
-		if err != nil {
-			return "", err
-		}
-		defer func() { _ = file.Close() }()
-		source = file
+	if path == standardInput {
+		text, err := io.ReadAll(io.LimitReader(a.in, dockerfile.MaxBytes+1))
+		return string(text), err
 	}
-	text, err := io.ReadAll(io.LimitReader(source, dockerfile.MaxBytes+1))
+	text, err := readAtMost(path, dockerfile.MaxBytes+1)
 	return string(text), err
+}
+
+func readAtMost(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// readSecrets reads what the --secret flags name, which are written as for `docker build`.
+func readSecrets(flags []string) (map[string][]byte, error) {
+	secrets := map[string][]byte{}
+	for _, flag := range flags {
+		fields := map[string]string{}
+		for field := range strings.SplitSeq(flag, ",") {
+			key, value, _ := strings.Cut(field, "=")
+			if !slices.Contains([]string{"id", "src", "source", "env", "type"}, key) {
+				return nil, usagef("--secret: write it like id=token,src=./token.txt or id=token,env=TOKEN")
+			}
+			fields[key] = value
+		}
+		id, path, variable := fields["id"], cmp.Or(fields["src"], fields["source"]), fields["env"]
+		if _, isSet := os.LookupEnv(id); fields["type"] == "env" || (fields["type"] == "" && path == "" && isSet) {
+			variable = cmp.Or(variable, path, id)
+		}
+		value, isSet := os.LookupEnv(variable)
+		var err error
+		switch {
+		case id == "":
+			return nil, usagef("--secret needs an id, as in id=token,src=./token.txt")
+		case variable == "":
+			secrets[id], err = readAtMost(cmp.Or(path, id), dockerfile.MaxSecretBytes+1)
+		case isSet:
+			secrets[id] = []byte(value)
+		default:
+			err = fmt.Errorf("the variable %s is not set", variable)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the secret %s: %w", id, err)
+		}
+	}
+	return secrets, nil
 }
 
 // credentialsFor asks Docker's configuration and credential helpers about each image's registry.

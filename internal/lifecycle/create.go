@@ -139,7 +139,7 @@ func (m *Manager) resolve(ctx context.Context, req sandbox.Request, sb *sandbox.
 }
 
 func (m *Manager) fromSnapshot(ctx context.Context, ref string, sb *sandbox.Sandbox) (source, error) {
-	snap, err := m.GetSnapshot(sandbox.WithActor(ctx, sandbox.Actor{Team: sb.Team}), ref)
+	snap, err := m.GetSnapshot(sandbox.WithActor(ctx, sandbox.Actor{Team: sb.Team, System: sb.Hidden}), ref) // A build may use a template's snapshot.
 	if err != nil {
 		return source{}, err
 	}
@@ -153,7 +153,7 @@ func (m *Manager) fromSnapshot(ctx context.Context, ref string, sb *sandbox.Sand
 	maps.Copy(env, snap.Env)
 	maps.Copy(env, sb.Env)
 	sb.Image, sb.Resources, sb.Env, sb.Hooks, sb.Parent = snap.Image, size, env, sb.Hooks.Or(snap.Hooks), snap.ID
-	if len(sb.Mounts) == 0 {
+	if len(sb.Mounts) == 0 && !sb.Hidden {
 		sb.Mounts = snap.Mounts
 	}
 	return sourceOf(snap, "snapshot"), nil

@@ -7,7 +7,6 @@ import (
 	"torpor/internal/meter"
 	"torpor/internal/team/auth"
 	"torpor/internal/team/quota"
-	"torpor/internal/template"
 	"torpor/internal/volume"
 )
 
@@ -43,6 +42,6 @@ func (s *server) openQuotas(ctx context.Context) (err error) {
 		func(ctx context.Context, team string) (int64, error) {
 			return volume.StoredBytes(ctx, s.store, s.disks, team)
 		},
-		func(ctx context.Context, team string) (int64, error) { return template.StoredBytes(ctx, s.store, team) })
+		s.store.TemplateBytes)
 	return err
 }

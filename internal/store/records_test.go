@@ -146,7 +146,7 @@ func templatesSwap(t *testing.T, s *Store) {
 	expectError(t, "a second add", s.SwapTemplate(ctx, "", row("old"), nil), ErrChanged)
 	expect(t, "swaps of one record", together(4, func(int) error { return s.SwapTemplate(ctx, "old", row("new"), nil) }), 1)
 	expect(t, "by name", must(s.NamedTemplateRecords(ctx, "t", "n"))(t), [][]byte{[]byte("new")})
-	expect(t, "another team's", len(must(s.TeamTemplateRecords(ctx, "other"))(t)), 0)
+	expect(t, "another team's", len(must(s.TeamTemplateRecords(ctx, "other", "", 10))(t)), 0)
 
 	lines := []LogLine{{Time: instant(0), Message: "first"}, {Time: instant(1), Message: "second"}}
 	check(t, errors.Join(s.AppendBuildLog(ctx, "b", lines[:1]), s.AppendBuildLog(ctx, "b", lines[1:])))

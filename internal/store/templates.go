@@ -13,6 +13,7 @@ import (
 type TemplateRow struct {
 	ID, Team, Name string
 	Record         []byte
+	Index          TemplateIndex
 }
 
 // LogLine is one line of a build's log.
@@ -26,9 +27,14 @@ func (s *Store) TemplateRecords(ctx context.Context) ([][]byte, error) {
 	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates`)
 }
 
-// TeamTemplateRecords returns the records of a team's templates, and of the built-in ones.
-func (s *Store) TeamTemplateRecords(ctx context.Context, team string) ([][]byte, error) {
-	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates WHERE team IN ('', $1)`, team)
+// TeamTemplateRecords returns the records of at most limit of a team's templates, by name, from the first after that name.
+func (s *Store) TeamTemplateRecords(ctx context.Context, team, after string, limit int) ([][]byte, error) {
+	return queryAll(ctx, s, scanValue[[]byte], `SELECT record FROM templates WHERE team = $1 AND name > $2 ORDER BY name LIMIT $3`, team, after, limit)
+}
+
+// CountTemplates returns how many templates a team has.
+func (s *Store) CountTemplates(ctx context.Context, team string) (int64, error) {
+	return s.queryNumber(ctx, `SELECT COUNT(*) FROM templates WHERE team = $1`, team)
 }
 
 // NamedTemplateRecords returns the records of the template whose id is ref, and of the team's template named ref.
@@ -49,6 +55,9 @@ func (s *Store) SwapTemplate(ctx context.Context, was string, row TemplateRow, f
 	return s.tx(ctx, func(tx *sql.Tx) error {
 		result, err := tx.ExecContext(ctx, query, args...)
 		if err := wantRow(result, err, ErrChanged); err != nil {
+			return err
+		}
+		if err := putTemplateIndex(ctx, tx, row); err != nil {
 			return err
 		}
 		return deleteLogs(ctx, tx, forgottenBuilds)

@@ -3,7 +3,6 @@ package template
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +15,7 @@ import (
 
 // The limits on one team.
 const (
-	MaxTemplates        = 1000
+	DefaultMaxTemplates = 100_000
 	MaxUnfinishedBuilds = 50
 	MaxRunningBuilds    = 4
 )
@@ -95,27 +94,27 @@ func validateName(ref reference, team string) error {
 
 // roomForBuild returns a copy of the team's template of that name, or a new one.
 func (s *Service) roomForBuild(ctx context.Context, team, name string) (Template, error) {
-	known, err := s.ofTeam(ctx, team)
+	busy, err := s.unfinished(ctx)
 	if err != nil {
 		return Template{}, err
 	}
-	templates, unfinished := 0, 0
-	for _, t := range known {
+	unfinished := 0
+	for _, t := range busy {
 		if t.Team == team {
-			templates++
-			unfinished += len(slices.DeleteFunc(slices.Clone(t.Builds), func(b Build) bool { return b.Status.Final() }))
+			unfinished += t.unfinishedBuilds()
 		}
 	}
-	t, found := reference{team: team, name: name}.among(known, team)
-	switch {
-	case unfinished >= MaxUnfinishedBuilds:
-		return Template{}, sandbox.Errorf(sandbox.Exhausted, "the team has %d unfinished builds: wait for one to end", unfinished)
-	case !found && templates >= MaxTemplates:
-		return Template{}, sandbox.Errorf(sandbox.Exhausted, "the team has %d templates: delete one", templates)
-	case !found:
-		t = Template{Version: recordVersion, ID: sandbox.NewID(idPrefix), Team: team, Name: name, CreatedAt: time.Now().UTC()}
+	if unfinished >= MaxUnfinishedBuilds {
+		return Template{}, sandbox.Errorf(sandbox.Exhausted, "the team has the maximum number of concurrent builds, %d: wait for one to end", unfinished)
 	}
-	return t.clone(), nil
+	if t, err := s.find(ctx, team, team+"/"+name); sandbox.KindOf(err) != sandbox.NotFound {
+		return t.clone(), err
+	}
+	count, err := s.options.Store.CountTemplates(ctx, team)
+	if err == nil && count >= int64(s.options.MaxTemplates) {
+		err = sandbox.Errorf(sandbox.Exhausted, "the team has %d templates: delete one, or ask the operator to raise `torpor serve --max-templates`", count)
+	}
+	return Template{Version: recordVersion, ID: sandbox.NewID(idPrefix), Team: team, Name: name, CreatedAt: time.Now().UTC()}.clone(), err
 }
 
 // GetBuild returns a build of one of the actor's own templates.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -31,11 +30,13 @@ type Cluster interface {
 	Secret(ctx context.Context, name string) (string, error)
 }
 
-// Archive carries finished builds from one worker to the others.
+// Archive carries finished builds from one worker to the others, and keeps evicted layers.
 type Archive interface {
 	// PutLayers keeps the layers until release, by when a record must name them.
 	PutLayers(ctx context.Context, layers []string) (release func(), err error)
 	FetchLayers(ctx context.Context, layers []string) error
+	// VerifyLayer reads back the archive's copy of a layer.
+	VerifyLayer(ctx context.Context, id string) error
 }
 
 // Publish copies a build's snapshot to the archive now.
@@ -155,45 +156,4 @@ func (s *Service) share(ctx context.Context, builder *build.Builder, b Build) er
 		return nil
 	}
 	return s.publish(ctx, b.SnapshotID)
-}
-
-// fetch gets the layers that this worker lacks of a build, which the caller has pinned. The download
-// goes on if ctx ends, or a large template would never arrive for a client with a short timeout.
-func (s *Service) fetch(ctx context.Context, b Build) error {
-	if !s.options.Store.Shared() || s.layers.Has(b.Image.Layers...) {
-		return nil
-	}
-	fetched := make(chan error, 1)
-	s.mu.Lock()
-	err := s.spawn(func() { //nolint:contextcheck // It outlasts the request.
-		defer s.layers.Pin(b.Image.Layers...)()
-		s.takeFromCache(s.life, b)
-		lacking := slices.DeleteFunc(slices.Clone(b.Image.Layers), func(id string) bool { return s.layers.Has(id) })
-		fetched <- s.options.Archive.FetchLayers(s.life, lacking)
-	})
-	s.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	select {
-	case err := <-fetched:
-		return err
-	case <-ctx.Done():
-		return errors.Join(
-			sandbox.Errorf(sandbox.Unavailable, "template %s is being fetched from the archive: try again shortly", b.Image.Name), ctx.Err())
-	}
-}
-
-// takeFromCache saves the download of those of a build's layers that the template cache has. Ids
-// are random, so two layers with the same id have the same files.
-func (s *Service) takeFromCache(ctx context.Context, b Build) {
-	s.caching.Lock()
-	defer s.caching.Unlock()
-	for _, l := range s.cache().Layers() {
-		if slices.Contains(b.Image.Layers, l.ID) {
-			if err := s.addFromCache(ctx, l); err != nil {
-				s.options.Log.Warn("cannot take a layer from the template cache", "layer", l.ID, "error", err)
-			}
-		}
-	}
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"torpor/internal/sandbox"
-	"torpor/internal/template/layer"
 )
 
 const (
@@ -63,16 +62,21 @@ func (s *Service) collectForever() {
 }
 
 // collect removes what nothing needs. Of the unused layers it removes only those that were unused
-// before too, and returns the rest.
+// before too, and returns the rest, in order.
 func (s *Service) collect(ctx context.Context, unusedBefore []string) (unused []string, err error) {
-	for _, work := range s.uploads.takeExpired() {
-		err = errors.Join(err, layer.RemoveWork(work))
+	began := time.Now()
+	err = s.removeExpiredUploads()
+	if s.options.Store.Shared() && len(unusedBefore)+len(s.unneeded) > 0 {
+		if indexErr := s.indexUnindexed(ctx); indexErr != nil {
+			return nil, errors.Join(err, indexErr)
+		}
 	}
-	err = errors.Join(err, s.failAbandoned(ctx), s.collectSnapshots(ctx))
+	err = errors.Join(err, s.indexExpired(ctx), s.failAbandoned(ctx), s.collectSnapshots(ctx))
 	ids, listErr := s.unusedLayers(ctx)
 	for _, id := range ids {
-		if slices.Contains(unusedBefore, id) {
-			err = errors.Join(err, s.layers.Remove(id))
+		if _, found := slices.BinarySearch(unusedBefore, id); found {
+			_, removeErr := s.layers.Remove(id, began)
+			err = errors.Join(err, removeErr)
 		} else {
 			unused = append(unused, id)
 		}
@@ -87,37 +91,20 @@ func unneeded[T any](ctx context.Context, s *Service, items []T, names func(T) [
 	if len(items) == 0 {
 		return nil, nil
 	}
-	templates, err := s.all(ctx)
+	held, err := s.options.Store.TemplateLayers(ctx)
 	if err != nil {
 		return nil, err
 	}
-	needed := needs(templates)
+	slices.Sort(held)
 	// This lock waits for callers who read an older record, until they have pinned the layers that it named.
 	s.pinning.Lock()
 	defer s.pinning.Unlock()
 	return slices.DeleteFunc(items, func(item T) bool {
-		return slices.ContainsFunc(names(item), func(name string) bool { return needed[name] || s.layers.Pinned(name) })
+		return slices.ContainsFunc(names(item), func(name string) bool {
+			_, needed := slices.BinarySearch(held, name)
+			return needed || s.layers.Pinned(name)
+		})
 	}), nil
-}
-
-// needs returns the layers and snapshots that templates name.
-func needs(templates []Template) map[string]bool {
-	needed := map[string]bool{}
-	for _, t := range templates {
-		for _, b := range t.cachedBuilds(time.Now()) {
-			for _, id := range b.Cache {
-				needed[id] = true
-			}
-			if b.Status == Ready {
-				needed[b.SnapshotID] = true
-				for _, id := range b.Image.Layers {
-					needed[id] = true
-				}
-			}
-		}
-	}
-	delete(needed, "")
-	return needed
 }
 
 func (s *Service) unusedLayers(ctx context.Context) ([]string, error) {
@@ -165,7 +152,7 @@ func (s *Service) failAbandoned(ctx context.Context) error {
 	if !s.options.Cluster.Leads() {
 		return nil
 	}
-	templates, err := s.all(ctx)
+	templates, err := s.unfinished(ctx)
 	for _, t := range templates {
 		for _, b := range t.Builds {
 			if b.waits() && time.Since(b.CreatedAt) > 2*uploadLife {

@@ -66,13 +66,9 @@ func builtinNames() (names []string) {
 	return names
 }
 
-func (s *Service) all(ctx context.Context) ([]Template, error) {
-	return s.decode(s.options.Store.TemplateRecords(ctx))
-}
-
-// ofTeam returns the team's templates and the built-in ones.
-func (s *Service) ofTeam(ctx context.Context, team string) ([]Template, error) {
-	return s.decode(s.options.Store.TeamTemplateRecords(ctx, team))
+// unfinished returns at least the templates that have a build which has not ended.
+func (s *Service) unfinished(ctx context.Context) ([]Template, error) {
+	return s.decode(s.options.Store.UnfinishedTemplateRecords(ctx))
 }
 
 func (s *Service) byID(ctx context.Context, id string) (Template, error) {
@@ -148,8 +144,7 @@ func (s *Service) save(ctx context.Context, t Template) (Template, error) {
 	forgotten := t.forgetOldBuilds()
 	record, err := json.Marshal(t)
 	if err == nil {
-		row := store.TemplateRow{ID: t.ID, Team: t.Team, Name: t.Name, Record: record}
-		err = s.options.Store.SwapTemplate(context.WithoutCancel(ctx), t.stored, row, forgotten)
+		err = s.options.Store.SwapTemplate(context.WithoutCancel(ctx), t.stored, t.row(record), forgotten)
 	}
 	if err != nil {
 		return Template{}, fmt.Errorf("save template: %w", err)
@@ -158,12 +153,19 @@ func (s *Service) save(ctx context.Context, t Template) (Template, error) {
 	return t, nil
 }
 
-const keptBuilds = 10
+// A template keeps its last keptBuilds, and up to keptRecentBuilds of those that ended within
+// recentBuildLife, since their clients may not have read the result yet.
+const (
+	keptBuilds       = 10
+	keptRecentBuilds = 100
+	recentBuildLife  = time.Minute
+)
 
 func (t *Template) forgetOldBuilds() (forgotten []string) {
 	var kept []Build
 	for i, build := range t.Builds {
-		if i < len(t.Builds)-keptBuilds && build.Status.Final() && !t.isTagged(build.ID) {
+		recent := i >= len(t.Builds)-keptRecentBuilds && time.Since(build.FinishedAt) < recentBuildLife
+		if i < len(t.Builds)-keptBuilds && !recent && build.Status.Final() && !t.isTagged(build.ID) {
 			forgotten = append(forgotten, build.ID)
 		} else {
 			kept = append(kept, build)

@@ -6,7 +6,9 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
+	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/build"
 	"torpor/internal/template/builtin"
@@ -19,6 +21,9 @@ import (
 // first, its build goes on.
 func (s *Service) Resolve(ctx context.Context, team, ref string) (origin sandbox.Origin, release func(), err error) {
 	b, release, err := s.pinBuild(ctx, team, cmp.Or(ref, s.options.Default), nil)
+	if sandbox.KindOf(err) == sandbox.NotFound && s.awaitFirstBuild(ctx, team, ref) {
+		b, release, err = s.pinBuild(ctx, team, ref, nil)
+	}
 	if err != nil {
 		return sandbox.Origin{}, nil, err
 	}
@@ -26,6 +31,27 @@ func (s *Service) Resolve(ctx context.Context, team, ref string) (origin sandbox
 	image.Layers, image.Env = slices.Clone(image.Layers), maps.Clone(image.Env)
 	image.User = cmp.Or(image.User, build.DefaultUser)
 	return sandbox.Origin{Image: image, Resources: b.Resources, SnapshotID: b.SnapshotID}, release, nil
+}
+
+// firstBuildWait is less than the minute after which E2B's clients give up on a request.
+const firstBuildWait = 45 * time.Second
+
+// awaitFirstBuild waits a while for a build that is to give a template the tag that it lacks, and reports whether
+// the template has the tag. Programs that run side by side take a template that exists for one that is ready.
+func (s *Service) awaitFirstBuild(ctx context.Context, team, ref string) bool {
+	ctx, cancel := context.WithTimeout(ctx, firstBuildWait)
+	defer cancel()
+	tag := parseReference(ref).tagOrDefault()
+	coming := func(b Build) bool {
+		abandoned := b.waits() && time.Since(b.CreatedAt) > firstBuildWait
+		return !b.Status.Final() && !abandoned && slices.Contains(b.Tags, tag)
+	}
+	for {
+		t, _ := s.find(ctx, team, ref) // The caller has the error already.
+		if _, tagged := t.Tagged(tag); tagged || !slices.ContainsFunc(t.Builds, coming) || !wait.For(ctx, flushInterval) {
+			return tagged
+		}
+	}
 }
 
 // pinBuild returns the finished build that a reference means. progress may be nil.

@@ -11,12 +11,12 @@ import (
 	"strings"
 	"time"
 
+	"torpor/internal/base/shell"
 	"torpor/internal/base/units"
 	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/team/auth"
 	"torpor/internal/template/build"
-	"torpor/internal/template/builtin"
 	"torpor/internal/template/oci"
 )
 
@@ -71,6 +71,7 @@ func (s *Service) StartBuild(ctx context.Context, ref, buildID string, spec Spec
 		if release != nil {
 			release()
 		}
+		spec.releaseSource()
 		return err
 	}
 	s.mu.Lock()
@@ -89,11 +90,18 @@ func (s *Service) StartBuild(ctx context.Context, ref, buildID string, spec Spec
 		defer close(run.done)
 		defer cancel(nil)
 		run.run(life, slots)
+		spec.releaseSource()
 		release()
+		if err := s.removeExpiredUploads(); err != nil {
+			s.options.Log.Warn("a build's upload was not removed", "build", b.ID, "error", err)
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.running, b.ID)
-		s.collectSoon()
+		// A collection reads every layer's name, and a template's first build leaves little that cannot wait.
+		if t.BuildCount > 1 {
+			s.collectSoon()
+		}
 	})
 }
 
@@ -104,7 +112,7 @@ func (r *runningBuild) run(ctx context.Context, slots chan struct{}) {
 	s.background.Go(func() { r.heedRecord(ctx) })
 	budget, err := s.newBudget(ctx, r.template.Team)
 	builder := &build.Builder{
-		Layers: s.layers, Sandboxes: s.sandboxes, Log: &r.log, Budget: budget,
+		Layers: s.layers, Sandboxes: s.sandboxes, Log: &r.log, Budget: budget, Cache: &s.steps,
 		Team: r.template.Team, Resources: r.build.Resources, SkipCache: r.spec.SkipCache,
 	}
 	defer builder.Close()
@@ -218,9 +226,7 @@ func (r *runningBuild) makeInTurn(ctx context.Context, slots chan struct{}, buil
 
 // make carries out the plan, and describes the result in r.build.
 func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
-	if err := r.equip(ctx, builder); err != nil {
-		return err
-	}
+	r.equip(builder)
 	state, err := r.spec.Plan(ctx, builder)
 	if err != nil {
 		return err
@@ -234,9 +240,18 @@ func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
 	}
 	b := &r.build
 	b.Start, b.Ready = r.spec.Start, r.spec.Ready
+	if r.spec.StartImage {
+		if state.Start, state.Ready, err = state.ImageCommands(); err != nil {
+			return err
+		}
+	}
 	if b.Start == "" {
 		b.Start, b.Ready = state.Start, cmp.Or(b.Ready, state.Ready)
 	}
+	if command := slices.Concat(state.Config.Entrypoint, state.Config.Cmd); b.Start == "" && len(command) > 0 {
+		r.log.Notef(build.LevelInfo, "The image's command, %.200s, is kept but not run. `torpor template build --start-image` runs it.", shell.Join(command))
+	}
+	b.Config, b.Origins = state.Config, map[string]build.Origin{}
 	b.Resources = b.Resources.Or(state.Resources)
 	b.Image = sandbox.Image{Layers: state.Layers, Env: state.Env, User: state.User, Workdir: state.Workdir, Start: build.StartLine(b.Start)}
 	for _, id := range state.Layers {
@@ -245,6 +260,9 @@ func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
 			return err
 		}
 		b.Bytes += size
+		if origin, found := state.Origins[id]; found {
+			b.Origins[id] = origin
+		}
 	}
 	if b.Start == "" && b.Ready == "" {
 		return nil
@@ -255,16 +273,24 @@ func (r *runningBuild) make(ctx context.Context, builder *build.Builder) error {
 	return err
 }
 
-// equip gives the builder its ways to images, templates and the team's earlier steps.
-func (r *runningBuild) equip(ctx context.Context, builder *build.Builder) error {
-	s := r.service
+// registries returns a way to pull images, and what closes it. Only the operator's pulls are trusted
+// with the server's network and Docker credentials.
+func (s *Service) registries(trusted bool) (_ oci.Registries, closeIdle func()) {
 	reachable := s.options.Reachable
-	if r.trusted {
+	if trusted {
 		reachable = nil
 	}
 	transport := oci.NewTransport(reachable)
-	builder.Defer(transport.CloseIdleConnections)
-	builder.Registries = oci.Registries{Transport: transport, Credentials: r.spec.Credentials, HostCredentials: r.trusted}
+	return oci.Registries{Transport: transport, HostCredentials: trusted}, transport.CloseIdleConnections
+}
+
+// equip gives the builder its ways to images and templates.
+func (r *runningBuild) equip(builder *build.Builder) {
+	s := r.service
+	registries, closeIdle := s.registries(r.trusted)
+	builder.Defer(closeIdle)
+	registries.Credentials = r.spec.Credentials
+	builder.Registries = registries
 
 	builder.Template = func(ctx context.Context, name string, orImage bool) (build.State, bool, error) {
 		// `build redis --from redis` means the image, the second time too.
@@ -279,31 +305,6 @@ func (r *runningBuild) equip(ctx context.Context, builder *build.Builder) error 
 			return build.State{}, false, err
 		}
 		builder.Defer(release)
-		state := build.State{
-			Layers: b.Image.Layers, Env: b.Image.Env, User: b.Image.User, Workdir: b.Image.Workdir,
-			Start: b.Start, Ready: b.Ready, Resources: b.Resources,
-		}
-		if recipe, ok := builtin.Find(b.Image.TemplateID); ok {
-			state.Ready = recipe.Ready // its boot scripts start what this waits for
-		}
-		return state, true, nil
+		return b.State(), true, nil
 	}
-
-	s.pinning.RLock()
-	defer s.pinning.RUnlock()
-	templates, err := s.ofTeam(ctx, r.template.Team)
-	builder.Earlier = map[string]string{}
-	var earlier []Build
-	for _, t := range templates {
-		if t.Team == r.template.Team {
-			earlier = append(earlier, t.cachedBuilds(time.Now())...)
-		}
-	}
-	// Where a step was run again, its newest result counts.
-	slices.SortFunc(earlier, func(a, b Build) int { return a.FinishedAt.Compare(b.FinishedAt) })
-	for _, b := range earlier {
-		maps.Copy(builder.Earlier, b.Cache)
-	}
-	builder.Defer(s.layers.Pin(slices.Collect(maps.Values(builder.Earlier))...))
-	return err
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"torpor/internal/base/keyed"
 	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
 	"torpor/internal/sandbox"
@@ -32,12 +33,16 @@ type Options struct {
 	Default string
 	// MaxBytes limits what one build or upload may unpack. Zero means layer.DefaultMaxBytes.
 	MaxBytes int64
+	// MaxTemplates limits each team. Zero means DefaultMaxTemplates.
+	MaxTemplates int
+	// EvictBelow, if set, is the free space under which layers are evicted even though the reserve is not near.
+	EvictBelow int64
 	// Reachable says which addresses the server may fetch from for anyone but the operator.
 	Reachable func(netip.Addr) (bool, error)
 	// CheckStorage may refuse a team's next build or upload. allows may then refuse the bytes that it writes.
 	CheckStorage func(ctx context.Context, team string) (allows func(bytes int64) error, err error)
 	Cluster      Cluster
-	// Archive is not used on one machine.
+	// Archive is nil if the server has none.
 	Archive Archive
 }
 
@@ -47,6 +52,7 @@ type Service struct {
 	options Options
 	layers  *layer.Store
 	uploads *uploads
+	steps   build.Cache
 	// builtinNames and openedAt describe the built-in templates that have no record yet.
 	builtinNames []string
 	openedAt     time.Time
@@ -68,6 +74,8 @@ type Service struct {
 	pinning sync.RWMutex
 	// caching keeps a layer from being taken out of the template cache twice at once.
 	caching sync.Mutex
+	// evicting lets one eviction run at a time.
+	evicting keyed.Locks[struct{}]
 	// unsaved holds the ids of the builds whose end the store refused.
 	unsaved sync.Map
 	// drained is set once AwaitBuilds has returned.
@@ -96,6 +104,7 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 		return nil, fmt.Errorf("open layers: %w", err)
 	}
 	options.MaxBytes = cmp.Or(options.MaxBytes, layer.DefaultMaxBytes)
+	options.MaxTemplates = cmp.Or(options.MaxTemplates, DefaultMaxTemplates)
 	secret, err := options.Cluster.Secret(ctx, "upload-tickets")
 	if err != nil {
 		return nil, err
@@ -105,6 +114,10 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 		builtinNames: builtinNames(), openedAt: time.Now().UTC(), builtins: map[string]*builtinJob{},
 		running: map[string]*runningBuild{}, slots: map[string]chan struct{}{},
 	}
+	s.steps.Recorded = s.recordedStep
+	if err := s.indexUnindexed(ctx); err != nil {
+		return nil, fmt.Errorf("load templates: %w", err)
+	}
 	if err := s.failUnfinished(ctx); err != nil {
 		return nil, fmt.Errorf("load templates: %w", err)
 	}
@@ -113,7 +126,7 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 }
 
 func (s *Service) failUnfinished(ctx context.Context) error {
-	templates, err := s.all(ctx)
+	templates, err := s.unfinished(ctx)
 	if err != nil {
 		return err
 	}
@@ -149,6 +162,7 @@ func (b *Build) fail(err error) {
 func (s *Service) Attach(sandboxes build.Sandboxes, publish Publish) {
 	s.sandboxes, s.publish = sandboxes, publish
 	s.background.Go(s.collectForever)
+	s.background.Go(s.evictForever)
 }
 
 // Close ends the builds that are running, and waits for them.
@@ -190,11 +204,4 @@ func (s *Service) owned(ctx context.Context, ref string) (Template, error) {
 
 func errBuiltIn(name string) error {
 	return sandbox.Errorf(sandbox.Invalid, "%s is a built-in template and cannot be changed: build one of another name with --from %[1]s", name)
-}
-
-// List returns the built-in templates and then the actor's own, by name.
-func (s *Service) List(ctx context.Context) ([]Template, error) {
-	templates, err := s.ofTeam(ctx, sandbox.ActorOf(ctx).Team)
-	slices.SortFunc(templates, func(a, b Template) int { return cmp.Or(cmp.Compare(a.Team, b.Team), cmp.Compare(a.Name, b.Name)) })
-	return templates, err
 }

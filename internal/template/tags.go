@@ -19,7 +19,10 @@ func cleanTags(tags []string) ([]string, error) {
 	var cleaned []string
 	for _, tag := range tags {
 		// E2B's clients also write a tag as NAME:TAG.
-		tag = strings.ToLower(tag[strings.IndexByte(tag, ':')+1:])
+		if name, bare, found := strings.Cut(tag, ":"); found && name != "" && bare != "" {
+			tag = bare
+		}
+		tag = strings.ToLower(tag)
 		if !tagPattern.MatchString(tag) {
 			return nil, sandbox.Errorf(sandbox.Invalid, "%.140q cannot be a tag: use up to 128 letters, digits, dots, dashes and underscores", tag)
 		}

@@ -15,6 +15,9 @@ import (
 	"time"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/template/build"
+	"torpor/internal/template/builtin"
+	"torpor/internal/template/oci"
 )
 
 // DefaultTag is the tag that a bare name means.
@@ -94,12 +97,27 @@ type Build struct {
 	Cache map[string]string `json:"cache,omitempty"`
 	// LayerBytes holds the size of each layer in Image and Cache.
 	LayerBytes map[string]int64 `json:"layerBytes,omitempty"`
+	// Config holds the image's command, and whatever else only describes it.
+	Config oci.Config `json:"config,omitzero"`
+	// Origins says how those of Image's layers can be pulled again that came from a registry.
+	Origins map[string]build.Origin `json:"origins,omitempty"`
 	// Recipe is a digest of how a built-in template was made.
 	Recipe string `json:"recipe,omitempty"`
 }
 
 // waits reports whether the build's client has yet to start it.
 func (b Build) waits() bool { return b.Status == Waiting && !b.Started }
+
+// State returns what a build on this one starts from.
+func (b Build) State() build.State {
+	if recipe, ok := builtin.Find(b.Image.TemplateID); ok {
+		b.Ready = recipe.Ready // Its boot scripts start what this waits for.
+	}
+	return build.State{
+		Layers: b.Image.Layers, Env: b.Image.Env, User: b.Image.User, Workdir: b.Image.Workdir, Config: b.Config, Origins: b.Origins,
+		Start: b.Start, Ready: b.Ready, Resources: b.Resources,
+	}
+}
 
 // BuiltIn reports whether the template comes with Torpor.
 func (t Template) BuiltIn() bool { return t.Team == "" }
@@ -142,9 +160,9 @@ func (t Template) isTagged(buildID string) bool { return len(t.TagsOf(buildID)) 
 // Layers returns the layers of the tagged builds: all that the template needs in order to work.
 func (t Template) Layers() []string {
 	var layers []string
-	for _, build := range t.Builds {
-		if t.isTagged(build.ID) {
-			layers = append(layers, build.Image.Layers...)
+	for _, b := range t.Builds {
+		if t.isTagged(b.ID) {
+			layers = append(layers, b.Image.Layers...)
 		}
 	}
 	slices.Sort(layers)

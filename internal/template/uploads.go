@@ -5,6 +5,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -175,6 +176,13 @@ func (s *Service) pinUploads(team string, spec Spec) (release func(), err error)
 			}
 		}
 	}, nil
+}
+
+func (s *Service) removeExpiredUploads() (err error) {
+	for _, work := range s.uploads.takeExpired() {
+		err = errors.Join(err, layer.RemoveWork(work))
+	}
+	return err
 }
 
 // takeExpired forgets the uploads whose time is up, and returns their work directories.

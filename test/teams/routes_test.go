@@ -144,7 +144,7 @@ func send(t *testing.T, client *harness.Server, method, path, body string) (stat
 		t.Fatal(err)
 	}
 	defer response.Body.Close()
-	if response.Header.Get("Content-Type") == "application/x-ndjson" {
+	if response.Header.Get("Content-Type") == "application/x-ndjson" || strings.HasSuffix(path, "/export") && response.StatusCode == http.StatusOK {
 		return response.StatusCode, ""
 	}
 	content, _ := io.ReadAll(response.Body)
@@ -225,7 +225,7 @@ func TestEveryRouteKeepsOthersOut(t *testing.T) {
 		for _, route := range routes {
 			method, path, body, _ := e.request(t, route)
 			status, text := send(t, reader, method, path, body)
-			inside := regexp.MustCompile(`/(files|commands|secrets|threads/.*/log)`).MatchString(route)
+			inside := regexp.MustCompile(`/(files|commands|export|secrets|threads/.*/log)`).MatchString(route)
 			refused := status == 403 || status == 400 && slices.Contains(unsupported, route)
 			if (method != "GET" || inside) && !refused && !hasOwnToken(route) {
 				t.Errorf("%s: %d %s", route, status, text)

@@ -15,6 +15,31 @@ func TestPythonClient(t *testing.T) {
 	clients.Run(t, clients.Newest.Python(t, harness.Shared(t), "testdata/client.py", context, private, username, password))
 }
 
+// lacksGit is a Debian whose only source of packages is a folder, which has a package that stands for git.
+const lacksGit = `FROM slim
+RUN <<END
+set -e
+dpkg --purge --force-depends git
+mkdir -p /repo/git/DEBIAN /repo/git/usr/bin && cd /repo
+printf '#!/bin/sh\necho provided\n' > git/usr/bin/git && chmod +x git/usr/bin/git
+printf 'Package: git\nVersion: 1:99\nArchitecture: all\nMaintainer: none\nDescription: git\n' > git/DEBIAN/control
+dpkg-deb --build git
+{ cat git/DEBIAN/control; echo "Filename: ./git.deb"; echo "Size: $(stat -c %s git.deb)"; echo "SHA256: $(sha256sum < git.deb | cut -c-64)"; } > Packages
+rm -f /etc/apt/sources.list.d/* && echo 'deb [trusted=yes] file:/repo ./' > /etc/apt/sources.list
+END
+`
+
+func TestBuildsBehaveAsOnE2B(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	build(t, s, "lacks-git", dockerfile(t, lacksGit))
+	context := files{"folder/test.txt": "copied"}.write(t, t.TempDir())
+	team := s.As(s.CLI(t, "key", "create", "--team", "limited"))
+	s.CLI(t, "quota", "set", "limited", "--memory", "2GiB")
+	s.HTTP(t, "PATCH", "/templates/lacks-git", harness.Object{"public": true})
+	clients.Run(t, clients.Newest.Python(t, team, "testdata/like_e2b.py", context))
+}
+
 func TestYearOldPythonClient(t *testing.T) {
 	t.Parallel()
 	clients.Run(t, clients.YearOld.Python(t, harness.Shared(t), "-c", `

@@ -82,7 +82,7 @@ func TestImagesFromFiles(t *testing.T) {
 
 	piped := s.Command("template", "build", "piped", "--from", "-")
 	piped.Stdin = &saved
-	mentions(t, harness.Run(piped).Stderr, "Cached.", "Built piped")
+	mentions(t, harness.Run(piped).Stderr, "Layer 2 of 2 is here already.", "Built piped")
 	s.Fails(t, "not a whole tar archive", "template", "build", "cut", "--from", filepath.Join(dir, "cut.tar"))
 }
 
@@ -144,6 +144,6 @@ func TestBadInput(t *testing.T) {
 	s.Fails(t, "cannot name a template", "template", "build", "a b", "--from", image)
 	s.Fails(t, "built-in", "template", "build", "base", "--from", image)
 	s.Fails(t, "built-in", "template", "rm", "base")
-	s.Fails(t, "line 3: HEALTHCHECK is not supported", "template", "build", "bad", dockerfile(t, "FROM base\n\nHEALTHCHECK CMD true\n"))
+	s.Fails(t, "line 3: RUN --device is not supported", "template", "build", "bad", dockerfile(t, "FROM base\n\nRUN --device=gpu true\n"))
 	s.Fails(t, `"absent" is not in the build context`, "template", "build", "bad", dockerfile(t, "FROM base\nCOPY absent /\n"))
 }

@@ -131,7 +131,7 @@ func newImage(t testing.TB, config v1.Config, layers ...[]entry) v1.Image {
 func busybox(t testing.TB) []entry {
 	t.Helper()
 	entries := []entry{program(t, "bin/busybox", "/bin/busybox")}
-	for _, applet := range strings.Fields("sh cat find head id ls mkdir mv rm sleep sort stat") {
+	for _, applet := range strings.Fields("sh cat find head id ls mkdir mv rm sleep sort stat touch xargs") {
 		entries = append(entries, link(tar.TypeSymlink, "bin/"+applet, "busybox"))
 	}
 	return entries

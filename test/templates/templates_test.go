@@ -83,9 +83,14 @@ func mentions(t *testing.T, text string, parts ...string) {
 // serve answers HTTP on a mock host that guests can reach, and returns its address.
 func serve(t *testing.T, handler http.Handler) string {
 	t.Helper()
+	return serveAt(t, mocknet.Public, handler)
+}
+
+func serveAt(t *testing.T, host string, handler http.Handler) string {
+	t.Helper()
 	var listener net.Listener
 	must(t, internet.Inside(func() (err error) {
-		listener, err = net.Listen("tcp4", mocknet.Public+":0")
+		listener, err = net.Listen("tcp4", host+":0")
 		return err
 	}))
 	server := &http.Server{Handler: handler}

@@ -55,6 +55,9 @@ type Replicator struct {
 
 	// volumesCopiedAt is when the periodic copy of volumes last began. Only that job uses it.
 	volumesCopiedAt time.Time
+	// templatesVersion is the store's when the templates were last copied, at templatesReadAt. Only that job uses them.
+	templatesVersion string
+	templatesReadAt  time.Time
 	// copied tells eviction that it has a new candidate.
 	copied chan struct{}
 
@@ -64,6 +67,8 @@ type Replicator struct {
 	mu sync.Mutex
 	// written has the digest of each TableSet as it was last stored, by key.
 	written map[string]string
+	// writtenTrees are, in order, the trees that the archive was seen to have when the templates were last stored.
+	writtenTrees []string
 }
 
 // New returns a Replicator that does nothing by itself until Start. Publish and Sync work at once.
@@ -87,7 +92,7 @@ func (r *Replicator) Start() {
 	})
 	r.repeat(ctx, jobAnswer, archive.AnswerInterval, nil, r.vault.AnswerRollCall)
 	r.repeat(ctx, jobNotices, pollInterval, nil, r.whenLeading(r.sendNotices))
-	r.repeat(ctx, jobTemplates, pollInterval, nil, r.whenLeading(r.copyTemplates))
+	r.repeat(ctx, jobTemplates, pollInterval, nil, r.whenLeading(r.pollTemplates))
 	r.repeat(ctx, jobVolumes, pollInterval, nil, r.copyDueVolumes)
 	r.repeat(ctx, jobEvict, pollInterval, r.copied, r.keepFree)
 	if r.CollectEvery != units.Never {
@@ -128,6 +133,7 @@ func (r *Replicator) whenLeading(work func(context.Context) error) func(context.
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
+		r.writtenTrees = nil
 		clear(r.written) // The leader may replace the documents that this worker stored.
 		return nil
 	}

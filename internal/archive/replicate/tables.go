@@ -2,8 +2,11 @@ package replicate
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"torpor/internal/archive"
+	"torpor/internal/archive/chunk"
 )
 
 func (r *Replicator) copySettings(ctx context.Context) error {
@@ -12,6 +15,21 @@ func (r *Replicator) copySettings(ctx context.Context) error {
 
 func (r *Replicator) copyTemplates(ctx context.Context) error {
 	return r.copyTables(ctx, archive.TemplatesKey)
+}
+
+// pollTemplates spares the reading of every template while none has changed. It reads them now and then
+// anyway, since a worker with a slow clock or of an earlier version may change one unnoticed.
+func (r *Replicator) pollTemplates(ctx context.Context) error {
+	const rereadInterval = time.Minute
+	version, err := r.Store.TemplatesVersion(ctx)
+	if err != nil || (version == r.templatesVersion && time.Since(r.templatesReadAt) < rereadInterval) {
+		return err
+	}
+	if err := r.copyTemplates(ctx); err != nil {
+		return err
+	}
+	r.templatesVersion, r.templatesReadAt = version, time.Now()
+	return nil
 }
 
 // copyTables stores a TableSet if it has changed, after the trees and snapshots that it needs.
@@ -40,7 +58,9 @@ func (r *Replicator) copyTables(ctx context.Context, key string) error {
 	}
 	upload := r.vault.Chunks.BeginUpload()
 	defer upload.Close()
-	if err := r.vault.PutTrees(ctx, upload, trees); err != nil {
+	slices.Sort(trees)
+	trees = slices.Compact(trees)
+	if err := r.putTemplateTrees(ctx, upload, trees); err != nil {
 		return err
 	}
 	for _, id := range snapshots {
@@ -54,7 +74,26 @@ func (r *Replicator) copyTables(ctx context.Context, key string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.written[key] = archive.DigestOf(doc)
+	if key == archive.TemplatesKey {
+		r.writtenTrees = slices.DeleteFunc(trees, func(tree string) bool { return !r.vault.HasTree(tree) })
+	}
 	return nil
+}
+
+// putTemplateTrees asks the archive only about the trees that the last document did not name. It leaves out those
+// that are not on this host: they were evicted or built elsewhere, and are in the archive or in their registry.
+func (r *Replicator) putTemplateTrees(ctx context.Context, upload *chunk.Upload, trees []string) error {
+	r.mu.Lock()
+	known := r.writtenTrees
+	r.mu.Unlock()
+	var added []string
+	for _, tree := range trees {
+		upload.Keep(tree)
+		if _, found := slices.BinarySearch(known, tree); !found && r.vault.HasTree(tree) {
+			added = append(added, tree)
+		}
+	}
+	return r.vault.PutTrees(ctx, upload, added)
 }
 
 func (r *Replicator) isWritten(key string, doc *archive.TableSet) bool {

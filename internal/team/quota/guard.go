@@ -3,6 +3,7 @@ package quota
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"torpor/internal/base/units"
@@ -89,7 +90,23 @@ func total(guests []sandbox.Sandbox, except string) (use Use) {
 
 const orAsk = ", or ask the operator to raise the quota"
 
+// tooManyAtOnce has the words of E2B's refusal, which programs look for in order to wait and try again.
+const tooManyAtOnce = "the maximum number of concurrent sandboxes is reached"
+
+// IsPassing reports whether err refuses a sandbox that the quota will admit once others have stopped.
+func IsPassing(err error) bool {
+	return sandbox.KindOf(err) == sandbox.Exhausted && strings.Contains(err.Error(), tooManyAtOnce)
+}
+
 func refusal(sb sandbox.Sandbox, others Use, limits store.Quota) error {
+	err := excess(sb, others, limits)
+	if err != nil && excess(sb, Use{}, limits) == nil {
+		return sandbox.Errorf(sandbox.Exhausted, "%s: %v", tooManyAtOnce, err)
+	}
+	return err
+}
+
+func excess(sb sandbox.Sandbox, others Use, limits store.Quota) error {
 	wanted := sb.Resources
 	switch {
 	case limits.Awake > 0 && others.Awake >= limits.Awake:

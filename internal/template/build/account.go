@@ -24,6 +24,7 @@ const (
 	passwdFile = "/etc/passwd"
 	groupFile  = "/etc/group"
 	shadowFile = "/etc/shadow"
+	sudoersDir = "/etc/sudoers.d/"
 
 	firstUserID = 1000
 )
@@ -65,7 +66,7 @@ func lookup(tree *layer.Tree, who string) (Account, error) {
 
 // Account returns a user of the state.
 func (b *Builder) Account(state State, who string) (account Account, err error) {
-	err = b.view(state, func(tree *layer.Tree) error {
+	err = b.View(state, func(tree *layer.Tree) error {
 		account, err = lookup(tree, who)
 		return err
 	})
@@ -131,8 +132,12 @@ func addUser(ctx context.Context, writer *layer.Writer, name string) error {
 	}
 	return errors.Join(
 		writer.Add(ctx, &tar.Header{Name: home, Typeflag: tar.TypeDir, Mode: 0o755, Uid: owner.UID, Gid: owner.GID, ModTime: time.Now()}, nil),
-		writer.WriteFile(ctx, "/etc/sudoers.d/"+name, 0o440, name+" ALL=(ALL:ALL) NOPASSWD: ALL\n"),
+		allowSudo(ctx, writer, name),
 	)
+}
+
+func allowSudo(ctx context.Context, writer *layer.Writer, name string) error {
+	return writer.WriteFile(ctx, sudoersDir+name, 0o440, name+" ALL=(ALL:ALL) NOPASSWD: ALL\n")
 }
 
 // appendLines keeps the file's owner and mode, if it exists.

@@ -1,19 +1,40 @@
 package build
 
 import (
+	"archive/tar"
 	"fmt"
 	"strings"
 	"testing"
 	"unicode"
 )
 
+func TestModes(t *testing.T) {
+	for text, want := range map[string]int64{"755": 0o755, "04750": 0o4750, "+x": 0o751, "u=rwX,go=rX": 0o644, "g+s,o+r": 0o2644} {
+		entry := tar.Header{Typeflag: tar.TypeReg, Mode: 0o640}
+		if chmod, err := ParseMode(text); err != nil {
+			t.Errorf("%s: %v", text, err)
+		} else if chmod(&entry); entry.Mode != want {
+			t.Errorf("%s turns 640 into %o, want %o", text, entry.Mode, want)
+		}
+	}
+	for _, text := range []string{"", "10000", "-1", "789", "rwx"} {
+		if _, err := ParseMode(text); err == nil {
+			t.Errorf("%q was accepted", text)
+		}
+	}
+}
+
 func FuzzParseMode(f *testing.F) {
 	for _, text := range []string{"755", "04750", "u+x", "10000", "-1"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if mode, err := ParseMode(text); err == nil && (mode > 0o7777 || strings.TrimLeft(text, "+-0") != strings.TrimLeft(fmt.Sprintf("%o", mode), "0")) {
-			t.Errorf("ParseMode(%q) = %o", text, mode)
+		var entry tar.Header
+		if chmod, err := ParseMode(text); err == nil {
+			chmod(&entry)
+		}
+		if entry.Mode&^0o7777 != 0 {
+			t.Errorf("ParseMode(%q) gives %o", text, entry.Mode)
 		}
 	})
 }

@@ -3,9 +3,6 @@ package build
 import (
 	"archive/tar"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"io"
 	"path/filepath"
 	"slices"
@@ -15,8 +12,8 @@ import (
 	"torpor/internal/template/oci"
 )
 
-// maxLayers keeps look-ups in a sandbox quick, and far from what overlayfs can stack.
-const maxLayers = 64
+// maxLayers leaves room, within what a sandbox can mount, for the layers of a step's mounts.
+const maxLayers = 120
 
 // Plan is what a build does, from its base to its last step.
 type Plan func(context.Context, *Builder) (State, error)
@@ -34,17 +31,18 @@ type Builder struct {
 	// Template returns the template that a name means, if there is one. Its layers stay pinned.
 	// orImage says that the name may also be an image's.
 	Template func(ctx context.Context, name string, orImage bool) (state State, found bool, err error)
-	// Earlier holds the layers of earlier builds' steps, which the caller has pinned.
-	Earlier map[string]string
+	Cache    *Cache
 	// SkipCache makes the steps from here on run again.
 	SkipCache bool
 
-	used     map[string]string
-	added    bool
-	cleanups []func()
+	used  map[string]string
+	added bool
+	// cacheMounts are layers that hold what the steps so far have left in their cache mounts.
+	cacheMounts []string
+	cleanups    []func()
 }
 
-// Used returns the layers of the steps so far, for a later build's Earlier, once they are durable.
+// Used returns the layers of the steps so far, by key, once they are durable.
 func (b *Builder) Used() (map[string]string, error) {
 	if b.added {
 		if err := b.Layers.Sync(); err != nil {
@@ -66,16 +64,21 @@ func (b *Builder) Close() {
 
 // step puts a layer on the state: the one that inputs gave before, or else the directory
 // work/layer.UpperDir as fill leaves it. A step that changes nothing adds no layer.
-func (b *Builder) step(state *State, inputs []any, fill func(work string) error) error {
-	description, err := json.Marshal([]any{state.Layers, inputs})
+func (b *Builder) step(ctx context.Context, state *State, inputs []any, fill func(work string) error) error {
+	key, err := stepKey(b.teamScope(), state.Layers, inputs)
 	if err != nil {
 		return err
 	}
-	sum := sha256.Sum256(description)
-	key := hex.EncodeToString(sum[:16])
 	id, cached := b.used[key]
 	if !cached && !b.SkipCache {
-		id, cached = b.Earlier[key]
+		unlock, err := b.lockStep(ctx, key)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		if id, cached, err = b.find(ctx, key); err != nil {
+			return err
+		}
 		cached = cached && b.Layers.Has(id)
 	}
 	if cached {
@@ -83,32 +86,35 @@ func (b *Builder) step(state *State, inputs []any, fill func(work string) error)
 	} else if id, err = b.makeLayer(fill); err != nil {
 		return err
 	}
-	if b.used == nil {
-		b.used = map[string]string{}
-	}
-	b.used[key] = id
-	if id != "" {
-		state.Layers = append(slices.Clip(state.Layers), id)
-	}
+	b.remember(key, id)
+	state.add(id)
 	return nil
 }
 
+// makeLayer adds a layer that is pinned until Close. Its id is empty if it would hold nothing.
 func (b *Builder) makeLayer(fill func(work string) error) (id string, err error) {
+	err = b.inWork(func(work string) error {
+		if err := fill(work); err != nil {
+			return err
+		}
+		dir := filepath.Join(work, layer.UpperDir)
+		if empty, err := layer.IsEmpty(dir); empty || err != nil {
+			return err
+		}
+		id, b.added = layer.NewID(), true
+		b.Defer(b.Layers.Pin(id))
+		return b.Layers.Add(id, dir)
+	})
+	return id, err
+}
+
+func (b *Builder) inWork(use func(work string) error) error {
 	work, err := b.Layers.NewWork()
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer func() { _ = layer.RemoveWork(work) }()
-	if err := fill(work); err != nil {
-		return "", err
-	}
-	dir := filepath.Join(work, layer.UpperDir)
-	if empty, err := layer.IsEmpty(dir); empty || err != nil {
-		return "", err
-	}
-	id, b.added = layer.NewID(), true
-	b.Defer(b.Layers.Pin(id))
-	return id, b.Layers.Add(id, dir)
+	return use(work)
 }
 
 // fillNew writes a layer that does not look at those beneath it.
@@ -123,36 +129,34 @@ func (b *Builder) fillNew(work string, write func(*layer.Writer) error) error {
 	return write(writer)
 }
 
-// edit is a step that the server carries out itself, on a view of all the layers.
-func (b *Builder) edit(ctx context.Context, state *State, inputs []any, write func(*layer.Writer) error) error {
-	if err := b.makeRoom(ctx, state); err != nil {
-		return err
+// fillOver writes a layer through a view of those beneath it.
+func (b *Builder) fillOver(lower []string, work string, write func(*layer.Writer) error) error {
+	if len(lower) == 0 {
+		return b.fillNew(work, write)
 	}
-	return b.step(state, inputs, func(work string) error {
-		tree, err := layer.Overlay(b.Layers.Dirs(state.Layers), work)
-		if err != nil {
-			return err
-		}
-		defer tree.Close()
-		writer := &layer.Writer{Tree: tree, Budget: &b.Budget}
-		defer writer.Finish()
-		return write(writer)
-	})
-}
-
-// view shows a state's files. What is written to them is lost.
-func (b *Builder) view(state State, look func(*layer.Tree) error) error {
-	work, err := b.Layers.NewWork()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = layer.RemoveWork(work) }()
-	tree, err := layer.Overlay(b.Layers.Dirs(state.Layers), work)
+	tree, err := layer.Overlay(b.Layers.Dirs(lower), work)
 	if err != nil {
 		return err
 	}
 	defer tree.Close()
-	return look(tree)
+	writer := &layer.Writer{Tree: tree, Budget: &b.Budget}
+	defer writer.Finish()
+	return write(writer)
+}
+
+// edit is a step that the server carries out itself.
+func (b *Builder) edit(ctx context.Context, state *State, inputs []any, write func(*layer.Writer) error) error {
+	if err := b.makeRoom(ctx, state); err != nil {
+		return err
+	}
+	return b.step(ctx, state, inputs, func(work string) error { return b.fillOver(state.Layers, work, write) })
+}
+
+// View shows a state's files. What is written to them is lost.
+func (b *Builder) View(state State, look func(*layer.Tree) error) error {
+	return b.inWork(func(work string) error {
+		return b.fillOver(state.Layers, work, func(writer *layer.Writer) error { return look(writer.Tree) })
+	})
 }
 
 // makeRoom merges the layers into one when there are too many to add another.
@@ -162,11 +166,11 @@ func (b *Builder) makeRoom(ctx context.Context, state *State) error {
 	}
 	b.Log.Notef(LevelInfo, "Merging %d layers into one.", len(state.Layers))
 	var merged State
-	err := b.step(&merged, []any{"merge", state.Layers}, func(work string) error {
+	err := b.step(ctx, &merged, []any{"merge", state.Layers}, func(work string) error {
 		return b.fillNew(work, func(writer *layer.Writer) error {
 			// These files were charged once already.
-			writer.Budget = &layer.Budget{MaxBytes: b.Budget.MaxBytes, Reserve: b.Budget.Reserve}
-			return b.view(*state, func(tree *layer.Tree) error { return copyTree(ctx, tree, writer) })
+			writer.Budget = &layer.Budget{MaxBytes: b.Budget.MaxBytes, Reserve: b.Budget.Reserve, Evict: b.Budget.Evict}
+			return b.View(*state, func(tree *layer.Tree) error { return copyTree(ctx, tree, writer) })
 		})
 	})
 	if err == nil {

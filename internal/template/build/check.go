@@ -1,12 +1,18 @@
 package build
 
 import (
+	"cmp"
+	"encoding/json"
 	"path"
 
+	"torpor/internal/base/units"
 	"torpor/internal/guest/wire"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
 )
+
+// maxConfigBytes keeps a template's record small.
+const maxConfigBytes = 512 * units.KiB
 
 // mountPoints are covered by a mount in every sandbox.
 var mountPoints = []string{"/dev", "/proc", "/sys", sandbox.AgentDir, sandbox.ScratchDir, sandbox.VolumesDir}
@@ -28,7 +34,10 @@ func (b *Builder) Check(state State) error {
 	if err := sandbox.ValidateEnv(state.Env); err != nil {
 		return err
 	}
-	return b.view(state, func(tree *layer.Tree) error {
+	if config, err := json.Marshal(state.Config); err != nil || int64(len(config)) > maxConfigBytes {
+		return cmp.Or(err, sandbox.Errorf(sandbox.TooLarge, "the image's labels and commands come to more than %s", units.FormatSize(maxConfigBytes)))
+	}
+	return b.View(state, func(tree *layer.Tree) error {
 		if err := checkBootable(tree, state.Image().User); err != nil {
 			return err
 		}

@@ -15,6 +15,8 @@ import (
 	"strconv"
 	"strings"
 
+	mode "github.com/tonistiigi/dchapes-mode"
+
 	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
 )
@@ -27,37 +29,62 @@ type Copy struct {
 	To string
 	// Owner is as for chown. Without it, files from a stage keep theirs and all others are root's.
 	Owner string
-	// Mode is octal. Without it, files keep theirs.
+	// Mode is as for chmod. Without it, files keep theirs.
 	Mode string
 	// Unpack copies the contents of tar archives rather than the archives.
 	Unpack bool
+	// Parents keeps the folders above each match, from the root or from a "/./" in its pattern.
+	Parents bool
+	// Exclude holds patterns, as in .dockerignore, for what to leave out of each match.
+	Exclude []string
 }
 
-// ParseMode reads a Copy's Mode.
-func ParseMode(text string) (int64, error) {
-	mode, err := strconv.ParseInt(text, 8, 64)
-	if err != nil || mode < 0 || mode > 0o7777 {
-		return 0, sandbox.Errorf(sandbox.Invalid, "%.40q is not a mode: write it in octal, like 755", text)
+// Mode changes the mode of a file.
+type Mode func(entry *tar.Header)
+
+// ParseMode reads a Copy's Mode, which is octal or symbolic.
+func ParseMode(text string) (Mode, error) {
+	if bits, err := strconv.ParseUint(text, 8, 12); err == nil {
+		return func(entry *tar.Header) { entry.Mode = int64(bits) }, nil
 	}
-	return mode, nil
+	changes, err := mode.ParseWithUmask(text, 0)
+	if err != nil || strings.ContainsAny(text, "0123456789") {
+		return nil, sandbox.Errorf(sandbox.Invalid, "%.40q is not a mode: write it like 755 or u+x", text)
+	}
+	return func(entry *tar.Header) {
+		changed := changes.Apply(entry.FileInfo().Mode())
+		entry.Mode = int64(changed.Perm())
+		for flag, bit := range map[fs.FileMode]int64{fs.ModeSetuid: 0o4000, fs.ModeSetgid: 0o2000, fs.ModeSticky: 0o1000} {
+			if changed&flag != 0 {
+				entry.Mode |= bit
+			}
+		}
+	}, nil
 }
 
 // CopyFiles copies from a directory that a user sent. The step runs again when the names, modes
 // or contents of the selected files change.
 func (b *Builder) CopyFiles(ctx context.Context, state *State, dir string, c Copy) error {
+	return b.copyFrom(ctx, state, dir, InContext, c)
+}
+
+// InContext ends the message for a file that the user has not sent.
+const InContext = "the build context: check the path, and .dockerignore"
+
+func (b *Builder) copyFrom(ctx context.Context, state *State, dir, where string, c Copy) error {
 	source, err := layer.Open(dir)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	names, err := c.match(source, "the build context: check the path, and .dockerignore")
+	matches, err := c.match(source, where)
 	if err != nil {
 		return err
 	}
 	sum := sha256.New()
-	for _, name := range names {
-		err := source.Walk(name, func(e *tar.Header, contents io.Reader) error {
-			_, _ = fmt.Fprintf(sum, "%q %q %c %o %q %d %q\n", name, e.Name, e.Typeflag, e.Mode, e.Linkname, e.Size, e.PAXRecords)
+	for _, m := range matches {
+		err := c.walk(source, m.name, func(e *tar.Header, contents io.Reader) error {
+			_, _ = fmt.Fprintf(sum, "%q %q %c %o %q %d %q\n", m.name, e.Name, e.Typeflag, e.Mode, e.Linkname, e.Size, e.PAXRecords)
 			if contents == nil {
 				return context.Cause(ctx)
 			}
@@ -69,19 +96,19 @@ func (b *Builder) CopyFiles(ctx context.Context, state *State, dir string, c Cop
 		}
 	}
 	return b.edit(ctx, state, []any{"copy", c, sum.Sum(nil)}, func(writer *layer.Writer) error {
-		return c.run(ctx, source, names, writer, false)
+		return c.run(ctx, source, matches, writer, false)
 	})
 }
 
 // CopyFromStage copies from the files of another state.
 func (b *Builder) CopyFromStage(ctx context.Context, state *State, stage State, c Copy) error {
 	return b.edit(ctx, state, []any{"copy-from", c, stage.Layers}, func(writer *layer.Writer) error {
-		return b.view(stage, func(source *layer.Tree) error {
-			names, err := c.match(source, "that stage")
+		return b.View(stage, func(source *layer.Tree) error {
+			matches, err := c.match(source, "that stage")
 			if err != nil {
 				return err
 			}
-			return c.run(ctx, source, names, writer, true)
+			return c.run(ctx, source, matches, writer, true)
 		})
 	})
 }
@@ -95,7 +122,7 @@ func (b *Builder) CopyText(ctx context.Context, state *State, name, text string,
 }
 
 // copyOne copies a file that write makes, and ignores c.Patterns.
-func (b *Builder) copyOne(ctx context.Context, state *State, name string, mode fs.FileMode, c Copy, write func(io.Writer) error) error {
+func (b *Builder) copyOne(ctx context.Context, state *State, name string, perm fs.FileMode, c Copy, write func(io.Writer) error) error {
 	work, err := b.Layers.NewWork()
 	if err != nil {
 		return err
@@ -108,10 +135,10 @@ func (b *Builder) copyOne(ctx context.Context, state *State, name string, mode f
 	if err != nil {
 		return sandbox.Errorf(sandbox.Invalid, "%.200q cannot be the name of a file", name)
 	}
-	if err := errors.Join(write(b.Budget.Limit(ctx, file)), file.Chmod(mode), file.Close()); err != nil {
+	if err := errors.Join(write(b.Budget.Limit(ctx, file)), file.Chmod(perm), file.Close()); err != nil {
 		return err
 	}
-	c.Patterns = []string{"*"}
+	c.Patterns, c.Parents = []string{"*"}, false
 	return b.CopyFiles(ctx, state, work, c)
 }
 
@@ -132,38 +159,14 @@ func (b *Builder) MakeWorkdir(ctx context.Context, state *State, dir string) err
 	})
 }
 
-// match lets a wildcard match nothing, as Docker does, but not a plain name.
-func (c Copy) match(source *layer.Tree, where string) ([]string, error) {
-	var names []string
-	for _, pattern := range c.Patterns {
-		// A name such as pages/[id].js means itself, if it exists.
-		matches := []string{path.Join("/", pattern)}
-		if _, err := source.Lstat(pattern); err != nil {
-			if matches, err = source.Glob(pattern); err != nil {
-				return nil, err
-			}
-		}
-		if len(matches) == 0 && !strings.ContainsAny(pattern, "*?[") {
-			return nil, sandbox.Errorf(sandbox.NotFound, "%.200q is not in %s", pattern, where)
-		}
-		for _, name := range matches {
-			if _, err := source.Stat(name); err != nil {
-				return nil, sandbox.Errorf(sandbox.NotFound, "%.200q is a link to something that is not in %s", name[1:], where)
-			}
-		}
-		names = append(names, matches...)
-	}
-	return names, nil
-}
-
 // copier writes the entries of one Copy.
 type copier struct {
 	Copy
 	writer *layer.Writer
-	mode   int64
+	chmod  Mode
 }
 
-func (c Copy) run(ctx context.Context, source *layer.Tree, names []string, writer *layer.Writer, keepOwners bool) error {
+func (c Copy) run(ctx context.Context, source *layer.Tree, matches []match, writer *layer.Writer, keepOwners bool) error {
 	copying := copier{Copy: c, writer: writer}
 	if c.Owner != "" {
 		account, err := lookup(writer.Tree, c.Owner)
@@ -174,12 +177,13 @@ func (c Copy) run(ctx context.Context, source *layer.Tree, names []string, write
 	}
 	if c.Mode != "" {
 		var err error
-		if copying.mode, err = ParseMode(c.Mode); err != nil {
+		if copying.chmod, err = ParseMode(c.Mode); err != nil {
 			return err
 		}
 	}
 	intoDir := strings.HasSuffix(c.To, "/") || writer.Tree.IsDir(c.To)
-	for _, name := range names {
+	for _, m := range matches {
+		name := m.name
 		if c.Unpack && !source.IsDir(name) {
 			if unpacked, err := copying.unpack(ctx, source, name); err != nil {
 				return err
@@ -188,12 +192,14 @@ func (c Copy) run(ctx context.Context, source *layer.Tree, names []string, write
 			}
 		}
 		to := c.To
-		if !source.IsDir(name) && intoDir {
+		if c.Parents {
+			to = path.Join(to, strings.TrimPrefix(name, m.root))
+		} else if !source.IsDir(name) && intoDir {
 			to = path.Join(to, path.Base(name))
-		} else if !source.IsDir(name) && len(names) > 1 {
+		} else if !source.IsDir(name) && len(matches) > 1 {
 			return sandbox.Errorf(sandbox.Invalid, "several files cannot all become %.200q: end it with a slash", c.To)
 		}
-		if err := source.Walk(name, copying.into(ctx, to, keepOwners)); err != nil {
+		if err := c.walk(source, name, copying.into(ctx, to, keepOwners)); err != nil {
 			return err
 		}
 	}
@@ -240,8 +246,8 @@ func (c copier) into(ctx context.Context, to string, keepOwners bool) layer.Visi
 		if c.Owner != "" || !keepOwners {
 			entry.Uid, entry.Gid = c.writer.Owner.UID, c.writer.Owner.GID
 		}
-		if c.Mode != "" {
-			entry.Mode = c.mode
+		if c.chmod != nil {
+			c.chmod(entry)
 		}
 		return c.writer.Add(ctx, entry, contents)
 	}

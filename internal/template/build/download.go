@@ -12,12 +12,15 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// Download copies the file at an HTTP address, and ignores c.Patterns. checksum is "sha256:HEX",
-// or empty. The file is fetched by every build, and the step runs again if it has changed.
-func (b *Builder) Download(ctx context.Context, state *State, address, checksum string, c Copy) error {
+// Download copies the file at an HTTP address, and ignores c.Patterns. checksum is "sha256:HEX", and
+// authorization the value of that header. Both may be empty. The file is fetched by every build, and the step runs again if it has changed.
+func (b *Builder) Download(ctx context.Context, state *State, address, checksum, authorization string, c Copy) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return sandbox.Errorf(sandbox.Invalid, "%.200q is not a valid address", address)
+	}
+	if authorization != "" {
+		request.Header.Set("Authorization", authorization)
 	}
 	response, err := (&http.Client{Transport: b.Registries.Transport}).Do(request)
 	if failure, ok := errors.AsType[*url.Error](err); ok {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/builtin"
 	"torpor/internal/template/layer"
@@ -71,24 +72,35 @@ func (b *Builder) FromFiles(ctx context.Context, dir string) (State, error) {
 	return b.unpack(ctx, image)
 }
 
-// unpack makes one layer of all the image's, so that their number does not slow a sandbox.
 func (b *Builder) unpack(ctx context.Context, image *oci.Image) (State, error) {
-	state := State{Env: image.Env, User: cmp.Or(image.User, Root), Shell: image.Shell}.Clone()
+	state := State{Env: image.Env, User: cmp.Or(image.User, Root), Config: image.Config}.Clone()
 	if image.Workdir != "" {
 		state.Workdir = path.Join("/", image.Workdir)
 	}
-	err := b.step(&state, []any{"image", image.Digest}, func(work string) error {
-		return b.fillNew(work, func(writer *layer.Writer) error {
-			if err := image.Unpack(ctx, writer, b.Log); err != nil {
-				return err
-			}
-			if err := addGuestFiles(ctx, writer); err != nil {
-				return err
-			}
-			return writer.MakeDirs(ctx, state.Workdir)
-		})
+	if err := b.addImage(ctx, &state, image); err != nil {
+		return state, err
+	}
+	err := b.edit(ctx, &state, []any{"guest files", builtin.GuestFiles(), state.Workdir}, func(writer *layer.Writer) error {
+		if err := addGuestFiles(ctx, writer); err != nil {
+			return err
+		}
+		return writer.MakeDirs(ctx, state.Workdir)
 	})
 	return state, err
+}
+
+// FromSnapshot starts from the files of a snapshot that was taken of a sandbox on the state's layers.
+func (b *Builder) FromSnapshot(ctx context.Context, state *State, snapshotID string) error {
+	id, err := b.makeLayer(func(work string) error {
+		return b.inSandbox(ctx, sandbox.Request{Snapshot: snapshotID}, func(*agentclient.Client) error { return nil }, func(id string) error {
+			return b.Sandboxes.ExportChanges(ctx, id, func(upperDir string) error { return b.keepChanges(ctx, upperDir, work) })
+		})
+	})
+	if err != nil {
+		return err
+	}
+	state.add(id)
+	return b.makeRoom(ctx, state)
 }
 
 func addGuestFiles(ctx context.Context, writer *layer.Writer) error {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/template/oci"
 )
 
 // DefaultUser runs commands where a template names nobody.
@@ -26,8 +27,10 @@ type State struct {
 	Env    map[string]string
 	// User and Workdir are empty until something sets them.
 	User, Workdir string
-	// Shell runs a Dockerfile's commands, if it is set.
-	Shell []string
+	// Config holds the image's command, and whatever else only describes it.
+	Config oci.Config
+	// Origins says, by id, where those of the layers came from that can be pulled again.
+	Origins map[string]Origin
 
 	// These are inherited from a template.
 	Start, Ready string
@@ -38,8 +41,14 @@ type State struct {
 func (s State) Clone() State {
 	env := map[string]string{}
 	maps.Copy(env, s.Env)
-	s.Env, s.Layers = env, slices.Clip(s.Layers)
+	s.Env, s.Layers, s.Config = env, slices.Clip(s.Layers), *s.Config.DeepCopy()
 	return s
+}
+
+func (s *State) add(layer string) {
+	if layer != "" {
+		s.Layers = append(slices.Clip(s.Layers), layer)
+	}
 }
 
 // Variable returns a variable as a command would see it, which includes a default PATH.

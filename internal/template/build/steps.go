@@ -92,25 +92,52 @@ func (s Steps) run(ctx context.Context, b *Builder) (state State, err error) {
 	if err != nil {
 		return state, err
 	}
+	if err := b.provide(ctx, &state); err != nil {
+		return state, err
+	}
 	if err := b.EnsureUser(ctx, &state, DefaultUser); err != nil {
 		return state, err
+	}
+	if err := b.openUp(ctx, &state); err != nil {
+		return state, err
+	}
+	if len(state.Config.OnBuild) > 0 {
+		b.Log.Notef(LevelWarn, "The image's ONBUILD instructions are not run, as on E2B. A build from a Dockerfile with `torpor template build` runs them.")
+		state.Config.OnBuild = nil
 	}
 	state.User = cmp.Or(state.User, DefaultUser)
 	for i, step := range s.Steps {
 		step.Type = strings.ToUpper(step.Type)
-		b.Log.Step(strconv.Itoa(i+1), fmt.Sprintf("Step %d/%d: %s %s", i+1, len(s.Steps), step.Type, strings.Join(step.Args, " ")))
+		b.Log.Step(strconv.Itoa(i+1), fmt.Sprintf("Step %d/%d: %s", i+1, len(s.Steps), step.title()))
 		b.SkipCache = b.SkipCache || step.Force
 		if err := step.run(ctx, b, &state); err != nil {
 			return state, err
 		}
 	}
-	return state, nil
+	b.Log.Step(LastStep, "Open /code and /usr/local to every user")
+	err = b.openUp(ctx, &state)
+	return state, err
+}
+
+// title leaves out the arguments that only say as whom, or with which mode.
+func (s Step) title() string {
+	switch s.Type {
+	case "RUN":
+		return "RUN " + s.arg(0)
+	case "COPY":
+		return "COPY " + s.arg(0) + " " + s.arg(1)
+	}
+	return s.Type + " " + strings.Join(s.Args, " ")
 }
 
 func (s Step) run(ctx context.Context, b *Builder, state *State) error {
 	switch s.Type {
 	case "RUN":
-		return b.Run(ctx, state, Command{Line: s.arg(0), User: cmp.Or(s.arg(1), state.User), Dir: state.Workdir})
+		user := cmp.Or(s.arg(1), state.User)
+		if _, err := b.Account(*state, user); sandbox.KindOf(err) == sandbox.NotFound { // The first words are E2B's, which programs match.
+			return sandbox.Errorf(sandbox.NotFound, "failed to run command '%.200s': command failed: unauthenticated: invalid username: '%.100s': %v", s.arg(0), user, err)
+		}
+		return b.Run(ctx, state, Command{Line: s.arg(0), User: user, Dir: state.Workdir})
 	case "USER":
 		state.User = s.arg(0)
 		return b.EnsureUser(ctx, state, state.User)

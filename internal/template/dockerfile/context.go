@@ -12,6 +12,8 @@ import (
 
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
+
+	"torpor/internal/template/build"
 )
 
 // ReadIgnore returns the patterns for a build: those of DOCKERFILE.dockerignore if it exists, or
@@ -42,16 +44,8 @@ func parseIgnore(text string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, pattern := range patterns {
-		matcher, err := patternmatcher.New([]string{strings.TrimPrefix(pattern, "!")})
-		if err == nil {
-			_, err = matcher.MatchesOrParentMatches("x")
-		}
-		if err != nil {
-			return nil, fmt.Errorf("the pattern %.200q is not valid: %w", pattern, err)
-		}
-	}
-	return patterns, nil
+	_, err = build.NewMatcher(patterns)
+	return patterns, err
 }
 
 // Pack writes a directory as a tar stream, less what the patterns exclude. Links are not followed.

@@ -3,6 +3,7 @@ package dockerfile
 import (
 	"archive/tar"
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,23 +15,46 @@ import (
 
 func TestRefusalsNameTheLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"FROM a\n# note\nvolume /data":              "line 3: VOLUME is not supported",
-		"FROM a\r\nRUN a \\\r\n b\r\nFETCH x\r\n":   "line 4: unknown instruction: FETCH",
-		"FROM a\nRUN --mount=type=secret,id=x a":    "line 2: RUN --mount",
-		"FROM a\nRUN --network=host a":              "line 2: RUN --network",
-		"FROM a\nCOPY --parents a b":                "line 2: COPY --parents",
-		"FROM a\nCOPY --from=b x y\nFROM a AS b":    "line 2: stage \"b\" must come before",
-		"FROM a\nADD git@host.test:a.git /":         "line 2: ADD cannot clone",
-		"FROM a\nRUN <<END\nEND ":                   "line 2: unterminated heredoc: its closing word",
-		"ARG IMAGE\nFROM $IMAGE":                    "line 2: FROM names no image",
-		"FROM --platform=windows/386 a":             "line 1: this server builds only",
-		"RUN a":                                     "line 1",
-		"\xff\xfeF\x00R\x00":                        "not UTF-8",
-		"FROM a\n" + strings.Repeat("RUN a\n", 500): "more than 500 instructions",
+		"FROM a\r\nRUN a \\\r\n b\r\nFETCH x\r\n":             "line 4: unknown instruction: FETCH",
+		"FROM a\nRUN --mount=type=secret,id=x,required a":     `line 2: the secret "x" is required`,
+		"FROM a\nRUN --mount=type=ssh,required a":             "line 2: no SSH agent",
+		"FROM a\nRUN --mount=type=cache a":                    "line 2: a cache mount needs a target",
+		"FROM a\nRUN --mount=type=tmpfs,size=big,target=/a a": "line 2: invalid value for size",
+		"FROM a\nRUN --device=gpu a":                          "line 2: RUN --device",
+		"FROM a\nCOPY --exclude=[ a b":                        "line 2: the pattern",
+		"FROM a\nONBUILD COPY a":                              "line 2: COPY requires at least two",
+		"FROM a\nCOPY --from=b x y\nFROM a AS b":              "line 2: stage \"b\" must come before",
+		"FROM a\nADD git@host.test:a.git /":                   "line 2: ADD cannot clone",
+		"FROM a\nRUN <<END\nEND ":                             "line 2: unterminated heredoc: its closing word",
+		"ARG IMAGE\nFROM $IMAGE":                              "line 2: FROM names no image",
+		"FROM --platform=windows/386 a":                       "line 1: this server builds only",
+		"RUN a":                                               "line 1",
+		"\xff\xfeF\x00R\x00":                                  "not UTF-8",
+		"FROM a\n" + strings.Repeat("RUN a\n", 500):           "more than 500 instructions",
 	} {
 		if _, err := Parse(text, Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%.60q) = %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestAllRefusalsComeAtOnce(t *testing.T) {
+	_, err := Parse("FROM a AS unused\nRUN --device=gpu a\nFROM a\nFETCH x\nCOPY --chmod=rwx absent /\nCOPY --colour a b\nCOPY --chmod=$MODE $FILE /\n",
+		Options{ContextDir: t.TempDir()})
+	want := []string{"line 4: unknown instruction", `line 5: "rwx" is not a mode`, `line 5: "absent" is not in`, "line 6: unknown flag"}
+	lines := strings.Split(fmt.Sprint(err), "\n")
+	if !slices.EqualFunc(lines, want, strings.Contains) {
+		t.Errorf("got\n%v\nwant %q", err, want)
+	}
+}
+
+func TestReplacingAllIsBounded(t *testing.T) {
+	scope := variables{escape: '\\', args: map[string]string{"V": "3.13.1", "A": strings.Repeat("a", 1000)}}
+	if got, err := scope.expand("${V//./_}-${V//./}"); got != "3_13_1-3131" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	if _, err := scope.expand("${A//?/${A//?/${A//?/${A//?/$A}}}}"); sandbox.KindOf(err) != sandbox.TooLarge {
+		t.Errorf("a word of 10^15 bytes gave %v", err)
 	}
 }
 
@@ -91,7 +115,7 @@ func FuzzParse(f *testing.F) {
 }
 
 func FuzzExpand(f *testing.F) {
-	f.Add(`"${A:+$A}" ${B-x} ${A/a/b} \$A`)
+	f.Add(`"${A:+$A}" ${B-x} ${A/a/b} ${A//a/b} \$A`)
 	scope := variables{escape: '\\', args: map[string]string{"A": strings.Repeat("a", 1000)}}
 	f.Fuzz(func(t *testing.T, word string) {
 		if result, _ := scope.expand(word); int64(len(result)) > maxExpanded {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +22,7 @@ import (
 const (
 	MaxBytes        = 256 * units.KiB
 	MaxInstructions = 500
+	MaxSecretBytes  = 500 * units.KiB
 )
 
 const byteOrderMark = "\ufeff"
@@ -33,6 +35,10 @@ type Options struct {
 	Target string
 	// AnyPlatform is for a client, which may not run what the server does.
 	AnyPlatform bool
+	// Secrets holds, by id, what RUN --mount=type=secret may ask for.
+	Secrets map[string][]byte
+	// ContextDir holds the files to copy from. It may be empty unless UsesContext.
+	ContextDir string
 }
 
 // File is a Dockerfile that holds only what Torpor supports. It can be built once.
@@ -43,6 +49,8 @@ type File struct {
 	globals map[string]string
 	// stages are those that the target needs, in order. The target is the last.
 	stages []*stage
+	// warnings are about the file as a whole.
+	warnings []string
 }
 
 type stage struct {
@@ -50,11 +58,24 @@ type stage struct {
 	// image is FROM's argument with its variables expanded, and parent the stage that it names, if any.
 	image  string
 	parent *stage
-	// sources holds the stage that each COPY --from names, unless it names an image.
+	// platform is FROM's, expanded.
+	platform string
+	// earlier and later are the stages around this one.
+	earlier []*stage
+	later   []instructions.Stage
+	// sources holds the stage that each COPY --from or RUN --mount names, or nil if it names an image.
 	sources map[string]*stage
+	// hasCmd is set once the build has passed a CMD of the stage's own.
+	hasCmd bool
 }
 
-// Parse checks all that can be checked before a build. Its errors give the line.
+// needs returns the stages that must be built first, in order.
+func (s *stage) needs() []*stage {
+	sources := slices.Collect(maps.Values(s.sources))
+	return slices.DeleteFunc(slices.Clone(s.earlier), func(earlier *stage) bool { return earlier != s.parent && !slices.Contains(sources, earlier) })
+}
+
+// Parse checks all that can be checked before a build. Its error gives the line of every mistake.
 func Parse(text string, options Options) (*File, error) {
 	text, err := normalize(text)
 	if err != nil {
@@ -67,23 +88,40 @@ func Parse(text string, options Options) (*File, error) {
 	if len(syntax.AST.Children) > MaxInstructions {
 		return nil, sandbox.Errorf(sandbox.TooLarge, "the Dockerfile has more than %d instructions", MaxInstructions)
 	}
-	for _, node := range syntax.AST.Children {
-		if err := checkSupported(node); err != nil {
-			return nil, atLine(node.StartLine, err)
-		}
+	var found mistakes
+	if !found.dropInvalid(syntax.AST) {
+		return nil, found.err()
 	}
 	stages, globals, err := instructions.Parse(syntax.AST, nil)
 	if err != nil {
 		return nil, parseError(err)
 	}
-	f := &File{options: options, escape: syntax.EscapeToken, globals: platformArgs()}
+	if len(stages) == 0 {
+		return nil, cmp.Or(found.err(), sandbox.Errorf(sandbox.Invalid, "the Dockerfile has no FROM instruction"))
+	}
+	f := &File{options: options, escape: syntax.EscapeToken, globals: platformArgs(options, cmp.Or(options.Target, stages[len(stages)-1].Name))}
 	scope := variables{escape: f.escape, args: f.globals}
 	for _, command := range globals {
-		if err := f.declare(scope, &command); err != nil {
-			return nil, atLine(lineOf(command.Location()), err)
-		}
+		found.add(lineOf(command.Location()), f.declare(scope, &command))
 	}
-	return f, f.link(stages, scope)
+	if err := f.link(stages, scope, &found); err != nil {
+		return nil, err
+	}
+	f.check(&found)
+	f.warnings = f.warningsFor(text)
+	return f, found.err()
+}
+
+// parseTrigger reads the instruction of an ONBUILD.
+func parseTrigger(text string) (instructions.Command, error) {
+	syntax, err := parser.Parse(strings.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	if len(syntax.AST.Children) != 1 {
+		return nil, errors.New("ONBUILD takes one instruction")
+	}
+	return instructions.ParseCommand(syntax.AST.Children[0])
 }
 
 // normalize makes files from every editor the same, also within heredocs.
@@ -104,66 +142,27 @@ func lineOf(location []parser.Range) int {
 	return max(location[0].Start.Line, 1)
 }
 
-func atLine(line int, err error) error {
-	return sandbox.Errorf(sandbox.Invalid, "Dockerfile line %d: %.400v", line, err)
-}
-
 func parseError(err error) error {
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 {
 		err = located.Unwrap()
 		if strings.Contains(err.Error(), "unterminated heredoc") {
 			err = fmt.Errorf("%w: its closing word must be alone on a line, with no space before or after", err)
 		}
-		return atLine(lineOf(located.Locations[0]), err)
+		return mistakes{{lineOf(located.Locations[0]), err}}.err()
 	}
 	return sandbox.Errorf(sandbox.Invalid, "Dockerfile: %.400v", err)
 }
 
-// refused holds the instructions that would silently do nothing, with what to do instead.
-var refused = map[string]string{
-	"healthcheck": "remove it, and say when the template is ready with --ready",
-	"onbuild":     "write the instruction in the Dockerfile that builds on this one",
-	"stopsignal":  "remove it, since sandboxes are put to sleep and not signalled",
-	"volume":      "remove it, and mount a volume with `torpor create --volume`",
-}
-
-var supportedFlags = map[string][]string{
-	"from": {"platform"},
-	"run":  {"mount", "network"},
-	"copy": {"from", "chown", "chmod", "link"},
-	"add":  {"chown", "chmod", "link", "checksum", "unpack"},
-}
-
-func checkSupported(node *parser.Node) error {
-	name := strings.ToLower(node.Value)
-	if cure, ok := refused[name]; ok {
-		return fmt.Errorf("%s is not supported: %s", strings.ToUpper(name), cure)
-	}
-	for _, flag := range node.Flags {
-		flag, value, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
-		switch {
-		case !slices.Contains(supportedFlags[name], flag):
-			return fmt.Errorf("%.40s --%.40s is not supported", strings.ToUpper(name), flag)
-		case flag == "mount" && !slices.Contains(strings.Split(value, ","), "type=cache"):
-			return errors.New("RUN --mount is supported only with type=cache: use COPY")
-		case flag == "network" && value != instructions.NetworkNone && value != instructions.NetworkDefault:
-			return errors.New("RUN --network must be default or none")
-		}
-	}
-	return nil
-}
-
 // link finds what each stage is built from, and keeps the stages that the target needs.
-func (f *File) link(parsed []instructions.Stage, scope variables) error {
-	if len(parsed) == 0 {
-		return sandbox.Errorf(sandbox.Invalid, "the Dockerfile has no FROM instruction")
-	}
+func (f *File) link(parsed []instructions.Stage, scope variables, found *mistakes) error {
 	named := map[string]*stage{}
 	all := make([]*stage, len(parsed))
 	for i := range parsed {
-		s := &stage{Stage: parsed[i], sources: map[string]*stage{}}
-		if err := s.link(scope, f.options, named, all[:i], parsed[i:]); err != nil {
-			return err
+		s := &stage{Stage: parsed[i], sources: map[string]*stage{}, earlier: all[:i], later: parsed[i:]}
+		found.add(lineOf(s.Location), s.expandFrom(scope))
+		s.parent = named[strings.ToLower(s.image)]
+		for _, command := range s.Commands {
+			found.add(lineOf(command.Location()), s.link(command))
 		}
 		all[i] = s
 		if s.Name != "" {
@@ -179,70 +178,69 @@ func (f *File) link(parsed []instructions.Stage, scope variables) error {
 	needed := map[*stage]bool{target: true}
 	for _, s := range slices.Backward(all) {
 		if needed[s] {
-			needed[s.parent] = true
-			for _, source := range s.sources {
+			for _, source := range s.needs() {
 				needed[source] = true
 			}
 		}
 	}
-	f.stages = slices.DeleteFunc(all, func(s *stage) bool { return !needed[s] })
+	f.stages = slices.DeleteFunc(slices.Clone(all), func(s *stage) bool { return !needed[s] })
 	return nil
 }
 
-func (s *stage) link(scope variables, options Options, named map[string]*stage, earlier []*stage, later []instructions.Stage) error {
-	image, imageErr := scope.expand(s.BaseName)
-	platform, platformErr := scope.expand(s.Platform)
-	switch err := cmp.Or(imageErr, platformErr); {
-	case err != nil:
-		return atLine(lineOf(s.Location), err)
-	case image == "":
-		return atLine(lineOf(s.Location), errors.New("FROM names no image: give its ARG a value"))
-	case platform != "" && !options.AnyPlatform && !strings.HasPrefix(platform+"/", hostPlatform+"/"):
-		return atLine(lineOf(s.Location), fmt.Errorf("this server builds only for %s", hostPlatform))
+func (s *stage) expandFrom(scope variables) error {
+	var imageErr, platformErr error
+	s.image, imageErr = scope.expand(s.BaseName)
+	s.platform, platformErr = scope.expand(s.Platform)
+	if err := cmp.Or(imageErr, platformErr); err != nil || s.image != "" {
+		return err
 	}
-	s.image, s.parent = image, named[strings.ToLower(image)]
-	for _, command := range s.Commands {
-		if err := s.linkCommand(command, named, earlier, later); err != nil {
-			return atLine(lineOf(command.Location()), err)
-		}
-	}
-	return nil
+	return errors.New("FROM names no image: give its ARG a value")
 }
 
-func (s *stage) linkCommand(command instructions.Command, named map[string]*stage, earlier []*stage, later []instructions.Stage) error {
+// link adds to sources the stages and images that a command reads.
+func (s *stage) link(command instructions.Command) error {
+	var names []string
 	switch command := command.(type) {
-	case *instructions.AddCommand:
-		if slices.ContainsFunc(command.SourcePaths, isGit) {
-			return errors.New("ADD cannot clone a repository: use RUN git clone")
-		}
 	case *instructions.CopyCommand:
-		from := strings.ToLower(command.From)
-		if from == "" {
-			return nil
+		names = append(names, command.From)
+	case *instructions.RunCommand:
+		for _, mount := range instructions.GetMounts(command) {
+			names = append(names, mount.From)
 		}
-		source := named[from]
-		if number, err := strconv.Atoi(from); err == nil {
-			if number < 0 || number >= len(earlier) {
-				return fmt.Errorf("there is no stage %d before this one", number)
-			}
-			source = earlier[number]
+	}
+	for _, name := range names {
+		if name == "" {
+			continue
 		}
-		if source == nil && slices.ContainsFunc(later, func(l instructions.Stage) bool { return l.Name == from }) {
-			return fmt.Errorf("stage %.100q must come before the one that copies from it", from)
+		source, err := s.source(strings.ToLower(name))
+		if err != nil {
+			return err
 		}
-		s.sources[command.From] = source
+		s.sources[name] = source
 	}
 	return nil
 }
 
-func isURL(source string) bool {
-	return strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://")
-}
-
-func isGit(source string) bool {
-	address, _, _ := strings.Cut(source, "#")
-	return strings.HasPrefix(source, "git@") || strings.HasPrefix(source, "git://") || strings.HasPrefix(source, "ssh://") ||
-		(isURL(source) && strings.HasSuffix(address, ".git"))
+// source returns the stage that a name or a number means, or nil if it is an image's name.
+func (s *stage) source(name string) (*stage, error) {
+	if number, err := strconv.Atoi(name); err == nil {
+		if number < 0 || number >= len(s.earlier) {
+			return nil, fmt.Errorf("there is no stage %d before this one", number)
+		}
+		return s.earlier[number], nil
+	}
+	for _, earlier := range slices.Backward(s.earlier) {
+		if earlier.Name == name {
+			return earlier, nil
+		}
+	}
+	if slices.ContainsFunc(s.later, func(later instructions.Stage) bool { return later.Name == name }) {
+		return nil, fmt.Errorf("stage %.100q must come before the one that copies from it", name)
+	}
+	if strings.Contains(name, "$") {
+		return nil, errors.New("--from cannot hold a variable: name a stage whose FROM has it")
+	}
+	return nil, nil
 }
 
 // Images returns the names of the images and templates that the build starts or copies from.
@@ -261,21 +259,33 @@ func (f *File) Images() []string {
 	return images
 }
 
-// UsesContext reports whether the build copies any of the user's own files.
+// UsesContext reports whether the file's own instructions read any of the user's files. Those of an
+// image's ONBUILD may too, and the build then fails with ErrNoContext.
 func (f *File) UsesContext() bool {
-	for _, s := range f.stages {
-		for _, command := range s.Commands {
-			switch command := command.(type) {
-			case *instructions.CopyCommand:
-				if command.From == "" && len(command.SourcePaths) > 0 {
-					return true
-				}
-			case *instructions.AddCommand:
-				if slices.ContainsFunc(command.SourcePaths, func(source string) bool { return !isURL(source) }) {
-					return true
-				}
+	return slices.ContainsFunc(f.stages, func(s *stage) bool {
+		return slices.ContainsFunc(s.Commands, func(command instructions.Command) bool { return len(contextPaths(command)) > 0 })
+	})
+}
+
+// contextPaths returns the patterns that a command reads from the context, with their variables unexpanded.
+func contextPaths(command instructions.Command) (paths []string) {
+	switch command := command.(type) {
+	case *instructions.CopyCommand:
+		if command.From == "" {
+			return command.SourcePaths
+		}
+	case *instructions.AddCommand:
+		return slices.DeleteFunc(slices.Clone(command.SourcePaths), func(source string) bool { return isURL(source) || isGit(source) })
+	case *instructions.RunCommand:
+		mounts, _, err := writtenMounts(command)
+		if err != nil {
+			return []string{"."}
+		}
+		for _, mount := range mounts {
+			if mount.Type == instructions.MountTypeBind && mount.From == "" {
+				paths = append(paths, mount.Source)
 			}
 		}
 	}
-	return false
+	return paths
 }

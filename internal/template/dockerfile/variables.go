@@ -1,11 +1,11 @@
 package dockerfile
 
 import (
+	"cmp"
 	"maps"
 	"runtime"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
@@ -22,14 +22,28 @@ const (
 	maxExpanded = 512 * units.KiB
 	// maxNesting bounds the recursion of the expander.
 	maxNesting = 1000
+	// maxReplaced bounds the most that a word with ${NAME//a/b} could grow to on its way.
+	maxReplaced = 64 * units.MiB
 )
 
-func platformArgs() map[string]string {
-	args := map[string]string{}
+// platformArgs returns the arguments that are declared before the file's first line.
+func platformArgs(options Options, target string) map[string]string {
+	args := map[string]string{"TARGETSTAGE": cmp.Or(target, "default")}
 	for _, side := range []string{"BUILD", "TARGET"} {
-		args[side+"PLATFORM"], args[side+"OS"], args[side+"ARCH"], args[side+"VARIANT"] = hostPlatform, "linux", runtime.GOARCH, ""
+		args[side+"PLATFORM"], args[side+"OS"], args[side+"ARCH"] = hostPlatform, "linux", runtime.GOARCH
+		args[side+"OSVERSION"], args[side+"VARIANT"] = "", ""
+	}
+	for name := range args {
+		if value, given := options.Args[name]; given {
+			args[name] = value
+		}
 	}
 	return args
+}
+
+// isProxyArg reports whether a build argument reaches every RUN without an ARG.
+func isProxyArg(name string) bool {
+	return slices.Contains([]string{"HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "NO_PROXY", "ALL_PROXY"}, strings.ToUpper(name))
 }
 
 // variables are what an instruction sees: ENV, and beneath it ARG.
@@ -53,13 +67,21 @@ func (v variables) get(name string) (string, bool) {
 // expansion serves the variables to one expansion, until they add up to too much.
 type expansion struct {
 	variables
+	word  string
 	bytes int64
+	// growth is how many times longer the word may get. A replacement may be made for each byte of a value.
+	growth   float64
+	tooLarge bool
 }
 
 func (e *expansion) Get(name string) (string, bool) {
 	value, ok := e.get(name)
 	e.bytes += int64(len(value))
-	if e.bytes > maxExpanded {
+	if strings.Contains(e.word, "${"+name+"//") {
+		e.growth *= float64(len(value) + 1)
+	}
+	if e.bytes > maxExpanded || e.growth*float64(e.bytes+int64(len(e.word))) > float64(maxReplaced) {
+		e.tooLarge = true
 		return "", ok
 	}
 	return value, ok
@@ -73,37 +95,21 @@ func (v variables) expand(word string) (string, error) { return v.process(word, 
 func (v variables) expandText(text string) (string, error) { return v.process(text, true) }
 
 func (v variables) process(word string, keepQuotes bool) (string, error) {
-	if err := checkExpandable(word); err != nil {
-		return "", err
+	if strings.Count(word, "${") > maxNesting {
+		return "", sandbox.Errorf(sandbox.TooLarge, "one word may use at most %d variables", maxNesting)
 	}
 	lexer := shell.NewLex(v.escape)
 	lexer.SkipProcessQuotes = keepQuotes
-	source := &expansion{variables: v}
+	source := &expansion{variables: v, word: word, growth: 1}
 	result, _, err := lexer.ProcessWord(word, source)
 	if err != nil {
 		return "", sandbox.Errorf(sandbox.Invalid, "%.300v", err)
 	}
-	if source.bytes > maxExpanded || int64(len(result)) > maxExpanded {
+	if source.tooLarge || int64(len(result)) > maxExpanded {
 		return "", sandbox.Errorf(sandbox.TooLarge, "its variables expand to more than %s", units.FormatSize(maxExpanded))
 	}
 	return result, nil
 }
-
-// checkExpandable refuses ${NAME//a/b}, whose result can be the product of its parts' sizes.
-func checkExpandable(word string) error {
-	parts := strings.Split(word, "${")
-	if len(parts) > maxNesting {
-		return sandbox.Errorf(sandbox.TooLarge, "one word may use at most %d variables", maxNesting)
-	}
-	for _, part := range parts[1:] {
-		if strings.HasPrefix(strings.TrimLeftFunc(part, isNameRune), "//") {
-			return sandbox.Errorf(sandbox.Invalid, "${NAME//a/b} is not supported: replace text in a RUN step")
-		}
-	}
-	return nil
-}
-
-func isNameRune(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
 
 // declare gives each ARG the value from the command line, or else its default, or else the one
 // that it has before the first FROM.

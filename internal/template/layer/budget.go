@@ -32,6 +32,8 @@ type Budget struct {
 	Quota func(bytes int64) error
 	// Reserve is nil if the caller has reserved room for all that it writes.
 	Reserve *capacity.Disk
+	// Evict, if set, tries to free some disk before a write is refused for lack of it.
+	Evict func(context.Context)
 
 	bytes   int64
 	entries int
@@ -92,7 +94,12 @@ func (b *Budget) takeRoom(ctx context.Context, size int64) error {
 	}
 	if size > b.room && b.Reserve != nil {
 		step := max(size, roomStep)
-		if err := b.Reserve.Check(ctx, capacity.ForNewData, step); err != nil {
+		err := b.Reserve.Check(ctx, capacity.ForNewData, step)
+		if sandbox.KindOf(err) == sandbox.NoSpace && b.Evict != nil {
+			b.Evict(ctx)
+			err = b.Reserve.Check(ctx, capacity.ForNewData, step)
+		}
+		if err != nil {
 			return err
 		}
 		b.room = step

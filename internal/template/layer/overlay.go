@@ -37,7 +37,8 @@ func Overlay(layerDirs []string, work string) (*Tree, error) {
 		defer func() { _ = file.Close() }()
 		paths[i] = within(file, "")
 	}
-	options := fmt.Sprintf("redirect_dir=on,xino=on,index=off,metacopy=off,upperdir=%s,workdir=%s,lowerdir=%s",
+	// Without "volatile", every unmount would sync the whole file system. A new layer is synced before it is recorded.
+	options := fmt.Sprintf("redirect_dir=on,xino=on,index=off,metacopy=off,volatile,upperdir=%s,workdir=%s,lowerdir=%s",
 		paths[0], paths[1], strings.Join(paths[2:], ":"))
 	if err := unix.Mount("torpor", point, "overlay", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC|unix.MS_NOATIME, options); err != nil {
 		return nil, fmt.Errorf("mount layers (the data directory must be on a file system such as ext4 or XFS): %w", err)

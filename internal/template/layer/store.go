@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"torpor/internal/base/durable"
 	"torpor/internal/host/capacity"
@@ -23,11 +24,13 @@ type Store struct {
 	pins map[string]int
 	// sizes remembers what Size found, since a layer never changes.
 	sizes map[string]int64
+	// usedAt holds when each layer was last pinned or released.
+	usedAt map[string]time.Time
 }
 
 // OpenStore also clears what an earlier server left half made.
 func OpenStore(dir datadir.Dir) (*Store, error) {
-	s := &Store{dir: dir, pins: map[string]int{}, sizes: map[string]int64{}}
+	s := &Store{dir: dir, pins: map[string]int{}, sizes: map[string]int64{}, usedAt: map[string]time.Time{}}
 	// Layers hold set-uid programs, which are not for the host's users.
 	if err := errors.Join(os.MkdirAll(s.Dir(""), 0o700), os.MkdirAll(s.workDir(), 0o700)); err != nil {
 		return nil, err
@@ -126,7 +129,17 @@ func (s *Store) count(names []string, change int) {
 		if s.pins[name] == 0 {
 			delete(s.pins, name)
 		}
+		if ValidID(name) {
+			s.usedAt[name] = time.Now()
+		}
 	}
+}
+
+// UsedAt returns when a layer was last pinned or released. It is zero if that was before the store was opened.
+func (s *Store) UsedAt(id string) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.usedAt[id]
 }
 
 // Pinned reports whether a name is pinned.
@@ -136,23 +149,28 @@ func (s *Store) Pinned(name string) bool {
 	return s.pins[name] > 0
 }
 
-// Remove deletes a layer, unless it is pinned.
-func (s *Store) Remove(id string) error {
+// Remove deletes a layer, unless it has been pinned at any time since the caller began to look for its users.
+func (s *Store) Remove(id string, since time.Time) (removed bool, err error) {
 	work, err := s.NewWork()
 	if err != nil {
-		return err
+		return false, err
 	}
 	s.mu.Lock()
-	if s.pins[id] == 0 {
+	if s.pins[id] == 0 && s.usedAt[id].Before(since) {
 		err = os.Rename(s.Dir(id), filepath.Join(work, id))
+		removed = err == nil
 		delete(s.sizes, id)
+		delete(s.usedAt, id)
 	}
 	s.mu.Unlock()
+	if errors.Is(err, os.ErrNotExist) { // The collector and an eviction both wanted it gone.
+		err = nil
+	}
 	// Were the rename lost in a crash, the layer would come back with files missing.
 	if err = errors.Join(err, durable.Sync(s.Dir(""))); err != nil {
-		return err
+		return removed, err
 	}
-	return RemoveWork(work)
+	return removed, RemoveWork(work)
 }
 
 // Import adds a layer from what Tree.Pack wrote, which may since have been compressed with gzip or

@@ -114,13 +114,13 @@ func loadImage(files *layer.Tree, configName string, layers []string) (*Image, e
 	if err != nil {
 		return nil, err
 	}
-	blobs := make([]blob, len(layers))
+	blobs := make([]Layer, len(layers))
 	for i, name := range layers {
 		info, err := files.Stat(name)
 		if err != nil {
 			return nil, missing(name, err)
 		}
-		blobs[i] = blob{size: info.Size(), open: func() (io.ReadCloser, error) { return files.Open(name) }}
+		blobs[i] = Layer{Size: info.Size(), open: func() (io.ReadCloser, error) { return files.Open(name) }}
 	}
 	return newImage(rawConfig, blobs)
 }

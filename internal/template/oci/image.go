@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
-	"fmt"
 	"io"
 	"runtime"
 	"strings"
@@ -24,26 +23,32 @@ const (
 
 var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 
+// Config is what an image says beside its files, in Docker's JSON.
+type Config = v1.Config
+
 // Image is an image whose layers have not been read yet.
 type Image struct {
-	// Digest is that of the configuration, which names the contents of every layer.
-	Digest        string
 	Env           map[string]string
 	User, Workdir string
-	Shell         []string
-
-	blobs []blob
+	// Config holds the rest of the configuration.
+	Config Config
+	Layers []Layer
+	// PublicAt is the registry that served the image without credentials, if one did.
+	PublicAt string
+	// Again names the image by its digest, if the server can pull it later without the build's credentials.
+	Again string
 }
 
-// blob is a layer, which may be compressed.
-type blob struct {
-	size int64
+// Layer is one of an image's layers, which may be compressed.
+type Layer struct {
+	Size int64
+	// Content is the digest that the configuration gives for the plain tar file.
+	Content v1.Hash
+
 	open func() (io.ReadCloser, error)
-	// content is the digest that the configuration gives for the plain tar file.
-	content v1.Hash
 }
 
-func newImage(rawConfig []byte, blobs []blob) (*Image, error) {
+func newImage(rawConfig []byte, blobs []Layer) (*Image, error) {
 	config, err := v1.ParseConfigFile(bytes.NewReader(rawConfig))
 	if err != nil {
 		return nil, invalid("its configuration is not valid: %.200v", err)
@@ -58,15 +63,13 @@ func newImage(rawConfig []byte, blobs []blob) (*Image, error) {
 		return nil, invalid("its manifest has %d layers and its configuration %d", len(blobs), len(config.RootFS.DiffIDs))
 	}
 	for i, content := range config.RootFS.DiffIDs {
-		blobs[i].content = content
+		blobs[i].Content = content
 	}
-	digest, _, err := v1.SHA256(bytes.NewReader(rawConfig))
-	if err != nil {
-		return nil, err
-	}
-	image := &Image{
-		Digest: digest.String(), Env: map[string]string{}, blobs: blobs,
-		User: config.Config.User, Workdir: config.Config.WorkingDir, Shell: config.Config.Shell,
+	image := &Image{Env: map[string]string{}, Layers: blobs, User: config.Config.User, Workdir: config.Config.WorkingDir}
+	c := config.Config
+	image.Config = Config{
+		Entrypoint: c.Entrypoint, Cmd: c.Cmd, Healthcheck: c.Healthcheck, Shell: c.Shell, OnBuild: c.OnBuild,
+		StopSignal: c.StopSignal, Volumes: c.Volumes, ExposedPorts: c.ExposedPorts, Labels: c.Labels,
 	}
 	for _, pair := range config.Config.Env {
 		if name, value, ok := strings.Cut(pair, "="); ok && name != "" {
@@ -80,33 +83,14 @@ func invalid(format string, args ...any) error {
 	return sandbox.Errorf(sandbox.Invalid, "the image cannot be used: "+format, args...)
 }
 
-// Unpack streams the layers, one over the other, into a single tree. It says which it has reached.
-func (i *Image) Unpack(ctx context.Context, writer *layer.Writer, progress io.Writer) error {
-	// Layers do not shrink as they unpack, so an image far too large is refused before any download.
-	left := writer.Budget.MaxBytes
-	for _, blob := range i.blobs {
-		left -= max(blob.size, 0)
-		if left < 0 {
-			return writer.Budget.TooLarge()
-		}
-	}
-	for n, blob := range i.blobs {
-		_, _ = fmt.Fprintf(progress, "Unpacking layer %d of %d (%s)\n", n+1, len(i.blobs), units.FormatSize(blob.size))
-		if err := blob.apply(ctx, writer); err != nil {
-			return sandbox.Errorf(sandbox.KindOf(err), "layer %d of the image: %w", n+1, err)
-		}
-	}
-	return nil
-}
-
-// apply checks the layer against the configuration. Builds reuse an image by that alone, so another
-// image with a copied configuration could otherwise take its place.
-func (b blob) apply(ctx context.Context, writer *layer.Writer) error {
-	sum, err := v1.Hasher(b.content.Algorithm)
+// Apply streams the layer over those that the writer's tree holds, and checks it against Content. Builds reuse
+// a layer by that alone, so another with a copied digest could otherwise take its place.
+func (l Layer) Apply(ctx context.Context, writer *layer.Writer) error {
+	sum, err := v1.Hasher(l.Content.Algorithm)
 	if err != nil {
 		return invalid("%.100v", err)
 	}
-	stream, err := b.open()
+	stream, err := l.open()
 	if err != nil {
 		return err
 	}
@@ -114,7 +98,7 @@ func (b blob) apply(ctx context.Context, writer *layer.Writer) error {
 	if err := writer.Apply(ctx, stream, sum); err != nil {
 		return err
 	}
-	if hex.EncodeToString(sum.Sum(nil)) != b.content.Hex {
+	if hex.EncodeToString(sum.Sum(nil)) != l.Content.Hex {
 		return sandbox.Errorf(sandbox.Invalid, "it does not match its digest: the image is damaged")
 	}
 	return nil

@@ -69,19 +69,21 @@ func LocalCredential(ctx context.Context, image string) (credential Credential, 
 	}, true, nil
 }
 
-func (r Registries) signIn(ref name.Reference) remote.Option {
+// signIn reports with own that the credential came with the build, and so will not be there for a later pull.
+func (r Registries) signIn(ctx context.Context, ref name.Reference) (_ authn.Authenticator, own bool, err error) {
 	for _, c := range r.Credentials {
 		if registry, err := name.NewRegistry(c.Registry); err == nil && registry.RegistryStr() == ref.Context().RegistryStr() {
-			return remote.WithAuth(authn.FromConfig(authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}))
+			return authn.FromConfig(authn.AuthConfig{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}), true, nil
 		}
 	}
-	if r.HostCredentials {
-		return remote.WithAuthFromKeychain(authn.DefaultKeychain)
+	if !r.HostCredentials {
+		return authn.Anonymous, false, nil
 	}
-	return remote.WithAuth(authn.Anonymous)
+	authenticator, err := authn.Resolve(ctx, authn.DefaultKeychain, ref.Context())
+	return authenticator, false, err
 }
 
-// Pull reads an image's manifest and configuration. Its layers are fetched, under ctx, by Unpack.
+// Pull reads an image's manifest and configuration. Its layers are fetched, under ctx, by Apply.
 func (r Registries) Pull(ctx context.Context, image string) (*Image, error) {
 	ref, err := parseName(image)
 	if err != nil {
@@ -92,8 +94,13 @@ func (r Registries) Pull(ctx context.Context, image string) (*Image, error) {
 }
 
 func (r Registries) pull(ctx context.Context, ref name.Reference) (*Image, error) {
+	authenticator, own, err := r.signIn(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
 	image, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(r.Transport), remote.WithPlatform(platform),
-		remote.WithUserAgent("torpor"), remote.WithRetryBackoff(remote.Backoff{Duration: time.Second / 2, Factor: 3, Steps: 3}), r.signIn(ref))
+		remote.WithUserAgent("torpor"), remote.WithRetryBackoff(remote.Backoff{Duration: time.Second / 2, Factor: 3, Steps: 3}),
+		remote.WithAuth(authenticator))
 	if err != nil {
 		return nil, err
 	}
@@ -108,12 +115,12 @@ func (r Registries) pull(ctx context.Context, ref name.Reference) (*Image, error
 	if err != nil {
 		return nil, err
 	}
-	blobs := make([]blob, len(manifest.Layers))
+	blobs := make([]Layer, len(manifest.Layers))
 	for i, descriptor := range manifest.Layers {
 		if descriptor.Size < 0 {
 			return nil, invalid("layer %d has a negative size", i+1)
 		}
-		blobs[i] = blob{size: descriptor.Size, open: func() (io.ReadCloser, error) {
+		blobs[i] = Layer{Size: descriptor.Size, open: func() (io.ReadCloser, error) {
 			layer, err := image.LayerByDigest(descriptor.Digest)
 			if err != nil {
 				return nil, explain(ref, err)
@@ -122,7 +129,21 @@ func (r Registries) pull(ctx context.Context, ref name.Reference) (*Image, error
 			return stream, explain(ref, err)
 		}}
 	}
-	return newImage(config, blobs)
+	digest, err := image.Digest()
+	if err != nil {
+		return nil, err
+	}
+	pulled, err := newImage(config, blobs)
+	if err != nil {
+		return nil, err
+	}
+	if authenticator == authn.Anonymous {
+		pulled.PublicAt = ref.Context().RegistryStr()
+	}
+	if !own {
+		pulled.Again = ref.Context().Digest(digest.String()).Name()
+	}
+	return pulled, nil
 }
 
 func explain(ref name.Reference, err error) error {

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"cmp"
+	"io"
 	"net/http"
 	"slices"
 	"time"
@@ -8,6 +10,7 @@ import (
 	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/template"
+	"torpor/internal/template/build"
 	"torpor/internal/template/dockerfile"
 	"torpor/internal/template/oci"
 	"torpor/internal/web/apiv1"
@@ -17,9 +20,32 @@ import (
 const buildLogInterval = 100 * time.Millisecond
 
 // ListTemplates lists the built-in templates and the team's own.
-func (s *Server) ListTemplates(w http.ResponseWriter, r *http.Request) error {
-	templates, err := s.Templates.List(r.Context())
-	return respond(w, http.StatusOK, apiv1.TemplateList{Templates: httpx.Map(templates, templateView)}, err)
+func (s *Server) ListTemplates(w http.ResponseWriter, r *http.Request, params apiv1.ListTemplatesParams) error {
+	limit, err := httpx.PageLimit(cmp.Or(params.Limit, httpx.MaxPage))
+	if err != nil {
+		return err
+	}
+	page, next, err := s.Templates.List(r.Context(), limit, params.Cursor)
+	return respond(w, http.StatusOK, apiv1.TemplateList{Templates: httpx.Map(page, templateView), NextCursor: next}, err)
+}
+
+// ExportTemplate streams a template as an OCI archive.
+func (s *Server) ExportTemplate(w http.ResponseWriter, r *http.Request, ref string) error {
+	begun := false
+	err := s.Templates.Export(r.Context(), ref, func() io.Writer {
+		begun = true
+		w.Header().Set("Content-Type", "application/x-tar")
+		_ = http.NewResponseController(w).Flush() // The first blob comes only once all the files have been read.
+		return w
+	})
+	if err == nil || !begun {
+		return err
+	}
+	if r.Context().Err() == nil {
+		s.Log.Warn("a template's export broke off", "error", err)
+	}
+	breakOff(w)
+	return nil
 }
 
 // GetTemplate describes a template.
@@ -66,11 +92,11 @@ func (s *Server) BuildTemplate(w http.ResponseWriter, r *http.Request, name stri
 			Resources: sandbox.Resources{CPUs: size.CPUs, MemoryBytes: size.MemoryBytes, DiskBytes: size.DiskBytes, Processes: size.Processes},
 		},
 		template.Source{
-			From: body.From, ImageUpload: body.ImageUpload, Dockerfile: body.Dockerfile, ContextUpload: body.ContextUpload,
-			Options: dockerfile.Options{Args: body.BuildArgs, Target: body.Target},
+			From: body.From, ImageUpload: body.ImageUpload, Dockerfile: body.Dockerfile, ContextUpload: body.ContextUpload, Sandbox: body.FromSandbox,
+			Options: dockerfile.Options{Args: body.BuildArgs, Target: body.Target, Secrets: body.Secrets},
 		},
 		template.Spec{
-			SkipCache: body.NoCache, Start: body.Start, Ready: body.Ready, ReadyTimeout: timeout,
+			SkipCache: body.NoCache, Start: body.Start, Ready: body.Ready, StartImage: body.StartImage, ReadyTimeout: timeout,
 			Credentials: httpx.Map(body.Credentials, func(c apiv1.RegistryCredential) oci.Credential {
 				return oci.Credential{Registry: c.Registry, Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken}
 			}),
@@ -139,6 +165,7 @@ func buildView(t template.Template, b template.Build) apiv1.TemplateBuild {
 		ID: b.ID, TemplateID: t.ID, Status: string(b.Status), Error: b.Error, CreatedAt: b.CreatedAt, FinishedAt: b.FinishedAt,
 		SizeBytes: b.Bytes, Resources: resourcesView(b.Resources), User: b.Image.User, Workdir: b.Image.Workdir,
 		Start: b.Start, Ready: b.Ready, SavedRunning: b.SnapshotID != "",
+		Entrypoint: b.Config.Entrypoint, Cmd: b.Config.Cmd, Healthcheck: build.State{Config: b.Config}.Healthcheck(),
 	}
 	if b.Status != template.Ready {
 		view.Step = b.StepText

@@ -504,7 +504,7 @@ type ClientInterface interface {
 	// ListTemplates List the built-in templates and the team's own.
 	//
 	// Corresponds with GET /templates (the `ListTemplates` operationId).
-	ListTemplates(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error)
+	ListTemplates(ctx context.Context, params *ListTemplatesParams, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// DeleteTemplate Delete a template, or with NAME:TAG only that tag. Its sandboxes and snapshots are not affected.
 	//
@@ -544,6 +544,11 @@ type ClientInterface interface {
 	//
 	// Corresponds with GET /templates/{template}/builds/{build}/log (the `FollowTemplateBuild` operationId).
 	FollowTemplateBuild(ctx context.Context, template TemplateRef, build TemplateBuildID, params *FollowTemplateBuildParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ExportTemplate Download the files and configuration of NAME or NAME:TAG, as an image of one layer. A read-only key is refused.
+	//
+	// Corresponds with GET /templates/{template}/export (the `ExportTemplate` operationId).
+	ExportTemplate(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*http.Response, error)
 
 	// TagTemplateWithBody Move tags to the build that NAME or NAME:TAG means.
 	//
@@ -1714,8 +1719,8 @@ func (c *Client) UploadTemplateFilesWithBody(ctx context.Context, contentType st
 // ListTemplates List the built-in templates and the team's own.
 //
 // Corresponds with GET /templates (the `ListTemplates` operationId).
-func (c *Client) ListTemplates(ctx context.Context, reqEditors ...RequestEditorFn) (*http.Response, error) {
-	req, err := NewListTemplatesRequest(c.Server)
+func (c *Client) ListTemplates(ctx context.Context, params *ListTemplatesParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewListTemplatesRequest(c.Server, params)
 	if err != nil {
 		return nil, err
 	}
@@ -1825,6 +1830,21 @@ func (c *Client) CancelTemplateBuild(ctx context.Context, template TemplateRef, 
 // Corresponds with GET /templates/{template}/builds/{build}/log (the `FollowTemplateBuild` operationId).
 func (c *Client) FollowTemplateBuild(ctx context.Context, template TemplateRef, build TemplateBuildID, params *FollowTemplateBuildParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewFollowTemplateBuildRequest(c.Server, template, build, params)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ExportTemplate Download the files and configuration of NAME or NAME:TAG, as an image of one layer. A read-only key is refused.
+//
+// Corresponds with GET /templates/{template}/export (the `ExportTemplate` operationId).
+func (c *Client) ExportTemplate(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewExportTemplateRequest(c.Server, template)
 	if err != nil {
 		return nil, err
 	}
@@ -4620,7 +4640,7 @@ func NewUploadTemplateFilesRequestWithBody(server string, contentType string, bo
 }
 
 // NewListTemplatesRequest constructs an http.Request for the ListTemplates method
-func NewListTemplatesRequest(server string) (*http.Request, error) {
+func NewListTemplatesRequest(server string, params *ListTemplatesParams) (*http.Request, error) {
 	var err error
 
 	serverURL, err := url.Parse(server)
@@ -4636,6 +4656,37 @@ func NewListTemplatesRequest(server string) (*http.Request, error) {
 	queryURL, err := serverURL.Parse(operationPath)
 	if err != nil {
 		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "cursor", params.Cursor, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
 	}
 
 	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
@@ -4897,6 +4948,40 @@ func NewFollowTemplateBuildRequest(server string, template TemplateRef, build Te
 			rawQueryFragments = append(rawQueryFragments, encoded)
 		}
 		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	return req, nil
+}
+
+// NewExportTemplateRequest constructs an http.Request for the ExportTemplate method
+func NewExportTemplateRequest(server string, template TemplateRef) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "template", template, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/templates/" + pathParam0 + "/export"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
 	}
 
 	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
@@ -5901,7 +5986,7 @@ type ClientWithResponsesInterface interface {
 	// Returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with GET /templates (the `ListTemplates` operationId).
-	ListTemplatesWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*ListTemplatesResponse, error)
+	ListTemplatesWithResponse(ctx context.Context, params *ListTemplatesParams, reqEditors ...RequestEditorFn) (*ListTemplatesResponse, error)
 
 	// DeleteTemplateWithResponse Delete a template, or with NAME:TAG only that tag. Its sandboxes and snapshots are not affected.
 	//
@@ -5951,6 +6036,13 @@ type ClientWithResponsesInterface interface {
 	//
 	// Corresponds with GET /templates/{template}/builds/{build}/log (the `FollowTemplateBuild` operationId).
 	FollowTemplateBuildWithResponse(ctx context.Context, template TemplateRef, build TemplateBuildID, params *FollowTemplateBuildParams, reqEditors ...RequestEditorFn) (*FollowTemplateBuildResponse, error)
+
+	// ExportTemplateWithResponse Download the files and configuration of NAME or NAME:TAG, as an image of one layer. A read-only key is refused.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /templates/{template}/export (the `ExportTemplate` operationId).
+	ExportTemplateWithResponse(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*ExportTemplateResponse, error)
 
 	// TagTemplateWithBodyWithResponse Move tags to the build that NAME or NAME:TAG means.
 	//
@@ -8805,6 +8897,47 @@ func (r FollowTemplateBuildResponse) ContentType() string {
 	return ""
 }
 
+type ExportTemplateResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ExportTemplateResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ExportTemplateResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ExportTemplateResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ExportTemplateResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ExportTemplateResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 type TagTemplateResponse struct {
 	Body         []byte
 	HTTPResponse *http.Response
@@ -10202,8 +10335,8 @@ func (c *ClientWithResponses) UploadTemplateFilesWithBodyWithResponse(ctx contex
 // Returns a wrapper object for the known response body format(s).
 //
 // Corresponds with GET /templates (the `ListTemplates` operationId).
-func (c *ClientWithResponses) ListTemplatesWithResponse(ctx context.Context, reqEditors ...RequestEditorFn) (*ListTemplatesResponse, error) {
-	rsp, err := c.ListTemplates(ctx, reqEditors...)
+func (c *ClientWithResponses) ListTemplatesWithResponse(ctx context.Context, params *ListTemplatesParams, reqEditors ...RequestEditorFn) (*ListTemplatesResponse, error) {
+	rsp, err := c.ListTemplates(ctx, params, reqEditors...)
 	if err != nil {
 		return nil, err
 	}
@@ -10299,6 +10432,19 @@ func (c *ClientWithResponses) FollowTemplateBuildWithResponse(ctx context.Contex
 		return nil, err
 	}
 	return ParseFollowTemplateBuildResponse(rsp)
+}
+
+// ExportTemplateWithResponse Download the files and configuration of NAME or NAME:TAG, as an image of one layer. A read-only key is refused.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /templates/{template}/export (the `ExportTemplate` operationId).
+func (c *ClientWithResponses) ExportTemplateWithResponse(ctx context.Context, template TemplateRef, reqEditors ...RequestEditorFn) (*ExportTemplateResponse, error) {
+	rsp, err := c.ExportTemplate(ctx, template, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseExportTemplateResponse(rsp)
 }
 
 // TagTemplateWithBodyWithResponse Move tags to the build that NAME or NAME:TAG means.
@@ -12359,6 +12505,32 @@ func ParseFollowTemplateBuildResponse(rsp *http.Response) (*FollowTemplateBuildR
 	}
 
 	response := &FollowTemplateBuildResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseExportTemplateResponse parses an HTTP response from a ExportTemplateWithResponse call
+func ParseExportTemplateResponse(rsp *http.Response) (*ExportTemplateResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ExportTemplateResponse{
 		Body:         bodyBytes,
 		HTTPResponse: rsp,
 	}

@@ -178,7 +178,7 @@ type ServerInterface interface {
 	UploadTemplateFiles(w http.ResponseWriter, r *http.Request) error
 	// ListTemplates List the built-in templates and the team's own.
 	// (GET /templates)
-	ListTemplates(w http.ResponseWriter, r *http.Request) error
+	ListTemplates(w http.ResponseWriter, r *http.Request, params ListTemplatesParams) error
 	// DeleteTemplate Delete a template, or with NAME:TAG only that tag. Its sandboxes and snapshots are not affected.
 	// (DELETE /templates/{template})
 	DeleteTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef) error
@@ -197,6 +197,9 @@ type ServerInterface interface {
 	// FollowTemplateBuild Stream a build's log until the build ends.
 	// (GET /templates/{template}/builds/{build}/log)
 	FollowTemplateBuild(w http.ResponseWriter, r *http.Request, template TemplateRef, build TemplateBuildID, params FollowTemplateBuildParams) error
+	// ExportTemplate Download the files and configuration of NAME or NAME:TAG, as an image of one layer. A read-only key is refused.
+	// (GET /templates/{template}/export)
+	ExportTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef) error
 	// TagTemplate Move tags to the build that NAME or NAME:TAG means.
 	// (POST /templates/{template}/tags)
 	TagTemplate(w http.ResponseWriter, r *http.Request, template TemplateRef) error
@@ -2232,8 +2235,40 @@ func (siw *ServerInterfaceWrapper) UploadTemplateFiles(w http.ResponseWriter, r 
 // ListTemplates operation middleware
 func (siw *ServerInterfaceWrapper) ListTemplates(w http.ResponseWriter, r *http.Request) {
 
+	var err error
+	_ = err
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params ListTemplatesParams
+
+	// ------------- Optional query parameter "limit" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "limit", r.URL.Query(), &params.Limit, runtime.BindQueryParameterOptions{Type: "integer", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "limit"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "limit", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "cursor" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "cursor", r.URL.Query(), &params.Cursor, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "cursor"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "cursor", Err: err})
+		}
+		return
+	}
+
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := siw.Handler.ListTemplates(w, r); err != nil {
+		if err := siw.Handler.ListTemplates(w, r, params); err != nil {
 			siw.Handler.Fail(w, r, err)
 		}
 	}))
@@ -2445,6 +2480,34 @@ func (siw *ServerInterfaceWrapper) FollowTemplateBuild(w http.ResponseWriter, r 
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := siw.Handler.FollowTemplateBuild(w, r, template, build, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// ExportTemplate operation middleware
+func (siw *ServerInterfaceWrapper) ExportTemplate(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "template" -------------
+	var template TemplateRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "template", r.PathValue("template"), &template, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "template", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := siw.Handler.ExportTemplate(w, r, template); err != nil {
 			siw.Handler.Fail(w, r, err)
 		}
 	}))
@@ -2973,6 +3036,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/templates/{template}/builds/{build}", wrapper.GetTemplateBuild)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/templates/{template}/builds/{build}/cancel", wrapper.CancelTemplateBuild)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/templates/{template}/builds/{build}/log", wrapper.FollowTemplateBuild)
+	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/templates/{template}/export", wrapper.ExportTemplate)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/templates/{template}/tags", wrapper.TagTemplate)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/usage", wrapper.GetUsage)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/usage/states", wrapper.GetStateTotals)

@@ -845,11 +845,19 @@ type Template struct {
 
 // TemplateBuild defines model for TemplateBuild.
 type TemplateBuild struct {
-	CreatedAt  time.Time `json:"createdAt"`
+	// Cmd The image's CMD.
+	Cmd       []string  `json:"cmd,omitempty,omitzero"`
+	CreatedAt time.Time `json:"createdAt"`
+
+	// Entrypoint The image's ENTRYPOINT.
+	Entrypoint []string  `json:"entrypoint,omitempty,omitzero"`
 	Error      string    `json:"error,omitempty,omitzero"`
 	FinishedAt time.Time `json:"finishedAt,omitempty,omitzero"`
-	ID         string    `json:"id"`
-	Ready      string    `json:"ready,omitempty,omitzero"`
+
+	// Healthcheck The program and arguments of the image's HEALTHCHECK.
+	Healthcheck []string `json:"healthcheck,omitempty,omitzero"`
+	ID          string   `json:"id"`
+	Ready       string   `json:"ready,omitempty,omitzero"`
 
 	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources,omitempty,omitzero"`
@@ -871,7 +879,7 @@ type TemplateBuild struct {
 	Workdir    string `json:"workdir,omitempty,omitzero"`
 }
 
-// TemplateBuildRequest Give exactly one of from, imageUpload and dockerfile.
+// TemplateBuildRequest Give exactly one of from, imageUpload, dockerfile and fromSandbox.
 type TemplateBuildRequest struct {
 	BuildArgs Strings `json:"buildArgs,omitempty,omitzero"`
 
@@ -884,6 +892,9 @@ type TemplateBuildRequest struct {
 
 	// From A template or an image in a registry.
 	From string `json:"from,omitempty,omitzero"`
+
+	// FromSandbox A sandbox whose files are taken as they are now.
+	FromSandbox string `json:"fromSandbox,omitempty,omitzero"`
 
 	// ImageUpload The id of an upload that holds an OCI layout or a `docker save` file.
 	ImageUpload string `json:"imageUpload,omitempty,omitzero"`
@@ -900,8 +911,14 @@ type TemplateBuildRequest struct {
 	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources,omitempty,omitzero"`
 
+	// Secrets The contents, by id, for `RUN --mount=type=secret`. They are used for one build and never stored.
+	Secrets map[string][]byte `json:"secrets,omitempty,omitzero"`
+
 	// Start A shell line that starts the template's processes.
 	Start string `json:"start,omitempty,omitzero"`
+
+	// StartImage Take start from the image's ENTRYPOINT and CMD, and the default of ready from its HEALTHCHECK.
+	StartImage bool `json:"startImage,omitempty,omitzero"`
 
 	// Tags Moved to the build if it succeeds. The default is `default`.
 	Tags []string `json:"tags,omitempty,omitzero"`
@@ -912,7 +929,9 @@ type TemplateBuildRequest struct {
 
 // TemplateList defines model for TemplateList.
 type TemplateList struct {
-	Templates []Template `json:"templates"`
+	// NextCursor Absent on the last page.
+	NextCursor string     `json:"nextCursor,omitempty,omitzero"`
+	Templates  []Template `json:"templates"`
 }
 
 // TemplateLogLine defines model for TemplateLogLine.
@@ -1422,6 +1441,15 @@ type ListSnapshotsParams struct {
 
 	// Limit The most items to return, up to 1000. The default is 100.
 	Limit Limit `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+
+	// Cursor The nextCursor of the page before.
+	Cursor Cursor `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`
+}
+
+// ListTemplatesParams defines parameters for ListTemplates.
+type ListTemplatesParams struct {
+	// Limit How many of the team's to return, from 1 to 1000, which is the default.
+	Limit int `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
 
 	// Cursor The nextCursor of the page before.
 	Cursor Cursor `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`

@@ -77,8 +77,11 @@ type templateInfo struct {
 }
 
 func buildStatusOf(b template.Build) string {
-	if b.Status == template.Failed {
+	switch {
+	case b.Status == template.Failed:
 		return "error"
+	case b.Status == template.Waiting && b.Started: // To E2B's clients, a build waits only for them.
+		return string(template.Building)
 	}
 	return string(b.Status)
 }
@@ -121,31 +124,31 @@ func templateInfoOf(t template.Template) templateInfo {
 	return info
 }
 
-// teamTemplates leaves out the built-in templates, as E2B leaves out its own.
-func (h *Handler) teamTemplates(r *http.Request) (infos []templateInfo, err error) {
-	templates, err := h.Templates.List(r.Context())
-	for _, t := range templates {
-		if !t.BuiltIn() {
-			infos = append(infos, templateInfoOf(t))
+// listTemplates has no pages. It leaves out the built-in templates, as E2B leaves out its own.
+func (h *Handler) listTemplates(w http.ResponseWriter, r *http.Request) error {
+	var infos []templateInfo
+	for cursor := ""; ; {
+		page, next, err := h.Templates.ListNewest(r.Context(), httpx.MaxPage, cursor)
+		if err != nil {
+			return err
+		}
+		infos, cursor = append(infos, httpx.Map(page, templateInfoOf)...), next
+		if cursor == "" {
+			return writePage(w, infos, "")
 		}
 	}
-	return infos, err
-}
-
-func (h *Handler) listTemplates(w http.ResponseWriter, r *http.Request) error {
-	infos, err := h.teamTemplates(r)
-	if err != nil {
-		return err
-	}
-	return writePage(w, infos, "")
 }
 
 func (h *Handler) pageTemplates(w http.ResponseWriter, r *http.Request) error {
-	infos, err := h.teamTemplates(r)
+	limit, cursor, err := queryPage(r)
 	if err != nil {
 		return err
 	}
-	return writeNewestFirst(w, r, infos, func(t templateInfo) (time.Time, string) { return t.CreatedAt, t.TemplateID })
+	page, next, err := h.Templates.ListNewest(r.Context(), limit, cursor)
+	if err != nil {
+		return err
+	}
+	return writePage(w, httpx.Map(page, templateInfoOf), next)
 }
 
 // writeNewestFirst writes the page that the request asks for. The token holds the position of the
