@@ -85,55 +85,6 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	return cmd
 }
 
-func (a *app) updateCommand() *cobra.Command {
-	var (
-		change    apiv1.SandboxChange
-		labels    map[string]string
-		unlabel   []string
-		egress    apiv1.Egress
-		openAgain bool
-		public    bool
-	)
-	cmd := a.sandboxCommand("update", "Change a sandbox's labels, clocks, ports or outbound rules",
-		func(cmd *cobra.Command, ref string) error {
-			change.Labels = map[string]*string{}
-			for _, key := range unlabel {
-				change.Labels[key] = nil
-			}
-			for key, value := range labels {
-				change.Labels[key] = &value
-			}
-			if cmd.Flags().Changed("public-ports") {
-				change.PublicPorts = &public
-			}
-			restricted := egress.NoInternet || len(egress.Allow)+len(egress.Deny) > 0
-			switch {
-			case openAgain && restricted:
-				return usagef("--clear-rules cannot go with other outbound rules")
-			case openAgain || restricted:
-				change.Egress = &egress
-			case len(change.Labels) == 0 && change.Policy == (apiv1.Policy{}) && change.PublicPorts == nil:
-				return usagef("give a flag that says what to change")
-			}
-			return a.printState(a.api.UpdateSandbox(cmd.Context(), ref, change))
-		})
-	cmd.Long = `Change a sandbox's labels, clocks, ports or outbound rules without waking it. What you leave out stays as it
-is, except that --no-internet, --allow and --deny together replace all of the outbound rules.`
-	cmd.Example = `  torpor update demo --auto-pause 1m --auto-delete 30d
-  torpor update demo --label stage=review --remove-label draft
-  torpor update demo --no-internet`
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.Var(pairsFlag{&labels}, "label", "set a label; repeatable")
-	flags.StringArrayVar(&unlabel, "remove-label", nil, "remove the label with this `KEY`; repeatable")
-	addPolicyFlags(flags, &change.Policy)
-	addEgressFlags(flags, &egress)
-	flags.BoolVar(&public, "public-ports", false, "open its ports to whoever knows its id; with =false, give open ports secret URLs")
-	flags.BoolVar(&openAgain, "clear-rules", false, "remove all of its outbound rules")
-	refuseEmpty(cmd, "remove-label", "allow", "deny")
-	return cmd
-}
-
 func addPolicyFlags(flags *pflag.FlagSet, policy *apiv1.Policy) {
 	usual := sandbox.DefaultPolicy
 	flags.Var(durationFlag{&policy.AutoPause}, "auto-pause",

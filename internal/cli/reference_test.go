@@ -30,7 +30,7 @@ Every command takes these flags:
 | 0 | Success |
 | %d | Failure; standard error gives the cause |
 | %d | A mistake on the command line |
-| any | ` + "`exec` and `attach`" + ` exit as the command did, with %d after a timeout and %d if torpor itself failed |
+| any | ` + "`exec`, `attach` and `ssh`" + ` exit as the command did, with %d after a timeout and %d if torpor itself failed |
 
 `
 

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"time"
 
-	"torpor/internal/base/units"
 	"torpor/internal/host/network"
 	"torpor/internal/sandbox"
 )
@@ -15,6 +14,8 @@ import (
 type source struct {
 	saved    sandbox.Saved
 	binaries sandbox.Binaries
+	// diskBytes is the size of the saved disk. A copy grows if its sandbox asks for more. A fork leaves it zero.
+	diskBytes int64
 	// snapshotID is set if the files are a snapshot's, which may have to be fetched.
 	snapshotID string
 	// resumeCause and savedAt are what --on-resume is told.
@@ -128,10 +129,10 @@ func (m *Manager) resolve(ctx context.Context, req sandbox.Request, sb *sandbox.
 		release()
 		return from, nil, err
 	}
-	// A disk cannot change its size, so another size boots the template's image afresh.
-	if size := sb.Resources.Or(snap.Resources); found && size.DiskBytes == snap.Resources.DiskBytes {
+	// A size that the saved disk does not fit boots the template's image afresh, and one that the memory does not fit boots that disk.
+	if size := sb.Resources.Or(snap.Resources); found && checkResize(snap.Resources, size, 0) == nil {
 		sb.Resources, from = size, sourceOf(snap, "template")
-		if size != snap.Resources {
+		if checkResize(snap.Resources, size, snap.Saved.MemoryBytes) != nil {
 			from.saved = sandbox.Saved{Disk: snap.Saved.Disk}
 		}
 	}
@@ -144,10 +145,8 @@ func (m *Manager) fromSnapshot(ctx context.Context, ref string, sb *sandbox.Sand
 		return source{}, err
 	}
 	size := sb.Resources.Or(snap.Resources)
-	if size.DiskBytes != snap.Resources.DiskBytes || (snap.Saved.Memory != "" && size != snap.Resources) {
-		return source{}, sandbox.Errorf(sandbox.Invalid,
-			"snapshot %s was taken with %d CPUs, %s of memory and %s of disk: leave the size out (a files-only snapshot allows other CPUs and memory)",
-			snap.ID, snap.Resources.CPUs, units.FormatSize(snap.Resources.MemoryBytes), units.FormatSize(snap.Resources.DiskBytes))
+	if err := checkResize(snap.Resources, size, snap.Saved.MemoryBytes); err != nil {
+		return source{}, sandbox.Errorf(sandbox.Invalid, "snapshot %s does not fit that size, since %v", snap.ID, err)
 	}
 	env := map[string]string{}
 	maps.Copy(env, snap.Env)

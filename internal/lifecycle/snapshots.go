@@ -65,7 +65,10 @@ func (s *Snapshots) lockSnapshot(id string) (unlock func()) {
 
 // sourceOf returns a snapshot as something to copy from.
 func sourceOf(snap sandbox.Snapshot, resumeCause string) source {
-	return source{snapshotID: snap.ID, saved: snap.Saved, binaries: snap.Build, resumeCause: resumeCause, savedAt: snap.CreatedAt}
+	return source{
+		snapshotID: snap.ID, saved: snap.Saved, diskBytes: snap.Resources.DiskBytes, binaries: snap.Build,
+		resumeCause: resumeCause, savedAt: snap.CreatedAt,
+	}
 }
 
 // copySource gives a source's files new names. It first fetches a snapshot that this host lacks.

@@ -95,6 +95,9 @@ func (c *controller) createGuest(ctx context.Context, sb sandbox.Sandbox, from s
 	} else {
 		err = m.copySource(ctx, from, copied)
 	}
+	if growth := sb.Resources.DiskBytes - from.diskBytes; err == nil && from.diskBytes > 0 && growth > 0 {
+		err = m.files.Grow(ctx, copied.Disk, growth)
+	}
 	if err != nil {
 		return err
 	}

@@ -31,6 +31,13 @@ func TestEvictedFilesComeBackWhenNeeded(t *testing.T) {
 	w.check(t, s)
 	expect(t, "/scratch", s.Exec(t, w.id, "cat /scratch/note"), "kept")
 
+	// A disk that is only in the archive is fetched to grow, and the larger one is archived in turn.
+	evict()
+	s.CLI(t, "update", w.id, "--disk", "20GiB")
+	waitEvicted(t, s, w.id)
+	w.check(t, s)
+	expect(t, "the disks", s.Exec(t, w.id, "df -BG --output=size / /scratch | xargs"), "1G-blocks 20G 20G")
+
 	evict()
 	w.as(s.CLI(t, "fork", w.id)).check(t, s)
 	earlier.as(s.Create(t, "--snapshot", snapshot)).check(t, s)

@@ -148,6 +148,7 @@ func (c *client) word() string {
 func (c *client) play(t *testing.T) {
 	moves := []func(*testing.T, *subject){
 		c.write, c.writeShared, c.writeShared, c.disturb, c.disturb, c.sleep, c.idle, c.dropMemory, c.snapshot, c.rollback, c.copy,
+		c.resize, c.resize,
 	}
 	for range movesPerRound {
 		pick(c, moves...)(t, pick(c, c.sandboxes...))
@@ -206,6 +207,13 @@ func (c *client) idle(t *testing.T, s *subject) {
 func (c *client) dropMemory(t *testing.T, s *subject) {
 	c.do(t, pick(c, []string{"reboot", s.id}, []string{"hibernate", s.id, "--files-only"})...)
 	c.expect(t, s, false)
+}
+
+func (c *client) resize(t *testing.T, s *subject) {
+	next := size{cpus: pick(c, 1, 2), memoryMiB: pick(c, 192, 256, 512), diskMiB: s.size(t).diskMiB + pick(c, 0, 128)}
+	c.do(t, append([]string{"update", s.id}, next.flags()...)...)
+	c.write(t, s)
+	s.wantSize(t, next)
 }
 
 func (c *client) snapshot(t *testing.T, s *subject) {

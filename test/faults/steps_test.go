@@ -17,6 +17,7 @@ var scenarios = []scenario{
 	{name: "hibernate", must: []string{"save.checkpointed", "save.sealed", "hibernate.committed"}, try: trySleep(awake, "hibernated", "hibernate")},
 	{name: "wake", must: []string{"start.launched", "spend.commit", "wake.committed"}, try: tryWake(asleep)},
 	{name: "delete", must: []string{"delete.committed"}, try: tryDelete(awake)},
+	{name: "resize-asleep", must: []string{"resize.disk", "resize.committed"}, try: tryResize(asleep)},
 	{name: "create-pooled", must: []string{"create.commit"}, skips: "start.launch", try: tryCreateFromThePool},
 	{name: "wake-pooled", must: []string{"start.launched", "spend.commit"}, skips: "start.cgroup", try: tryWakeFromThePool},
 
@@ -26,6 +27,7 @@ var scenarios = []scenario{
 	{name: "hibernate-paused", slow: true, must: []string{"save.checkpointed"}, try: trySleep(paused, "hibernated", "hibernate")},
 	{name: "snapshot-paused", slow: true, must: []string{"copy.live-disk"}, try: trySnapshot(paused)},
 	{name: "snapshot-asleep", slow: true, must: []string{"copy.memory"}, try: trySnapshot(asleep)},
+	{name: "resize", slow: true, must: []string{"resize.committed", "hibernate.commit", "wake.commit"}, try: tryResize(awake)},
 	{name: "fork", slow: true, must: []string{"fork.committed", "create.commit"}, try: tryFork},
 }
 
@@ -213,5 +215,26 @@ func tryDelete(from start) func(*trial) {
 		if last, _ := victim.history(tr.t); last != "deleted" {
 			tr.t.Fatalf("the events of a deleted sandbox end at %s", last)
 		}
+	}
+}
+
+// The sandbox must have one whole size or the other, in its record and as its guest sees it.
+func tryResize(from start) func(*trial) {
+	return func(tr *trial) {
+		tr.write(tr.subject, from)
+		before := tr.subject.size(tr.t)
+		after := size{cpus: 3 - before.cpus, memoryMiB: 640 - before.memoryMiB, diskMiB: before.diskMiB + 128}
+		result := tr.run(append([]string{"update", tr.subject.id}, after.flags()...)...)
+		tr.settle(tr.subject)
+		got := tr.subject.size(tr.t)
+		if got != before && got != after {
+			tr.t.Fatalf("a resize from %+v to %+v left %+v", before, after, got)
+		}
+		// A resize whose wake fails has still taken effect, and must say so.
+		if !strings.Contains(result.Stderr, "was resized") {
+			tr.wantOutcome(result, got == after)
+		}
+		tr.survive(tr.subject)
+		tr.subject.wantSize(tr.t, got)
 	}
 }

@@ -81,6 +81,34 @@ func (s *subject) wantIntact(t *testing.T, word string) {
 	}
 }
 
+// size is what a resize changes.
+type size struct{ cpus, memoryMiB, diskMiB int }
+
+func (z size) flags() []string {
+	return strings.Fields(fmt.Sprintf("--cpus %d --memory %dMiB --disk %dMiB", z.cpus, z.memoryMiB, z.diskMiB))
+}
+
+// size reads the sandbox's record.
+func (s *subject) size(t *testing.T) size {
+	t.Helper()
+	number := s.server.Inspect(t, s.id).Number
+	return size{int(number("resources.cpus")), int(number("resources.memoryBytes")) >> 20, int(number("resources.diskBytes")) >> 20}
+}
+
+// wantSize checks both the record and what the guest sees. A part of a disk goes to its tables and journal.
+func (s *subject) wantSize(t *testing.T, want size) {
+	t.Helper()
+	var seen size
+	output := s.server.Exec(t, s.id, `echo $(nproc) $(awk '/MemTotal/ {print $2 / 1024}' /proc/meminfo) $(($(stat -f -c '%b * %S' /) >> 20))`)
+	_, err := fmt.Sscan(output, &seen.cpus, &seen.memoryMiB, &seen.diskMiB)
+	if overhead := want.diskMiB - seen.diskMiB; overhead >= 0 && overhead <= 64+want.diskMiB/32 {
+		seen.diskMiB = want.diskMiB
+	}
+	if recorded := s.size(t); err != nil || seen != want || recorded != want {
+		t.Fatalf("sandbox %s should have %+v, but its record has %+v and its guest sees %s", s.id, want, recorded, output)
+	}
+}
+
 var legal = map[string][]string{
 	"":           {"running"},
 	"running":    {"running", "paused", "hibernated", "deleted"},

@@ -24,7 +24,7 @@ func TestSnapshotOutlivesItsSource(t *testing.T) {
 	s.CLI(t, "rm", source)
 
 	withMemory := s.Create(t, "--snapshot", "baseline", "--env", "CHANGED=new")
-	s.Fails(t, "leave the size out", "create", "--snapshot", whole, "--memory", "512MiB")
+	s.Fails(t, "a disk cannot shrink", "create", "--snapshot", whole, "--disk", "1GiB")
 	resized := s.Create(t, "--snapshot", files, "--memory", "512MiB")
 	s.CLI(t, "hibernate", withMemory)
 	s.CLI(t, "snapshot", "rm", whole, files)

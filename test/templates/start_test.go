@@ -33,8 +33,9 @@ func TestStartCommandAndScripts(t *testing.T) {
 	}
 
 	const await = "until curl -so /dev/null localhost:8000; do sleep 0.2; done; "
-	// Memory fits only the size that it was saved at, so this one boots.
-	prints(t, s, s.Create(t, "--template", "web", "--memory", "512MiB"), await+"cat /boots", "a0a0")
+	// Another size keeps the saved processes if they fit in it, and otherwise boots.
+	prints(t, s, s.Create(t, "--template", "web", "--memory", "512MiB", "--disk", "20GiB"), ask+"; df -BG --output=size / | tail -1", "started\na0  20G")
+	prints(t, s, s.Create(t, "--template", "web", "--processes", "100"), await+"cat /boots", "a0a0")
 	s.CLI(t, "template", "rm", "web")
 	s.CLI(t, "reboot", id)
 	prints(t, s, id, await+ask, "started\nstarted\na0a0")
