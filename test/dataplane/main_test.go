@@ -21,6 +21,7 @@ import (
 	"torpor/internal/guest/wire/filesystempb"
 	"torpor/internal/guest/wire/processpb"
 	"torpor/internal/sandbox"
+	"torpor/test/grpctest"
 	"torpor/test/harness"
 )
 
@@ -29,9 +30,8 @@ const mib = 1 << 20
 func TestMain(m *testing.M) {
 	if os.Args[0] == sandbox.AgentPath {
 		runLiar()
-	} else if os.Args[0] == http2Servers {
-		serveHTTP2()
 	}
+	grpctest.ServeIfAsked()
 	harness.Main(m)
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"torpor/internal/guest/agentclient"
 )
 
 // This file chooses between HTTP/1.1 and HTTP/2 for a port. Plain TCP has no way to agree on one, and a
@@ -55,8 +57,9 @@ func (t *portTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		first.Body, second.Body = io.NopCloser(readerFunc(body.read)), io.NopCloser(readerFunc(body.reread))
 	}
 	response, err := t.http1.RoundTrip(first)
+	reached := !errors.Is(err, agentclient.ErrPortClosed) && !errors.Is(err, agentclient.ErrTooManyTunnels)
 	// A server that speaks both may have acted on the request, so it must not get it again.
-	if err == nil || r.Header.Get("Upgrade") != "" || !answersHTTP2(ctx) || !refusesHTTP1(ctx) {
+	if err == nil || !reached || r.Header.Get("Upgrade") != "" || !answersHTTP2(ctx) || !refusesHTTP1(ctx) {
 		body.answered.Store(true)
 		return response, err
 	}
