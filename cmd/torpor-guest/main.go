@@ -1,4 +1,5 @@
-// Command torpor-guest is the first process of every sandbox. A build also runs it, with arguments, to make a step's mounts.
+// Command torpor-guest is the first process of every sandbox. With arguments, it serves an SFTP session, or
+// makes the mounts of a build's step.
 package main
 
 import (
@@ -7,16 +8,21 @@ import (
 
 	"torpor/internal/guest/agent"
 	"torpor/internal/guest/stepmount"
+	"torpor/internal/guest/wire"
 )
 
 func main() {
-	if len(os.Args) > 1 {
-		if err := stepmount.Run(os.Args[1:]); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		return
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) == 0:
+		err = fmt.Errorf("torpor-guest: %w", agent.Run())
+	case len(args) == 1 && args[0] == wire.SFTPArgument:
+		err = agent.ServeSFTP()
+	default:
+		err = stepmount.Run(args)
 	}
-	fmt.Fprintln(os.Stderr, "torpor-guest:", agent.Run())
-	os.Exit(1)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"torpor/test/grpctest"
 	"torpor/test/harness"
 	"torpor/test/isolate"
 	"torpor/test/mocknet"
@@ -19,6 +20,7 @@ var backendName = flag.String("backend", "processes", "what runs the workers: pr
 var backends = map[string]backend{}
 
 func TestMain(m *testing.M) {
+	grpctest.ServeIfAsked()
 	isolate.EnterTests()
 	internet, err := mocknet.Start()
 	if err == nil {

@@ -33,6 +33,7 @@ func TestPools(t *testing.T) {
 	f.run(t, "usage and events", usageAndEventsEverywhere)
 	f.run(t, "webhooks", webhooksArriveOnce)
 	f.run(t, "ports", portsEverywhere)
+	f.run(t, "ssh, gRPC, diffs and resizes", accessEverywhere)
 	f.run(t, "peer port", peerPortRefusesStrangers)
 	f.run(t, "full", fullPoolRefuses)
 }

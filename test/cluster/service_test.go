@@ -107,6 +107,7 @@ func upgradeUnderLoad(t *testing.T, f *fleet) {
 	streams := []*background{startBackground(t, clients.Newest.Python(t, f.client, "-c", runThroughE2B, streaming.id, countUntilStopped))}
 	for _, w := range old {
 		streams = append(streams, startBackground(t, w.direct().Command("exec", streaming.id, "--reconnect", "1ms", "--", countUntilStopped)))
+		streams = append(streams, startBackground(t, w.direct().Command("ssh", streaming.id, "--", countUntilStopped)))
 	}
 	for _, stream := range streams {
 		stream.await(t, "1\n")
