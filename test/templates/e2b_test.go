@@ -34,7 +34,7 @@ func TestBuildsBehaveAsOnE2B(t *testing.T) {
 	s := harness.Shared(t)
 	build(t, s, "lacks-git", dockerfile(t, lacksGit))
 	context := files{"folder/test.txt": "copied"}.write(t, t.TempDir())
-	team := s.As(s.CLI(t, "key", "create", "--team", "limited"))
+	team := harness.Remote(s.URL, s.CLI(t, "key", "create", "--team", "limited"))
 	s.CLI(t, "quota", "set", "limited", "--memory", "2GiB")
 	s.HTTP(t, "PATCH", "/templates/lacks-git", harness.Object{"public": true})
 	clients.Run(t, clients.Newest.Python(t, team, "testdata/like_e2b.py", context))

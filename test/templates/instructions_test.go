@@ -37,6 +37,7 @@ USER 1234
 RUN --mount=type=cache,id=shared,target=/var/cache/tool,uid=1234 echo cached > /var/cache/tool/entry
 USER root
 RUN --mount=type=cache,id=shared,target=/elsewhere cat /elsewhere/entry >> seen
+RUN --mount=type=bind test -e src/main -a ! -e seen
 `
 
 func TestRunMounts(t *testing.T) {

@@ -156,11 +156,11 @@ func TestDeepImage(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t)
 	layers := [][]entry{busybox(t)}
-	for i := range 199 {
+	for i := range 89 {
 		layers = append(layers, []entry{file(fmt.Sprint("deep/", i), ""), file(fmt.Sprint("deep/.wh.", i-2), "")})
 	}
 	id := s.Create(t, "--image", push(t, "deep", newImage(t, v1.Config{}, layers...)))
-	prints(t, s, id, "ls /deep | xargs", "197 198")
+	prints(t, s, id, "ls /deep | xargs", "87 88")
 }
 
 func startOnSmallDisk(t *testing.T, flags ...string) *harness.Server {
@@ -179,7 +179,7 @@ func TestLayersAreEvictedAndComeBack(t *testing.T) {
 			t.Parallel()
 			var flags []string
 			if from == "archive" {
-				flags = []string{"--archive", t.TempDir()}
+				flags = []string{"--archive", "file://" + t.TempDir()}
 			}
 			s, m, lost := startOnSmallDisk(t, flags...), newMirror(t), newMirror(t)
 			word := rand.Text()

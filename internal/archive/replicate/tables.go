@@ -58,9 +58,7 @@ func (r *Replicator) copyTables(ctx context.Context, key string) error {
 	}
 	upload := r.vault.Chunks.BeginUpload()
 	defer upload.Close()
-	slices.Sort(trees)
-	trees = slices.Compact(trees)
-	if err := r.putTemplateTrees(ctx, upload, trees); err != nil {
+	if trees, err = r.putTemplateTrees(ctx, upload, trees); err != nil {
 		return err
 	}
 	for _, id := range snapshots {
@@ -75,25 +73,28 @@ func (r *Replicator) copyTables(ctx context.Context, key string) error {
 	defer r.mu.Unlock()
 	r.written[key] = archive.DigestOf(doc)
 	if key == archive.TemplatesKey {
-		r.writtenTrees = slices.DeleteFunc(trees, func(tree string) bool { return !r.vault.HasTree(tree) })
+		r.writtenTrees = trees
 	}
 	return nil
 }
 
-// putTemplateTrees asks the archive only about the trees that the last document did not name. It leaves out those
-// that are not on this host: they were evicted or built elsewhere, and are in the archive or in their registry.
-func (r *Replicator) putTemplateTrees(ctx context.Context, upload *chunk.Upload, trees []string) error {
+// putTemplateTrees returns, in order, the trees that the archive is known to have. It asks only about those that
+// the last document did not name. One that is not on this host was evicted or built elsewhere, and is left out.
+func (r *Replicator) putTemplateTrees(ctx context.Context, upload *chunk.Upload, trees []string) (stored []string, err error) {
 	r.mu.Lock()
 	known := r.writtenTrees
 	r.mu.Unlock()
+	slices.Sort(trees)
 	var added []string
-	for _, tree := range trees {
+	for _, tree := range slices.Compact(trees) {
 		upload.Keep(tree)
-		if _, found := slices.BinarySearch(known, tree); !found && r.vault.HasTree(tree) {
-			added = append(added, tree)
+		if _, found := slices.BinarySearch(known, tree); found {
+			stored = append(stored, tree)
+		} else if r.vault.HasTree(tree) {
+			stored, added = append(stored, tree), append(added, tree)
 		}
 	}
-	return r.vault.PutTrees(ctx, upload, added)
+	return stored, r.vault.PutTrees(ctx, upload, added)
 }
 
 func (r *Replicator) isWritten(key string, doc *archive.TableSet) bool {

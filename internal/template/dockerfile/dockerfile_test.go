@@ -18,7 +18,6 @@ func TestRefusalsNameTheLine(t *testing.T) {
 		"FROM a\r\nRUN a \\\r\n b\r\nFETCH x\r\n":             "line 4: unknown instruction: FETCH",
 		"FROM a\nRUN --mount=type=secret,id=x,required a":     `line 2: the secret "x" is required`,
 		"FROM a\nRUN --mount=type=ssh,required a":             "line 2: no SSH agent",
-		"FROM a\nRUN --mount=type=cache a":                    "line 2: a cache mount needs a target",
 		"FROM a\nRUN --mount=type=tmpfs,size=big,target=/a a": "line 2: invalid value for size",
 		"FROM a\nRUN --device=gpu a":                          "line 2: RUN --device",
 		"FROM a\nCOPY --exclude=[ a b":                        "line 2: the pattern",

@@ -95,10 +95,6 @@ func (f *File) checkMount(mount *instructions.Mount) error {
 		if _, given := f.options.Secrets[secretID(mount)]; mount.Required && !given {
 			return sandbox.Errorf(sandbox.Invalid, "the secret %.100q is required: give it with --secret", secretID(mount))
 		}
-	default:
-		if mount.Target == "" {
-			return sandbox.Errorf(sandbox.Invalid, "a %s mount needs a target", mount.Type)
-		}
 	}
 	return nil
 }
@@ -108,7 +104,8 @@ func (r *run) mount(ctx context.Context, s *stage, scope variables, mount *instr
 		return err
 	}
 	made := stepmount.Mount{Target: path.Clean(scope.state.Path(mount.Target)), ReadOnly: mount.ReadOnly, Bytes: mount.SizeLimit}
-	if mount.Target != "" && made.Target == "/" {
+	// With no target, a secret has a place of its own, and any other mount covers the working directory.
+	if isFile := mount.Type == instructions.MountTypeSecret || mount.Type == instructions.MountTypeSSH; made.Target == "/" && !isFile {
 		return sandbox.Errorf(sandbox.Invalid, "nothing can be mounted at /: give the mount a target, or the step a WORKDIR")
 	}
 	source := func(state *build.State, to string) error {
