@@ -242,6 +242,7 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         policy: {$ref: "#/components/schemas/Policy"}
         egress: {$ref: "#/components/schemas/Egress"}
+        secrets: {type: array, items: {$ref: "#/components/schemas/SecretGrant"}}
         publicPorts: {type: boolean, description: Its ports open to its id alone.}
         privatePorts: {type: boolean, description: "Its ports open only to the traffic token. With neither, they have secret URLs."}
         volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
@@ -282,6 +283,7 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         policy: {$ref: "#/components/schemas/Policy"}
         egress: {$ref: "#/components/schemas/Egress"}
+        secrets: {type: array, items: {$ref: "#/components/schemas/SecretGrant"}}
         publicPorts: {type: boolean, description: "Its ports open to its id alone. By default they open to a secret URL, or the traffic token."}
         privatePorts: {type: boolean, description: Requests to its ports must carry the traffic token.}
         volumes: {type: array, items: {$ref: "#/components/schemas/VolumeMount"}}
@@ -309,6 +311,11 @@ components:
           description: Replaces all of the outbound rules.
           allOf: [{$ref: "#/components/schemas/Egress"}]
           x-go-type: "*Egress"
+        secrets:
+          type: array
+          description: Replaces all of the sandbox's secrets.
+          items: {$ref: "#/components/schemas/SecretGrant"}
+          x-go-type-skip-optional-pointer: false
         publicPorts:
           type: boolean
           description: True opens the ports to the id alone. False gives secret URLs to those that are open.
@@ -336,8 +343,8 @@ components:
       description: Outbound rules. Allow beats the other two, and nothing lifts the server's own guards.
       properties:
         noInternet: {type: boolean}
-        allow: {type: array, items: {type: string}, description: "Addresses, ranges, domains and *.domain."}
-        deny: {type: array, items: {type: string}, description: Addresses and ranges.}
+        allow: {type: array, items: {type: string}, description: "Addresses, ranges, domains and *.domain, each with an optional :PORT or :FIRST-LAST."}
+        deny: {type: array, items: {type: string}, description: "Addresses and ranges, likewise."}
     VolumeMount:
       type: object
       required: [volume, path]

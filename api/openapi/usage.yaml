@@ -62,7 +62,8 @@ components:
     UsageRow:
       type: object
       required: [key, sandboxes, cpuSeconds, busySeconds, dutyCycle, runningSeconds, pausedSeconds, hibernatedSeconds, expiredSeconds,
-        wallSeconds, provisionedByteSeconds, residentByteSeconds, storedBytes, storedByteSeconds, storedAsleepByteSeconds, creations, wakes, wakeSeconds]
+        wallSeconds, provisionedByteSeconds, residentByteSeconds, storedBytes, storedByteSeconds, storedAsleepByteSeconds, creations, wakes, wakeSeconds,
+        sentBytes, receivedBytes]
       properties:
         key: {type: string, description: "A sandbox's id, a team, a date or a label's value, which is empty for sandboxes without the label."}
         sandbox:
@@ -86,6 +87,8 @@ components:
         creations: {type: integer, format: int64}
         wakes: {type: integer, format: int64}
         wakeSeconds: {type: number, format: double, description: The time that all those wakes took.}
+        sentBytes: {type: integer, format: int64, description: On outbound connections.}
+        receivedBytes: {type: integer, format: int64}
     UsageSandbox:
       type: object
       required: [team, state, cpus, memoryBytes]

@@ -16,6 +16,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"torpor/internal/host/proxy"
 	"torpor/internal/template/builtin"
 )
 
@@ -60,7 +61,7 @@ func (s sources) templateLayers(ctx context.Context) ([]v1.Layer, error) {
 	var layers []v1.Layer
 	added := map[string]bool{}
 	for _, name := range append([]string{builtin.Base}, s.templates...) {
-		trees, err := builtin.Cache(s.templateCache).Fill(ctx, name, os.Stdout)
+		trees, err := builtin.Cache(s.templateCache).Fill(ctx, name, proxy.Outbound{}, os.Stdout)
 		if err != nil {
 			return nil, err
 		}

@@ -19,7 +19,7 @@ const (
 	volumesTable   = "volumes"
 )
 
-var tablesByKey = map[string][]string{SettingsKey: {"api_keys", "quotas", volumesTable}, TemplatesKey: {templatesTable}}
+var tablesByKey = map[string][]string{SettingsKey: {"api_keys", "quotas", "secrets", volumesTable}, TemplatesKey: {templatesTable}}
 
 // TableSet is a document that holds rows of the database, by table.
 type TableSet struct {

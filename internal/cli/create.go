@@ -14,7 +14,7 @@ import (
 
 func (a *app) createCommand() *cobra.Command {
 	var request apiv1.SandboxRequest
-	var volumes []string
+	var volumes, secrets []string
 	var image string
 	var pull bool
 	cmd := &cobra.Command{
@@ -27,6 +27,7 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
   torpor create --on-start 'python3 -m http.server 8000 &' --public-ports
   torpor create --no-internet --allow pypi.org --allow '*.pythonhosted.org'
   torpor create --image python:3.13
+  torpor create --secret GH_TOKEN=github@api.github.com,github.com
   torpor create --snapshot baseline --volume datasets:/data:ro`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if err := wantArgs()(cmd, args); err != nil {
@@ -41,6 +42,10 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 					return err
 				}
 				request.Volumes = append(request.Volumes, mount)
+			}
+			var err error
+			if request.Secrets, err = parseGrants(secrets); err != nil {
+				return err
 			}
 			if err := a.useImage(cmd.Context(), &request, image, pull); err != nil {
 				return err
@@ -72,6 +77,7 @@ is changed, so the command is safe to repeat. Sizes that you leave out come from
 	addPolicyFlags(flags, &request.Policy)
 	flags.StringArrayVar(&volumes, "volume", nil, "mount a volume, as `NAME:PATH`, with :ro to make it read-only; repeatable")
 	addEgressFlags(flags, &request.Egress)
+	addSecretFlag(cmd, &secrets)
 	flags.BoolVar(&request.PublicPorts, "public-ports", false, "open its ports to whoever knows its id, with no secret in their URLs")
 	flags.BoolVar(&request.PrivatePorts, "private-ports", false, "open its ports only to its traffic token, and to no URL alone")
 	flags.StringVar(&request.Pool, "pool", "", "in a cluster, run it only on the workers of this `POOL`")
@@ -102,8 +108,8 @@ func addPolicyFlags(flags *pflag.FlagSet, policy *apiv1.Policy) {
 
 func addEgressFlags(flags *pflag.FlagSet, egress *apiv1.Egress) {
 	flags.BoolVar(&egress.NoInternet, "no-internet", false, "block all outbound traffic but what --allow names")
-	flags.StringSliceVar(&egress.Allow, "allow", nil, "let it reach this `HOST`: an address, range, domain or *.domain; repeatable")
-	flags.StringSliceVar(&egress.Deny, "deny", nil, "block this address or `RANGE`; repeatable")
+	flags.StringSliceVar(&egress.Allow, "allow", nil, "let it reach this `HOST`: an address, range, domain or *.domain, with :PORT for only that; repeatable")
+	flags.StringSliceVar(&egress.Deny, "deny", nil, "block this address or `RANGE`, with :PORT for only that; repeatable")
 }
 
 func parseMount(text string) (apiv1.VolumeMount, error) {

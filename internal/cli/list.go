@@ -123,6 +123,7 @@ func describe(t *table, sb apiv1.Sandbox) {
 		{"noInternet", when(sb.Egress.NoInternet, "true")},
 		{"allow", strings.Join(sb.Egress.Allow, ", ")},
 		{"deny", strings.Join(sb.Egress.Deny, ", ")},
+		{"secrets", describeGrants(sb.Secrets)},
 		{"autoPause", sb.Policy.AutoPause},
 		{"hibernateAfter", sb.Policy.HibernateAfter},
 		{"maxRuntime", sb.Policy.MaxRuntime},

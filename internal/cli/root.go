@@ -115,6 +115,7 @@ the data directory that TORPOR_DATA names, or the default one.`
 		{"Sleep and wake", a.lifecycleCommands()},
 		{"Snapshots", a.snapshotCommands()},
 		{"Templates and volumes", slices.Concat(a.templateCommands(), a.volumeCommands())},
+		{"Secrets and the network", []*cobra.Command{a.secretCommand(), a.connectionsCommand()}},
 		{"Teams and usage", slices.Concat(a.keyCommands(), a.usageCommands())},
 		{"The server", slices.Concat(a.serveCommands(), a.serverCommands(), a.doctorCommands(), a.archiveCommands(),
 			[]*cobra.Command{a.workersCommand()}, a.benchCommands())},

@@ -46,6 +46,7 @@ to the others when it stops.`,
 			if err := completeCluster(cmd, &config.ClusterConfig); err != nil {
 				return err
 			}
+			completeEgress(&config.EgressConfig)
 			data, err := a.dataDir()
 			if err != nil {
 				return err
@@ -79,6 +80,7 @@ to the others when it stops.`,
 		"keep `N` guests ready for each template and size that was created, and each size that was woken, twice in 10 minutes")
 	flags.BoolVar(&config.NoSpin, "no-spin", false,
 		"boot guests that sleep, not spin, during system calls: slower on a quiet host, cheaper on a crowded one")
+	addServerEgressFlags(cmd, &config.EgressConfig)
 	addTemplateFlags(cmd, &config.TemplateConfig)
 	addArchiveFlags(cmd, &config.ArchiveConfig)
 	addClusterFlags(cmd, &config.ClusterConfig)

@@ -16,6 +16,7 @@ import (
 
 	"torpor/internal/base/shell"
 	"torpor/internal/base/units"
+	"torpor/internal/host/proxy"
 	"torpor/internal/template"
 	"torpor/internal/template/builtin"
 	"torpor/internal/web/apiv1"
@@ -252,7 +253,7 @@ A server that is started with "--template-cache DIR" then downloads nothing.`,
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
 			for _, name := range names {
-				if _, err := builtin.Cache(args[0]).Fill(ctx, name, a.err); err != nil {
+				if _, err := builtin.Cache(args[0]).Fill(ctx, name, proxy.Outbound{}, a.err); err != nil {
 					return err
 				}
 			}

@@ -15,6 +15,8 @@ func (a *app) updateCommand() *cobra.Command {
 		egress         apiv1.Egress
 		openAgain      bool
 		public         bool
+		secrets        []string
+		noSecrets      bool
 	)
 	cmd := a.sandboxCommand("update", "Change a sandbox's size, name, variables, hooks, labels, clocks, ports or outbound rules",
 		func(cmd *cobra.Command, ref string) error {
@@ -30,6 +32,13 @@ func (a *app) updateCommand() *cobra.Command {
 			if flags.Changed("public-ports") {
 				change.PublicPorts = &public
 			}
+			if noSecrets || len(secrets) > 0 {
+				grants, err := parseGrants(secrets)
+				if err != nil {
+					return err
+				}
+				change.Secrets = &grants
+			}
 			restricted := egress.NoInternet || len(egress.Allow)+len(egress.Deny) > 0
 			switch {
 			case openAgain && restricted:
@@ -42,7 +51,7 @@ func (a *app) updateCommand() *cobra.Command {
 			return a.printState(a.api.UpdateSandbox(cmd.Context(), ref, change))
 		})
 	cmd.Long = `Change a sandbox's settings without waking it. What you leave out stays as it is, except that --no-internet,
---allow and --deny together replace all of the outbound rules.
+--allow and --deny together replace all of the outbound rules, and --secret all of the secrets.
 
 A resize keeps the sandbox's id, URLs, files and processes. One that is live is hibernated for a moment, which
 ends its connections to the outside. Memory can go down as far as its processes allow, and the disk can only grow.`
@@ -66,6 +75,9 @@ ends its connections to the outside. Memory can go down as far as its processes 
 	addEgressFlags(flags, &egress)
 	flags.BoolVar(&public, "public-ports", false, "open its ports to whoever knows its id; with =false, give open ports secret URLs")
 	flags.BoolVar(&openAgain, "clear-rules", false, "remove all of its outbound rules")
+	addSecretFlag(cmd, &secrets)
+	flags.BoolVar(&noSecrets, "clear-secrets", false, "take away all of its secrets")
+	cmd.MarkFlagsMutuallyExclusive("secret", "clear-secrets")
 	flags.String("on-start", "", "run `CMD` at every boot from disk; '' removes the hook")
 	flags.String("on-pause", "", "run `CMD` before a pause by user or timeout, a hibernation or a delete; '' removes the hook")
 	flags.String("on-resume", "", "run `CMD` after a wake or a fork; '' removes the hook")

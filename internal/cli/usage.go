@@ -31,7 +31,7 @@ func (a *app) usageCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "usage [SANDBOX]",
-		Short: "Show busy CPU, time in each state, memory, storage and wakes",
+		Short: "Show busy CPU, time in each state, memory, storage, wakes and traffic",
 		Long: `Show what sandboxes have used, deleted ones included. The operator sees every team.
 CPU is busy CPU time. DUTY is the share of its CPUs that a sandbox used while running.
 MEMORY is provisioned and RESIDENT is really held, both in GiB-hours. Days and dates are UTC.`,
@@ -127,19 +127,17 @@ func fillUsageTable(t *table, report apiv1.UsageReport) {
 		if row.Wakes > 0 {
 			meanWake = fmt.Sprintf("%.1fms", 1000*row.WakeSeconds/float64(row.Wakes))
 		}
-		stored := ""
-		if row.StoredBytes > 0 {
-			stored = units.FormatSize(row.StoredBytes)
-		}
+		size := func(bytes int64) string { return when(bytes > 0, units.FormatSize(bytes)) }
 		t.row(append(cells, roughSeconds(row.CPUSeconds), roughSeconds(row.RunningSeconds), roughSeconds(row.PausedSeconds),
 			roughSeconds(row.HibernatedSeconds+row.ExpiredSeconds), fmt.Sprintf("%.1f%%", 100*row.DutyCycle),
-			gibHours(row.ProvisionedByteSeconds), gibHours(row.ResidentByteSeconds), stored, row.Wakes, meanWake)...)
+			gibHours(row.ProvisionedByteSeconds), gibHours(row.ResidentByteSeconds), size(row.StoredBytes), row.Wakes, meanWake,
+			size(row.SentBytes), size(row.ReceivedBytes))...)
 	}
 	heads := []any{strings.ToUpper(report.By), "SANDBOXES"}
 	if bySandbox {
 		heads = []any{"SANDBOX", "NAME", "TEAM"}
 	}
-	t.row(append(heads, "CPU", "RUNNING", "PAUSED", "HIBERNATED", "DUTY", "MEMORY", "RESIDENT", "STORED", "WAKES", "MEAN WAKE")...)
+	t.row(append(heads, "CPU", "RUNNING", "PAUSED", "HIBERNATED", "DUTY", "MEMORY", "RESIDENT", "STORED", "WAKES", "MEAN WAKE", "SENT", "RECEIVED")...)
 	for _, row := range report.Rows {
 		if row.Sandbox != nil {
 			add(row, row.Sandbox.Name, row.Sandbox.Team)
@@ -188,7 +186,7 @@ func writeUsageCSV(w io.Writer, report apiv1.UsageReport) error {
 	}
 	records := [][]string{append(heads, "sandboxes", "cpu_seconds", "busy_seconds", "running_seconds", "paused_seconds",
 		"hibernated_seconds", "expired_seconds", "duty_cycle", "provisioned_gib_seconds", "resident_gib_seconds",
-		"stored_gib_seconds", "stored_bytes", "creations", "wakes", "wake_seconds")}
+		"stored_gib_seconds", "stored_bytes", "creations", "wakes", "wake_seconds", "sent_bytes", "received_bytes")}
 	gib := float64(units.GiB)
 	for _, row := range report.Rows {
 		record := []string{text(row.Key)}
@@ -200,6 +198,7 @@ func writeUsageCSV(w io.Writer, report apiv1.UsageReport) error {
 			float64(row.Sandboxes), row.CPUSeconds, row.BusySeconds, row.RunningSeconds, row.PausedSeconds,
 			row.HibernatedSeconds, row.ExpiredSeconds, row.DutyCycle, row.ProvisionedByteSeconds / gib, row.ResidentByteSeconds / gib,
 			row.StoredByteSeconds / gib, float64(row.StoredBytes), float64(row.Creations), float64(row.Wakes), row.WakeSeconds,
+			float64(row.SentBytes), float64(row.ReceivedBytes),
 		} {
 			record = append(record, strings.TrimSuffix(strconv.FormatFloat(number, 'f', 4, 64), ".0000"))
 		}

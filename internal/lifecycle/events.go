@@ -3,6 +3,8 @@ package lifecycle
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"torpor/internal/sandbox"
@@ -30,6 +32,19 @@ func (c *controller) fail(ctx context.Context, kind sandbox.EventType, cause san
 		c.publish(sb)
 	}
 	return sandbox.Errorf(told.Kind, "sandbox %s: %s", c.id, sb.Problem)
+}
+
+// reportLocked returns an event if a guest has started without some of its variables.
+func (c *controller) reportLocked(ctx context.Context, sb sandbox.Sandbox) []sandbox.Event {
+	_, locked := c.m.opts.Keys.OpenAll(sb.Env)
+	if len(locked) == 0 {
+		return nil
+	}
+	slices.Sort(locked)
+	event := withDetail(sandbox.NewEvent(ctx, sandbox.EventUpdate, sb, sb, sb.Cause, time.Now()), "variables")
+	event.Error = fmt.Sprintf("new commands lack %.500s, since the server lacks the key that they were encrypted with: "+
+		"set them again with `torpor update --env`, or have the operator supply that key", strings.Join(locked, ", "))
+	return []sandbox.Event{event}
 }
 
 // explain returns the words in which an event may tell of err.

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"torpor/internal/base/keyed"
+	"torpor/internal/base/seal"
 	"torpor/internal/host/capacity"
 	"torpor/internal/host/statefiles"
 	"torpor/internal/sandbox"
@@ -65,6 +66,8 @@ type Options struct {
 	Templates Templates
 	Volumes   Volumes
 	Quota     Quota
+	// Keys seal what may be a credential, before it enters a record.
+	Keys seal.Keys
 	// FinalSample receives the last reading of each guest. It must not block.
 	FinalSample func(sandbox.Sample)
 	Log         *slog.Logger

@@ -83,7 +83,7 @@ func (c *controller) ensureScratch(ctx context.Context) error {
 
 func (c *controller) startGuest(ctx context.Context, w wakeup, start time.Time) error {
 	sb := c.current()
-	starting := sb
+	starting := sb.Sealed(c.m.opts.Keys.Seal) // A worker of an earlier version may have stored it.
 	starting.Revision++
 	starting.Saved = sandbox.Saved{Disk: sb.Saved.Disk}
 	restoring := sb.Saved.Memory != ""
@@ -128,7 +128,7 @@ func (c *controller) startGuest(ctx context.Context, w wakeup, start time.Time) 
 		event.Detail, hooks = "booted from disk", onBoot(ctx, guest, next, w.cause)
 	}
 	unguard()
-	commit := events(append([]sandbox.Event{event}, hooks...)...)
+	commit := events(slices.Concat([]sandbox.Event{event}, c.reportLocked(ctx, next), hooks)...)
 	if err := c.persist(ctx, "wake", next, commit); err != nil {
 		if !restoring || errors.Is(err, sandbox.ErrMoved) {
 			mach.Remove(ctx)

@@ -16,6 +16,7 @@ import (
 // runs, so a failure or a crash leaves only leftovers.
 func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (sandbox.Sandbox, error) {
 	start := time.Now()
+	sb = sb.Sealed(m.opts.Keys.Seal)
 	sb.ID, sb.Seeds, sb.CreatorKey = sandbox.NewID(sandbox.SandboxPrefix), sandbox.NewSeeds(), sandbox.ActorOf(ctx).KeyID
 	c := m.controllers.ref(sb.ID)
 	defer c.unref()
@@ -154,7 +155,7 @@ func (c *controller) storeNew(ctx context.Context, sb sandbox.Sandbox, from sour
 	created := sandbox.NewEvent(ctx, sandbox.EventCreate, sandbox.Sandbox{}, sb, sandbox.CauseUser, start)
 	// The event is dated at the creation, so that a sandbox's history covers all of its life.
 	created.Time, created.Detail = sb.CreatedAt, "from "+cmp.Or(sb.Parent, sb.Image.Name, "an image")
-	results := []sandbox.Event{created}
+	results := append([]sandbox.Event{created}, c.reportLocked(ctx, sb)...)
 	if first.lost != "" {
 		sb.MemoryLostAt = now
 		results = append(results, withDetail(sandbox.NewEvent(ctx, sandbox.EventMemoryLost, sb, sb, sandbox.CauseCrash, now), first.lost))

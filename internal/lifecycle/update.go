@@ -28,7 +28,10 @@ func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change)
 		}
 		defer unlock()
 	}
-	adjust := func(sb *sandbox.Sandbox) { applyChange(sb, change) }
+	adjust := func(sb *sandbox.Sandbox) {
+		applyChange(sb, change)
+		*sb = sb.Sealed(m.opts.Keys.Seal)
+	}
 	return m.do(ctx, ref, turn{}, func(ctx context.Context, c *controller) error {
 		before, after := c.current(), c.current()
 		adjust(&after)
@@ -37,7 +40,7 @@ func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change)
 		if before.State == sandbox.Expired && (size == before.Resources || len(changed) > 0) {
 			return before.Refusal()
 		}
-		if err := validateMerged(after, change); err != nil {
+		if err := m.validateMerged(after, change); err != nil {
 			return err
 		}
 		if size != before.Resources {
@@ -80,10 +83,11 @@ func tellGuest(ctx context.Context, guest *Guest, sb sandbox.Sandbox, change san
 	if guest == nil {
 		return nil
 	}
-	if change.Egress != nil {
+	if change.Egress != nil || change.Secrets != nil {
 		err = guest.machine.SetEgress(sb.Egress)
 	}
-	if err != nil || len(change.Env) == 0 {
+	// Secrets bring variables, and they and E2B's rules bring an authority to trust.
+	if err != nil || len(change.Env) == 0 && change.Secrets == nil && (!change.Routes || len(sb.Egress.Headers) == 0) {
 		return err
 	}
 	if sb.State == sandbox.Paused {
@@ -98,11 +102,12 @@ func tellGuest(ctx context.Context, guest *Guest, sb sandbox.Sandbox, change san
 }
 
 // validateMerged checks what a change has added to. It leaves alone what an earlier server may have allowed.
-func validateMerged(sb sandbox.Sandbox, change sandbox.Change) error {
+func (m *Manager) validateMerged(sb sandbox.Sandbox, change sandbox.Change) error {
 	if err := sandbox.ValidateLabels(sb.Labels); err != nil || len(change.Env) == 0 {
 		return err
 	}
-	return sandbox.ValidateEnv(sb.Env)
+	env, _ := m.opts.Keys.OpenAll(sb.Env)
+	return sandbox.ValidateEnv(env)
 }
 
 // validateChange names what changes, for the event. Timeouts have none, as some clients set one
@@ -120,6 +125,15 @@ func validateChange(change sandbox.Change) (changed []string, err error) {
 	}
 	if len(change.Env) > 0 {
 		changed = append(changed, "variables")
+	}
+	// This also keeps a caller from having a sealed text opened, by giving it as a value.
+	for name, value := range change.Env {
+		if value != nil {
+			err = cmp.Or(err, sandbox.ValidateVariable(name, *value))
+		}
+	}
+	if change.Secrets != nil {
+		changed, err = append(changed, "secrets"), errors.Join(err, network.Validate(sandbox.Egress{Secrets: *change.Secrets}))
 	}
 	if change.Hooks != (sandbox.HookChange{}) {
 		changed = append(changed, "hooks")
@@ -162,9 +176,7 @@ func applyChange(sb *sandbox.Sandbox, change sandbox.Change) {
 		sb.Env = merge(sb.Env, change.Env)
 	}
 	sb.Name, sb.Hooks = *cmp.Or(change.Name, &sb.Name), change.Hooks.Apply(sb.Hooks)
-	if change.Egress != nil {
-		sb.Egress = *change.Egress
-	}
+	sb.Egress = change.ApplyEgress(sb.Egress)
 	if change.PublicPorts != nil {
 		sb.Ports = sb.Ports.WithPublic(*change.PublicPorts)
 	}

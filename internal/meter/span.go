@@ -109,6 +109,8 @@ func addCounted(sum *store.Amounts, amounts store.Amounts) {
 	sum.Creations += amounts.Creations
 	sum.Wakes += amounts.Wakes
 	sum.WakeSeconds += amounts.WakeSeconds
+	sum.SentBytes += amounts.SentBytes
+	sum.ReceivedBytes += amounts.ReceivedBytes
 }
 
 func asleepSeconds(a store.Amounts) float64 {

@@ -44,13 +44,28 @@ type Change struct {
 	Hooks     HookChange
 	// Labels sets those that have a value, and removes those that are nil. The others stay.
 	Labels map[string]*string
-	Egress *Egress
+	// Egress replaces NoInternet, Allow and Deny. With Routes, it replaces Headers and Proxy too.
+	Egress  *Egress
+	Routes  bool
+	Secrets *[]SecretGrant
 	// PublicPorts opens the ports to the id alone, or else closes those that are open.
 	PublicPorts *bool
 	// Policy's zero fields stay as they are.
 	Policy *Policy
 	// Timeout sets the deadline to now plus this, which may shorten it.
 	Timeout *time.Duration
+}
+
+// ApplyEgress returns a sandbox's outbound rules as changed.
+func (c Change) ApplyEgress(egress Egress) Egress {
+	if next := c.Egress; next != nil {
+		egress.NoInternet, egress.Allow, egress.Deny = next.NoInternet, next.Allow, next.Deny
+		if c.Routes {
+			egress.Headers, egress.Proxy = next.Headers, next.Proxy
+		}
+	}
+	egress.Secrets = *cmp.Or(c.Secrets, &egress.Secrets)
+	return egress
 }
 
 // HookChange alters hooks. Nil fields and a zero Timeout stay as they are, and an empty line removes its hook.

@@ -20,7 +20,8 @@ type Sandbox struct {
 	// and do not outlive the server.
 	Hidden bool `json:"hidden,omitempty"`
 
-	Image     Image             `json:"image"`
+	Image Image `json:"image"`
+	// Env's values are sealed, here and in a snapshot.
 	Env       map[string]string `json:"env,omitempty"`
 	Resources Resources         `json:"resources"`
 	Policy    Policy            `json:"policy"`
@@ -81,8 +82,7 @@ type Sandbox struct {
 func (s Sandbox) Clone() Sandbox {
 	s.Labels, s.Env = maps.Clone(s.Labels), maps.Clone(s.Env)
 	s.Image.Env, s.Image.Layers = maps.Clone(s.Image.Env), slices.Clone(s.Image.Layers)
-	s.Egress.Allow, s.Egress.Deny = slices.Clone(s.Egress.Allow), slices.Clone(s.Egress.Deny)
-	s.Mounts = slices.Clone(s.Mounts)
+	s.Egress, s.Mounts = s.Egress.Clone(), slices.Clone(s.Mounts)
 	return s
 }
 

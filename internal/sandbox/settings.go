@@ -59,16 +59,6 @@ const (
 	Expire        TimeoutAction = "expire"
 )
 
-// Egress holds a sandbox's outbound rules. Allow beats Deny and NoInternet; nothing here lifts
-// the server's own guards.
-type Egress struct {
-	NoInternet bool `json:"noInternet,omitempty"`
-	// Allow takes addresses, ranges, domains and *.domain.
-	Allow []string `json:"allow,omitempty"`
-	// Deny takes addresses and ranges.
-	Deny []string `json:"deny,omitempty"`
-}
-
 // Ports says how a sandbox's own servers are exposed.
 type Ports struct {
 	// Private ports want the traffic token.

@@ -39,6 +39,7 @@ type Config struct {
 	PoolSize       int
 	NoSpin         bool
 
+	EgressConfig
 	TemplateConfig
 	ArchiveConfig
 	ClusterConfig

@@ -62,7 +62,9 @@ func (s *server) openHost(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(s.cgroups.Close)
-	s.network, err = network.Open(ctx, network.Options{Dir: s.data.Run("net"), Log: s.log, AllowPrivate: s.config.AllowPrivate, Resolvers: s.config.Resolvers})
+	s.network, err = network.Open(ctx, network.Options{
+		Dir: s.data.Run("net"), Log: s.log, AllowPrivate: s.config.AllowPrivate, Resolvers: s.config.Resolvers, Proxies: s.proxies,
+	})
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ func (s *server) route(ctx context.Context) error {
 	own := api.New(api.Options{
 		Log: s.log, Keys: s.keys, Quotas: s.quotas, Sandboxes: s.manager, Relay: s.relay, Threads: s.threads,
 		Templates: s.templates, Volumes: s.volumes, Meter: s.meter, Webhooks: s.webhooks,
+		Secrets: s.secrets, Sealing: s.sealing, Connections: s.connections,
 		Archive: s.replicator, SyncAll: s.syncAll, Cluster: s.member, URL: cmp.Or(s.config.URL, s.client.URL), Domain: s.client.Domain,
 	})
 	mux := http.NewServeMux()
@@ -27,6 +28,7 @@ func (s *server) route(ctx context.Context) error {
 	mux.Handle("GET /{$}", http.RedirectHandler(dashboard.Prefix, http.StatusFound))
 	mux.Handle("/", e2b.New(e2b.Options{
 		Log: s.log, Keys: s.keys, Sandboxes: s.manager, Templates: s.templates, Volumes: s.volumes, Meter: s.meter,
+		Secrets: s.secrets, Sealing: s.sealing, Network: s.network,
 		Domain: s.client.Domain, PauseOnTimeout: s.config.PauseOnTimeout, PrivatePorts: s.config.PrivateE2BPorts,
 	}))
 	routeProbes(ctx, mux)

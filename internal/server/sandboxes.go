@@ -35,7 +35,7 @@ func (s *server) newManager(context.Context) error {
 	}
 	files := statefiles.New(s.store, s.disks, s.data, s.log)
 	s.machines = &machine.Host{
-		Data: s.data, Disks: s.disks, Cgroups: s.cgroups, Network: s.network, Volumes: s.volumes, Log: s.log, NoSpin: s.config.NoSpin,
+		Data: s.data, Disks: s.disks, Cgroups: s.cgroups, Network: s.network, Volumes: s.volumes, Keys: s.sealing, Log: s.log, NoSpin: s.config.NoSpin,
 	}
 	s.pool = warm.New(warm.Options{
 		Host: s.machines, Files: files, Disk: s.reserve, Memory: s.memory, Worker: others, Log: s.log,
@@ -43,7 +43,7 @@ func (s *server) newManager(context.Context) error {
 	})
 	s.manager = lifecycle.New(lifecycle.Options{
 		Store: s.store, Files: files, Disk: s.reserve, Memory: s.memory, Machines: lifecycle.OnHost(s.machines, s.pool),
-		Fleet: others, Archive: s.archive(), Templates: s.templates, Volumes: s.volumes, Quota: s.quotas,
+		Fleet: others, Archive: s.archive(), Templates: s.templates, Volumes: s.volumes, Quota: s.quotas, Keys: s.sealing,
 		FinalSample: s.finals.Add, Log: s.log, Binaries: s.binaries, RetiredEngines: s.config.RetiredEngines,
 		ExpiredRetention: s.config.ExpiredRetention, TimeoutGrace: s.config.TimeoutGrace, MaxGuests: maxGuests,
 	})

@@ -12,9 +12,11 @@ import (
 
 	"torpor/internal/archive"
 	"torpor/internal/archive/replicate"
+	"torpor/internal/base/seal"
 	"torpor/internal/cluster"
 	"torpor/internal/cluster/fleet"
 	"torpor/internal/cluster/peer"
+	"torpor/internal/connection"
 	"torpor/internal/host/capacity"
 	"torpor/internal/host/cgroup"
 	"torpor/internal/host/datadir"
@@ -22,11 +24,13 @@ import (
 	"torpor/internal/host/doctor"
 	"torpor/internal/host/machine"
 	"torpor/internal/host/network"
+	"torpor/internal/host/proxy"
 	"torpor/internal/host/warm"
 	"torpor/internal/lifecycle"
 	"torpor/internal/meter"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
+	"torpor/internal/secret"
 	"torpor/internal/store"
 	"torpor/internal/team/auth"
 	"torpor/internal/team/quota"
@@ -48,6 +52,9 @@ type server struct {
 	data     datadir.Dir
 	binaries sandbox.Binaries
 	store    *store.Store
+	sealing  seal.Keys
+	secrets  *secret.Service
+	proxies  *proxy.Shared
 	cgroups  *cgroup.Tree
 	network  *network.Host
 	disks    *disk.Store
@@ -78,6 +85,8 @@ type server struct {
 	meter     *meter.Meter
 	webhooks  *webhook.Service
 
+	connections *connection.Recorder
+
 	// handler is what the port serves.
 	handler http.Handler
 	// failed takes the error that ends the HTTP server.
@@ -104,8 +113,9 @@ func Run(ctx context.Context, config Config) (err error) {
 	// Each step needs only those before it. Parts close in the reverse order, so those before
 	// startSandboxes outlast the last hibernation.
 	for _, step := range []func(context.Context) error{
-		s.openData, s.openHost, s.joinCluster, s.openArchive, s.openKeys, s.openQuotas, s.openVolumes, s.openTemplates,
-		s.newManager, s.newReplicator, s.newTender, s.openThreads, s.openMeter, s.openWebhooks,
+		s.openData, s.openSecrets, s.openHost, s.joinCluster, s.openArchive, s.sealVariables,
+		s.openKeys, s.openQuotas, s.openVolumes, s.openTemplates,
+		s.newManager, s.newReplicator, s.newTender, s.openThreads, s.openMeter, s.openConnections, s.openWebhooks,
 		s.startSandboxes, s.startTemplates, s.startArchive,
 		s.route, s.servePeers, s.serve,
 	} {

@@ -22,7 +22,7 @@ func (s *server) openTemplates(ctx context.Context) (err error) {
 	}
 	s.templates, err = template.Open(ctx, template.Options{
 		Dir: s.data, Store: s.store, Log: s.log, Reserve: s.reserve, Cache: s.config.TemplateCache, MaxBytes: s.config.TemplateMaxBytes,
-		Reachable: s.reach.Allows, CheckStorage: s.quotas.CheckStorage, Cluster: s.workers, Archive: archive,
+		Reachable: s.reach.Allows, Outbound: s.proxies.Outbound, CheckStorage: s.quotas.CheckStorage, Cluster: s.workers, Archive: archive,
 		MaxTemplates: s.config.MaxTemplates, EvictBelow: s.config.Archive.EvictBelow,
 		Default: s.config.DefaultTemplate,
 	})

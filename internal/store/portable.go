@@ -24,6 +24,7 @@ func (r Row) ID() string {
 var portable = map[string]string{
 	"api_keys":  `ORDER BY id`,
 	"quotas":    `ORDER BY team`,
+	"secrets":   `ORDER BY id`,
 	"volumes":   `WHERE s3 <> '' AND ready ORDER BY id`, // a local volume has its own manifest
 	"templates": `WHERE team <> '' ORDER BY id`,         // each server makes its own built-in ones
 }

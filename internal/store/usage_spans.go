@@ -27,6 +27,9 @@ type Amounts struct {
 	Creations   int64
 	Wakes       int64
 	WakeSeconds float64
+
+	// SentBytes and ReceivedBytes are of the sandbox's outbound connections.
+	SentBytes, ReceivedBytes int64
 }
 
 // Span is what a sandbox used from Start up to End, taken to be spread evenly.
@@ -52,11 +55,12 @@ const rollUpBatch = 25
 const (
 	spanColumns = `tier, sandbox_id, team, start_at, end_at, cpu_seconds, sampled_seconds, resident_byte_seconds,
 		running_seconds, paused_seconds, hibernated_seconds, expired_seconds, awake_byte_seconds, asleep_byte_seconds,
-		creations, wakes, wake_seconds`
+		creations, wakes, wake_seconds, sent_bytes, received_bytes`
 	spanSums = `sandbox_id, team, MIN(start_at), MAX(end_at), SUM(cpu_seconds), SUM(sampled_seconds), SUM(resident_byte_seconds),
 		SUM(running_seconds), SUM(paused_seconds), SUM(hibernated_seconds), SUM(expired_seconds),
-		SUM(awake_byte_seconds), SUM(asleep_byte_seconds), SUM(creations), SUM(wakes), SUM(wake_seconds)`
-	insertSpan = `INSERT INTO usage_spans (` + spanColumns + `) VALUES (0, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)`
+		SUM(awake_byte_seconds), SUM(asleep_byte_seconds), SUM(creations), SUM(wakes), SUM(wake_seconds),
+		SUM(sent_bytes), SUM(received_bytes)`
+	insertSpan = `INSERT INTO usage_spans (` + spanColumns + `) VALUES (0, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)`
 	// groupSpans merges the spans within one step $3 of the range $1 to $2. Any that crosses an
 	// edge stays as it is, so that it can still be divided by time.
 	groupSpans = ` GROUP BY sandbox_id, team,
@@ -68,7 +72,7 @@ func spanValues(s Span) []any {
 	return []any{
 		s.SandboxID, s.Team, s.Start.UnixMicro(), s.End.UnixMicro(), s.CPUSeconds, s.SampledSeconds, s.ResidentByteSeconds,
 		s.RunningSeconds, s.PausedSeconds, s.HibernatedSeconds, s.ExpiredSeconds, s.AwakeByteSeconds, s.AsleepByteSeconds,
-		s.Creations, s.Wakes, s.WakeSeconds,
+		s.Creations, s.Wakes, s.WakeSeconds, s.SentBytes, s.ReceivedBytes,
 	}
 }
 
@@ -76,7 +80,7 @@ func scanSpan(row *sql.Rows) (s Span, err error) {
 	var start, end int64
 	err = row.Scan(&s.SandboxID, &s.Team, &start, &end, &s.CPUSeconds, &s.SampledSeconds, &s.ResidentByteSeconds,
 		&s.RunningSeconds, &s.PausedSeconds, &s.HibernatedSeconds, &s.ExpiredSeconds, &s.AwakeByteSeconds, &s.AsleepByteSeconds,
-		&s.Creations, &s.Wakes, &s.WakeSeconds)
+		&s.Creations, &s.Wakes, &s.WakeSeconds, &s.SentBytes, &s.ReceivedBytes)
 	s.Start, s.End = time.UnixMicro(start), time.UnixMicro(end)
 	return s, err
 }

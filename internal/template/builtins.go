@@ -245,7 +245,7 @@ func (s *Service) addBuiltinLayers(ctx context.Context, recipe builtin.Recipe, p
 	var found []builtin.Layer
 	shared := s.cache()
 	if shared != "" {
-		found, err = shared.Fill(ctx, recipe.Name, progress)
+		found, err = shared.Fill(ctx, recipe.Name, s.options.Outbound, progress)
 	}
 	private := shared == "" || errors.Is(err, unix.EROFS) || errors.Is(err, fs.ErrPermission)
 	if private {
@@ -254,7 +254,7 @@ func (s *Service) addBuiltinLayers(ctx context.Context, recipe builtin.Recipe, p
 			found = append(found, builtin.Layer{ID: id, Dir: s.layers.Dir(id)})
 		}
 		var top builtin.Layer
-		top, err = builtin.Cache(work).Ensure(ctx, recipe, found, progress)
+		top, err = builtin.Cache(work).Ensure(ctx, recipe, found, s.options.Outbound, progress)
 		found = append(found, top)
 	}
 	if err != nil {

@@ -280,7 +280,7 @@ func (s *Service) registries(trusted bool) (_ oci.Registries, closeIdle func()) 
 	if trusted {
 		reachable = nil
 	}
-	transport := oci.NewTransport(reachable)
+	transport := oci.NewTransport(reachable, s.options.Outbound)
 	return oci.Registries{Transport: transport, HostCredentials: trusted}, transport.CloseIdleConnections
 }
 

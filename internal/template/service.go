@@ -14,6 +14,7 @@ import (
 	"torpor/internal/base/keyed"
 	"torpor/internal/host/capacity"
 	"torpor/internal/host/datadir"
+	"torpor/internal/host/proxy"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 	"torpor/internal/template/build"
@@ -39,6 +40,7 @@ type Options struct {
 	EvictBelow int64
 	// Reachable says which addresses the server may fetch from for anyone but the operator.
 	Reachable func(netip.Addr) (bool, error)
+	Outbound  proxy.Outbound
 	// CheckStorage may refuse a team's next build or upload. allows may then refuse the bytes that it writes.
 	CheckStorage func(ctx context.Context, team string) (allows func(bytes int64) error, err error)
 	Cluster      Cluster

@@ -45,6 +45,8 @@ func drainHandsOverEverySandbox(t *testing.T, f *fleet) {
 	host, there, elsewhere := f.crowd(t, sized(3, 10))
 	busy := there[0]
 	f.CLI(t, "keep-awake", busy.id, "--for", "1h")
+	checkSecret := giveSecret(t, f, busy.id)
+	checkSecret(1)
 	// A sandbox that is paused when its worker stops is woken by nothing but its job's timer.
 	waiting := there[1]
 	f.Exec(t, waiting.id, "(sleep 20; date +%s >finished) >/dev/null 2>&1 &")
@@ -65,6 +67,7 @@ func drainHandsOverEverySandbox(t *testing.T, f *fleet) {
 		}
 		return nil
 	})
+	checkSecret(2)
 	for _, w := range there {
 		w.checkWhole(t, f.client)
 		f.wantMoved(t, w.id, host)

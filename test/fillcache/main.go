@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"torpor/internal/host/proxy"
 	"torpor/internal/template/builtin"
 )
 
@@ -16,7 +17,7 @@ func main() {
 		os.Exit(2)
 	}
 	for _, name := range os.Args[2:] {
-		if _, err := builtin.Cache(os.Args[1]).Fill(context.Background(), name, os.Stdout); err != nil {
+		if _, err := builtin.Cache(os.Args[1]).Fill(context.Background(), name, proxy.Outbound{}, os.Stdout); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

@@ -241,7 +241,7 @@ for host in s.makefile(): s.sendall(b"%d\n" % socket.socket().connect_ex((host.s
 func TestBadRulesAreRefused(t *testing.T) {
 	t.Parallel()
 	s := harness.Shared(t)
-	s.Fails(t, "no scheme, port or path", "create", "--allow", "https://one.test")
+	s.Fails(t, "no scheme or path", "create", "--allow", "https://one.test")
 	s.Fails(t, "allow the domains", "create", "--deny", "one.test")
 	if err := harness.New(t, harness.Options{Flags: []string{"--allow-private", "ten"}}).TryStart(); err == nil || !strings.Contains(err.Error(), "allow-private") {
 		t.Errorf("a server with a bad range gave %v", err)

@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"archive", "cluster"},
 	{"lifecycle"},
 	{"archive/replicate", "cluster/fleet", "cluster/peer"},
-	{"meter", "relay", "team", "template", "thread", "volume", "webhook"},
+	{"connection", "meter", "relay", "secret", "team", "template", "thread", "volume", "webhook"},
 	{"web"},
 	{"server"},
 	{"cli"},

@@ -73,13 +73,14 @@ func newEstate(t *testing.T, operator *harness.Server, team string) estate {
 	receiver := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(receiver.Close)
 	e := estate{owner: owner, ids: map[string]string{
-		"team": team, "thread": secret, "port": "80", "part": "tags", "hash": strings.Repeat("a", 64), "ticket": "guessed", "name": "any",
+		"team": team, "thread": secret, "port": "80", "part": "tags", "hash": strings.Repeat("a", 64), "ticket": "guessed",
 		"sandbox": owner.CLI(t, "create", "--name", secret, "--label", "about="+secret, "--auto-pause", "never"),
 		"key":     create("/keys", harness.Object{"name": secret}),
 		"volume":  create("/volumes", harness.Object{"name": secret, "sizeBytes": 64 << 20}),
 		// No event of this type happens here, so nothing is sent.
 		"webhook": create("/webhooks", harness.Object{"url": receiver.URL + "/" + secret, "events": []string{"expire"}}),
 	}}
+	e.ids["secret"] = owner.HTTP(t, "PUT", own+"/secrets/"+secret, harness.Object{"value": "hidden"}).Object(t).String("id")
 	id := e.ids["sandbox"]
 	owner.CLI(t, "exec", id, "--thread", secret, "--", "mkdir d; echo "+secret+" > d/f")
 	e.ids["command"] = owner.CLI(t, "exec", id, "-dit", "--", "cat")
@@ -111,6 +112,10 @@ func (e estate) request(t *testing.T, route string) (method, path, body string, 
 		return method, path, fmt.Sprintf(`{"target": %q, "tags": ["new"]}`, e.ids["template"]), true
 	case pattern == "/templates/tags":
 		return method, path, fmt.Sprintf(`{"name": %q, "tags": ["spare"]}`, e.ids["template"]), true
+	case last == "{secret}" && method == "PUT": // It looks nothing up.
+		return method, strings.Replace(path, e.ids["secret"], "own", 1), `{"value": "new"}`, false
+	case last == "{secret}" && method == "POST":
+		body = `{"value": "new"}`
 	case last == "tar" || last == "list" || last == "dir":
 		return method, path + "?path=d", "", aimed
 	case last == "files" || last == "info" || last == "file" || last == "path":
@@ -154,7 +159,7 @@ func send(t *testing.T, client *harness.Server, method, path, body string) (stat
 // holdings returns all that the owner can see of the estate, but for what changes by itself.
 func (e estate) holdings(t *testing.T) string {
 	var seen strings.Builder
-	for _, path := range []string{"/events", "/snapshots", "/keys", "/webhooks", "/templates/" + secret, "/sandboxes/" + secret + "/threads", "/sandboxes/" + secret + "/commands"} {
+	for _, path := range []string{"/events", "/snapshots", "/keys", "/webhooks", "/secrets", "/templates/" + secret, "/sandboxes/" + secret + "/threads", "/sandboxes/" + secret + "/commands"} {
 		seen.WriteString(e.owner.HTTP(t, "GET", own+path, nil).Body)
 	}
 	return seen.String() + e.owner.Exec(t, secret, "ls -R; cat d/f") + fmt.Sprint(len(e.owner.List(t, "volume", "ls")))
@@ -225,7 +230,7 @@ func TestEveryRouteKeepsOthersOut(t *testing.T) {
 		for _, route := range routes {
 			method, path, body, _ := e.request(t, route)
 			status, text := send(t, reader, method, path, body)
-			inside := regexp.MustCompile(`/(files|commands|export|secrets|threads/.*/log)`).MatchString(route)
+			inside := regexp.MustCompile(`/(files|commands|export|sandboxes/.*/secrets|threads/.*/log)`).MatchString(route)
 			refused := status == 403 || status == 400 && slices.Contains(unsupported, route)
 			if (method != "GET" || inside) && !refused && !hasOwnToken(route) {
 				t.Errorf("%s: %d %s", route, status, text)
@@ -263,7 +268,7 @@ func TestEveryRouteKeepsOthersOut(t *testing.T) {
 const buildRoute = "POST " + own + "/templates/{template}/builds"
 
 // unsupported routes give every key the same refusal.
-var unsupported = []string{"POST /templates/{id}", "GET /secrets", "POST /secrets", "GET /secrets/{name}", "POST /secrets/{name}"}
+var unsupported = []string{"POST /templates/{id}"}
 
 // checkIndirectReach names the estate's records in bodies and filters.
 func (e estate) checkIndirectReach(t *testing.T, outsider *harness.Server) {

@@ -6,6 +6,7 @@ package upgrade
 
 import (
 	"flag"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -39,13 +40,13 @@ func upgrade(t *testing.T, s *harness.Server) {
 
 // recoverFrom starts this build on an empty data directory and a copy of an archive, so that the
 // archive's own server can go on with the original.
-func recoverFrom(t *testing.T, archive string) *harness.Server {
+func recoverFrom(t *testing.T, archive string, env ...string) *harness.Server {
 	t.Helper()
 	copied := filepath.Join(t.TempDir(), "archive")
 	if result := harness.Run(exec.Command("cp", "-a", archive, copied)); result.Code != 0 {
 		t.Fatal(result)
 	}
-	return harness.Start(t, archiveIn(copied)...)
+	return harness.StartWith(t, harness.Options{Flags: archiveIn(copied), Env: env})
 }
 
 func TestUpgradeAfterAStop(t *testing.T) {
@@ -64,7 +65,11 @@ func TestUpgradeAfterAStop(t *testing.T) {
 	s.Stop(t)
 
 	t.Run("from the archive that both builds wrote", func(t *testing.T) {
-		recovered := recoverFrom(t, archive)
+		key, err := os.ReadFile(filepath.Join(s.Data, "secrets.key"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		recovered := recoverFrom(t, archive, "TORPOR_SECRETS_KEY="+string(key))
 		stored.wantWhole(t, recovered)
 		t.Run("a volume", func(t *testing.T) { stored.wantVolume(t, recovered) })
 	})

@@ -44,8 +44,9 @@ func (a *agent) Configure(ctx context.Context, request *agentpb.ConfigureRequest
 	if err := errors.Join(limitProcesses(request.GetProcesses()), unplaced); err != nil {
 		return nil, failf(connect.CodeInvalidArgument, "%v", err)
 	}
-	problems = append(problems, openScratch())
-	a.settings.Store(newSettings(request))
+	next := newSettings(request)
+	problems = append(problems, openScratch(), a.trusted.trust(request.GetAuthorities(), next.env))
+	a.settings.Store(next)
 
 	if previousID != "" && previousID != request.GetSandboxId() {
 		// Clients that were attached to the original sandbox are not attached to its fork.

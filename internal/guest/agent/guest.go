@@ -47,6 +47,7 @@ type agent struct {
 	// configuring guards the fields below.
 	configuring sync.Mutex
 	mounts      map[string]*agentpb.Mount
+	trusted     trusted
 }
 
 // Run serves until the sandbox ends. It returns only if it cannot.

@@ -79,6 +79,8 @@ type Config struct {
 	Restored, Forked bool
 	// Rebooted keeps a volume that cannot be mounted from failing the start.
 	Rebooted bool
+	// Authorities are certificates in PEM for the guest's programs to trust.
+	Authorities string
 }
 
 // Configure waits for the agent to come up, and applies config. It is idempotent.
@@ -87,7 +89,7 @@ func (c *Client) Configure(ctx context.Context, config Config) error {
 		SandboxId: config.SandboxID, TemplateId: config.TemplateID,
 		Env: config.Env, User: config.User, Workdir: config.Workdir,
 		MemoryBytes: config.Resources.MemoryBytes, Processes: int64(config.Resources.Processes),
-		Restored: config.Restored, Forked: config.Forked, Rebooted: config.Rebooted,
+		Restored: config.Restored, Forked: config.Forked, Rebooted: config.Rebooted, Authorities: config.Authorities,
 	}
 	for _, mount := range config.Mounts {
 		request.Mounts = append(request.Mounts, &agentpb.Mount{VolumeId: mount.VolumeID, Path: mount.Path, ReadOnly: mount.ReadOnly})

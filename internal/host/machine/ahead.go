@@ -70,8 +70,9 @@ func (m *Machine) Park(ctx context.Context) error {
 
 // Assign gives a parked guest to a sandbox.
 func (m *Machine) Assign(ctx context.Context, sb sandbox.Sandbox) error {
+	m.setOwner(sb)
 	if err := errors.Join(m.link.SetEgress(sb.Egress), m.Thaw()); err != nil {
 		return err
 	}
-	return m.configure(ctx, configOf(sb))
+	return m.configure(ctx, m.host.configOf(sb))
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"torpor/internal/base/seal"
 	"torpor/internal/host/cgroup"
 	"torpor/internal/host/datadir"
 	"torpor/internal/host/disk"
@@ -40,6 +41,7 @@ type Host struct {
 	Cgroups *cgroup.Tree
 	Network *network.Host
 	Volumes Volumes
+	Keys    seal.Keys
 	Log     *slog.Logger
 	// NoSpin trades the speed of a guest's system calls for less CPU on a crowded host.
 	NoSpin bool
@@ -86,7 +88,7 @@ func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (*Machine, error) 
 	case !sb.State.Live():
 		// The last server died during this restore, perhaps before it had checked the pages.
 		if m.image, err = memimage.Open(ctx, h.Data.Memory(sb.Host.Restoring)); err == nil {
-			config := configOf(sb)
+			config := h.configOf(sb)
 			config.Restored = true
 			err = m.configure(ctx, config)
 		}
@@ -128,6 +130,7 @@ func (h *Host) find(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err er
 		m.sentry.Close()
 		return nil, err
 	}
+	m.setOwner(sb)
 	m.makeAgentClient()
 	return m, nil
 }

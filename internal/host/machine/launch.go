@@ -67,7 +67,7 @@ func (h *Host) Launch(ctx context.Context, l Launch, takeBlank func(*memimage.Im
 	if err == nil {
 		limited, cancel := context.WithTimeout(ctx, startTimeout)
 		defer cancel()
-		config := configOf(l.Sandbox)
+		config := h.configOf(l.Sandbox)
 		config.Restored, config.Forked = image != nil, image != nil && l.From.Copied
 		err = m.start(limited, image, config, l.Hurried)
 	}
@@ -90,17 +90,21 @@ func (m *Machine) loadRest(crowded func() bool) {
 	_ = m.container.LoadPages(context.Background()) // The guest loads them by itself after a while.
 }
 
-// Reconfigure gives a guest that is not frozen the variables that sb has now.
+// Reconfigure gives a guest that is not frozen the variables and authorities that sb has now.
 func (m *Machine) Reconfigure(ctx context.Context, sb sandbox.Sandbox) error {
-	return m.agent.Configure(ctx, configOf(sb))
+	return m.agent.Configure(ctx, m.host.configOf(sb))
 }
 
-func configOf(sb sandbox.Sandbox) agentclient.Config {
+func (h *Host) configOf(sb sandbox.Sandbox) agentclient.Config {
 	env := map[string]string{}
 	maps.Copy(env, sb.Image.Env)
-	maps.Copy(env, sb.Env)
+	opened, _ := h.Keys.OpenAll(sb.Env) // The lifecycle reports those that are missing.
+	maps.Copy(env, opened)
+	for _, grant := range sb.Egress.Secrets {
+		env[grant.Variable] = grant.Placeholder()
+	}
 	return agentclient.Config{
 		SandboxID: sb.ID, TemplateID: sb.Image.TemplateID, Env: env, User: sb.Image.User, Workdir: sb.Image.Workdir,
-		Resources: sb.Resources, Mounts: sb.Mounts, Rebooted: sb.Boots > 1,
+		Resources: sb.Resources, Mounts: sb.Mounts, Rebooted: sb.Boots > 1, Authorities: h.Network.Authorities(sb.Egress),
 	}
 }

@@ -56,6 +56,13 @@ func (m *Machine) makeLink(ctx context.Context, egress sandbox.Egress) (err erro
 	return errors.Join(err, fault.Point("start.link"))
 }
 
+// setOwner leaves out Torpor's own guests, which have no secrets and whose connections nobody could ask for.
+func (m *Machine) setOwner(sb sandbox.Sandbox) {
+	if sb.Team != "" && !sb.Hidden {
+		m.link.SetOwner(sb.ID, sb.Team)
+	}
+}
+
 func (m *Machine) makeAgentClient() {
 	m.agent = agentclient.New(gvisor.NewAgentDialer(m.container, m.link.DialAgent).Dial)
 }
@@ -78,7 +85,7 @@ func (h *Host) prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *
 		}
 		work.Go(func() error { return m.makeLink(ctx, sb.Egress) })
 		work.Go(m.makeGroup)
-	} else if sb.Egress.NoInternet || len(sb.Egress.Allow)+len(sb.Egress.Deny) > 0 {
+	} else {
 		work.Go(func() error { return m.link.SetEgress(sb.Egress) })
 	}
 	work.Go(func() (err error) {
@@ -91,6 +98,7 @@ func (h *Host) prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *
 	})
 	work.Go(func() error { return h.Volumes.Attach(ctx, sb.Mounts, m.path("volumes")) })
 	if err = work.Wait(); err == nil {
+		m.setOwner(sb)
 		err = m.container.OpenGate()
 	}
 	if err != nil {

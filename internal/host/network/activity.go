@@ -27,15 +27,35 @@ func (l *Link) Packets() (uint64, error) {
 	return received + sent + l.resolver.forwarded.Load(), nil
 }
 
-// readCounters reads /proc rather than netlink, which would queue behind every link being made.
-func (l *Link) readCounters() (received, sent uint64, err error) {
-	const receivedColumn, sentColumn = 1, 9
+// stir counts a read or write of the proxy, whose traffic does not cross the uplink.
+func (l *Link) stir(arrived bool) {
+	if !arrived {
+		l.proxiedOut.Add(1)
+		return
+	}
+	l.proxiedIn.Add(1)
+	if tap := l.waitingTap.Load(); tap != nil {
+		_ = tap.SetReadDeadline(time.Now())
+	}
+}
+
+// readDevices reads /proc rather than netlink, which would queue behind every link being made.
+func (l *Link) readDevices() (string, error) {
 	var buffer [4096]byte
 	n, err := l.counters.ReadAt(buffer[:], 0)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return 0, 0, fmt.Errorf("read counters: %w", err)
+		return "", fmt.Errorf("read counters: %w", err)
 	}
-	_, row, _ := strings.Cut(string(buffer[:n]), uplinkDevice+":")
+	return string(buffer[:n]), nil
+}
+
+func (l *Link) readCounters() (received, sent uint64, err error) {
+	const receivedColumn, sentColumn = 1, 9
+	devices, err := l.readDevices()
+	if err != nil {
+		return 0, 0, err
+	}
+	_, row, _ := strings.Cut(devices, uplinkDevice+":")
 	row, _, _ = strings.Cut(row, "\n")
 	columns := strings.Fields(row)
 	if len(columns) <= sentColumn {
@@ -43,7 +63,7 @@ func (l *Link) readCounters() (received, sent uint64, err error) {
 	}
 	received, receivedErr := strconv.ParseUint(columns[receivedColumn], 10, 64)
 	sent, sentErr := strconv.ParseUint(columns[sentColumn], 10, 64)
-	return received, sent, errors.Join(receivedErr, sentErr)
+	return received + l.proxiedIn.Load(), sent + l.proxiedOut.Load(), errors.Join(receivedErr, sentErr)
 }
 
 // WaitPacket returns nil once a packet from outside has arrived for the guest since the last
@@ -71,6 +91,8 @@ func (l *Link) awaitReceived(ctx context.Context) (received uint64, err error) {
 		}
 	}
 	tap := l.tap
+	l.waitingTap.Store(tap)
+	defer l.waitingTap.Store(nil)
 	interrupt := func() { _ = tap.SetReadDeadline(time.Now()) }
 	defer context.AfterFunc(ctx, interrupt)()
 	defer context.AfterFunc(l.alive, interrupt)()

@@ -52,6 +52,15 @@ func (s addressSet) union(other addressSet) addressSet {
 	return merged
 }
 
+// has is false for anything but an IPv4 address.
+func (s addressSet) has(address netip.Addr) bool {
+	if !address.Is4() {
+		return false
+	}
+	number := uint64(binary.BigEndian.Uint32(address.AsSlice()))
+	return slices.ContainsFunc(s, func(next span) bool { return next.start <= number && number < next.end })
+}
+
 func (s addressSet) complement() addressSet {
 	var gaps addressSet
 	var start uint64

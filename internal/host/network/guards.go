@@ -43,6 +43,11 @@ func newGuards(allowPrivate []string) (guards, error) {
 	return g, nil
 }
 
+// isInternal reports whether an address that guests may reach lies within the operator's own network.
+func (g guards) isInternal(address netip.Addr) bool {
+	return privateRanges.has(address) || g.named.has(address)
+}
+
 // current returns the guarded addresses. The host's firewall guards the host's own too, but
 // another program may flush that.
 func (g guards) current() (addressSet, error) {

@@ -7,9 +7,13 @@
 // gVisor takes over the first. The second is the guest's gateway: it holds the sandbox's rules and
 // resolver, and translates the address that all guests share into one that is unique on the host.
 // Both are pinned by mounts, so they and their rules outlive the server.
+//
+// The kernel judges by address and port, and forwards by itself. It diverts to package proxy only the
+// connections that must be judged by name, be given a secret, or leave through another proxy.
 package network
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -26,6 +30,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"torpor/internal/base/wait"
+	"torpor/internal/host/proxy"
 	"torpor/internal/sandbox"
 )
 
@@ -41,6 +46,8 @@ type Options struct {
 	AllowPrivate []string
 	// Resolvers are asked on behalf of guests, as ADDRESS or ADDRESS:PORT. The default is the host's.
 	Resolvers []string
+	// Proxies is what the links' proxies share. It may be nil if no sandbox has secrets or a proxy.
+	Proxies *proxy.Shared
 }
 
 // Host owns the links of one server.
@@ -51,6 +58,7 @@ type Host struct {
 	guards   guards
 	upstream *upstream
 	firewall *firewall
+	proxies  *proxy.Shared
 
 	// guarded is what guards.current last returned.
 	guarded atomic.Pointer[addressSet]
@@ -63,6 +71,8 @@ type Host struct {
 	mu sync.Mutex
 	// links has a nil value for a name that is spare, or being built or torn down.
 	links map[string]*Link
+	// leftBehind are the last connections of links that have been closed.
+	leftBehind []sandbox.Connection
 }
 
 // Open prepares the host's side of the network. Links of an earlier server stay as they are,
@@ -83,7 +93,8 @@ func Open(ctx context.Context, options Options) (*Host, error) {
 	id := fmt.Sprintf("%x", digest[:3])
 	h := &Host{
 		dir: options.Dir, prefix: "tp" + id + "-", log: options.Log, guards: guards, upstream: upstream,
-		spares: spareLinks{changed: make(chan struct{}, 1)}, links: map[string]*Link{},
+		proxies: cmp.Or(options.Proxies, &proxy.Shared{}),
+		spares:  spareLinks{changed: make(chan struct{}, 1)}, links: map[string]*Link{},
 	}
 	if h.log == nil {
 		h.log = slog.Default()
@@ -104,9 +115,25 @@ func Open(ctx context.Context, options Options) (*Host, error) {
 	return h, nil
 }
 
+func (h *Host) parsePolicy(egress sandbox.Egress) (*policy, error) {
+	p, err := parsePolicy(egress)
+	if err == nil && h.proxies.Outbound.Upstream != nil {
+		p.divertsAll = true
+	}
+	return p, err
+}
+
+// Authorities returns, in PEM, what a guest with these rules must trust beyond the public authorities.
+func (h *Host) Authorities(egress sandbox.Egress) string {
+	if egress.Rewrites() || egress.TrustAhead {
+		return h.proxies.Outbound.Authorities + h.proxies.Authority.PEM
+	}
+	return h.proxies.Outbound.Authorities
+}
+
 // Acquire returns a link that is up and has never been used.
 func (h *Host) Acquire(ctx context.Context, egress sandbox.Egress) (*Link, error) {
-	policy, err := parsePolicy(egress)
+	policy, err := h.parsePolicy(egress)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +155,7 @@ func (h *Host) Acquire(ctx context.Context, egress sandbox.Egress) (*Link, error
 
 // Adopt takes over a link that an earlier server left, applies egress, and brings it up.
 func (h *Host) Adopt(name string, egress sandbox.Egress) (*Link, error) {
-	policy, err := parsePolicy(egress)
+	policy, err := h.parsePolicy(egress)
 	if err != nil {
 		return nil, err
 	}

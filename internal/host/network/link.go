@@ -14,6 +14,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"torpor/internal/host/proxy"
 	"torpor/internal/sandbox"
 )
 
@@ -34,8 +35,16 @@ type Link struct {
 	router   *os.File
 	counters *os.File
 	resolver *resolver
+	// proxy is nil until a policy needs it.
+	proxy   atomic.Pointer[proxy.Proxy]
+	policy  atomic.Pointer[policy]
+	journal *journal
 	// received is how many packets had come from outside when the caller last looked.
 	received atomic.Uint64
+	// proxiedIn and proxiedOut count the proxy's reads and writes, which stand for packets.
+	proxiedIn, proxiedOut atomic.Uint64
+	// waitingTap is the tap while a WaitPacket reads it.
+	waitingTap atomic.Pointer[os.File]
 	// alive ends when this server lets go of the link.
 	alive context.Context
 	end   context.CancelFunc
@@ -45,12 +54,14 @@ type Link struct {
 	tapMu sync.Mutex // held for the whole of a WaitPacket
 	tap   *os.File   // nil until the first WaitPacket
 
-	mu    sync.Mutex
-	rules *rules // nil once released
+	mu      sync.Mutex
+	rules   *rules // nil once released
+	reading flowReading
 }
 
 func newLink(host *Host, name string, address netip.Addr) *Link {
-	link := &Link{host: host, name: name, address: address}
+	link := &Link{host: host, name: name, address: address, journal: newJournal()}
+	link.policy.Store(openPolicy)
 	link.alive, link.end = context.WithCancel(context.Background())
 	return link
 }
@@ -63,7 +74,13 @@ func (l *Link) NamespacePath() string { return l.path(guestFile) }
 
 func (l *Link) path(file string) string { return filepath.Join(l.host.dir, l.name, file) }
 
-func (l *Link) reopen(policy policy) (err error) {
+func (l *Link) reopen(policy *policy) (err error) {
+	dir, err := os.Stat(l.path(""))
+	if err != nil {
+		return err
+	}
+	l.reading.known = dir.ModTime()
+	l.policy.Store(policy)
 	if _, err := netlink.LinkByName(l.name); err != nil {
 		return err
 	}
@@ -77,6 +94,9 @@ func (l *Link) reopen(policy policy) (err error) {
 		return err
 	}
 	l.resolver.prime(policy)
+	if policy.needsProxy() {
+		return l.startProxy()
+	}
 	return nil
 }
 
@@ -88,7 +108,7 @@ func (l *Link) shelve() {
 }
 
 // activate readies a link that was just built, or shelved.
-func (l *Link) activate(policy policy) (err error) {
+func (l *Link) activate(policy *policy) (err error) {
 	if l.router == nil {
 		if l.router, err = os.Open(l.path(routerFile)); err != nil {
 			return err
@@ -97,13 +117,13 @@ func (l *Link) activate(policy policy) (err error) {
 			return err
 		}
 	}
-	if err := errors.Join(l.setGuarded(*l.host.guarded.Load()), l.openServices()); err != nil || policy.isDefault() {
+	if err := errors.Join(l.setGuarded(*l.host.guarded.Load()), l.openServices()); err != nil || policy.isOpen() {
 		return err
 	}
 	return l.setPolicy(policy)
 }
 
-func (l *Link) openRules(policy policy) (err error) {
+func (l *Link) openRules(policy *policy) (err error) {
 	if l.rules, err = openRules(l.router, *l.host.guarded.Load(), policy); err != nil {
 		return fmt.Errorf("write rules: %w", err)
 	}
@@ -155,16 +175,25 @@ func (l *Link) SetUp() error { return l.withRules(func(r *rules) error { return 
 
 // SetEgress replaces the outbound rules in one step. They apply to open connections too.
 func (l *Link) SetEgress(egress sandbox.Egress) error {
-	policy, err := parsePolicy(egress)
-	if err != nil {
+	policy, err := l.host.parsePolicy(egress)
+	if err != nil || policy.isOpen() && l.policy.Load().isOpen() {
 		return err
 	}
 	return l.setPolicy(policy)
 }
 
-func (l *Link) setPolicy(policy policy) error {
+func (l *Link) setPolicy(policy *policy) error {
+	if policy.needsProxy() {
+		if err := l.startProxy(); err != nil {
+			return fmt.Errorf("start proxy: %w", err)
+		}
+	}
 	if err := l.withRules(func(r *rules) error { return r.setPolicy(policy) }); err != nil {
 		return fmt.Errorf("write rules: %w", err)
+	}
+	before := l.policy.Swap(policy)
+	if running := l.proxy.Load(); running != nil {
+		running.Recheck(before.socks != policy.socks)
 	}
 	l.resolver.prime(policy)
 	return nil
@@ -192,6 +221,8 @@ func (l *Link) Close() (err error) {
 	l.closeOnce.Do(func() {
 		received, sent, _ := l.readCounters()
 		l.end()
+		l.stopProxy()
+		l.host.leaveBehind(l.takeConnections(true))
 		err = l.unpin()
 		l.host.Expect(1)
 		l.host.background.Go(func() {
@@ -209,9 +240,16 @@ func (l *Link) Close() (err error) {
 	return err
 }
 
+func (l *Link) stopProxy() {
+	if running := l.proxy.Swap(nil); running != nil {
+		running.Stop()
+	}
+}
+
 // release closes what this process holds of the link, and leaves the link itself.
 func (l *Link) release() {
 	l.end()
+	l.stopProxy()
 	if l.resolver != nil {
 		l.resolver.stop()
 	}

@@ -134,7 +134,7 @@ func TestLinksOutliveTheServer(t *testing.T) {
 	check(t, err)
 	g := guest{kept, t}
 	g.lookUp("udp", "www.one.test")
-	conn, err := g.dial("tcp", mocknet.Public+":7", patience)
+	conn, err := g.dial("udp", mocknet.Public+":7", patience) // TCP to a domain goes through the server.
 	check(t, err)
 	check(t, old.Close())
 
@@ -150,6 +150,7 @@ func TestLinksOutliveTheServer(t *testing.T) {
 		t.Error("a link was adopted twice")
 	}
 	check(t, echo(conn, patience))
+	g.reaches(mocknet.Public)
 	if got := g.lookUp("udp", "a.one.test"); got != mocknet.Public {
 		t.Errorf("after adoption, a.one.test = %s", got)
 	}

@@ -2,6 +2,7 @@ package network
 
 import (
 	"encoding/binary"
+	"errors"
 	"net/netip"
 	"slices"
 	"sync"
@@ -29,10 +30,13 @@ const (
 var (
 	accept  = clause{&expr.Verdict{Kind: expr.VerdictAccept}}
 	drop    = clause{&expr.Verdict{Kind: expr.VerdictDrop}}
+	back    = clause{&expr.Verdict{Kind: expr.VerdictReturn}}
 	noTrack = clause{&expr.Notrack{}}
 	masq    = clause{&expr.Masq{}}
 
 	isTCP      = clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{unix.IPPROTO_TCP})}
+	isUDP      = clause{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{unix.IPPROTO_UDP})}
+	isMarked   = clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, differs(native(0))}
 	resetTCP   = clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
 	rejectICMP = clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: icmpPortClosed}}
 
@@ -83,8 +87,31 @@ func transport(offset, size uint32) expr.Any {
 	return &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: size}
 }
 
-func toPort(port uint16) clause {
-	return clause{transport(2, 2), equals(binary.BigEndian.AppendUint16(nil, port))}
+func (s side) other() side { return source + destination - s }
+
+// portOffset is the same in TCP's header and in UDP's.
+func (s side) portOffset() uint32 { return uint32(s-source) / 2 }
+
+func portBytes(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
+
+func (s side) portIs(port uint16) clause {
+	return clause{transport(s.portOffset(), 2), equals(portBytes(port))}
+}
+
+func (s side) portIn(ports portRange) clause {
+	return clause{transport(s.portOffset(), 2), &expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: portBytes(ports.first), ToData: portBytes(ports.last)}}
+}
+
+func hasMark(mark uint32) clause {
+	return clause{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, equals(native(mark))}
+}
+
+func markAndReturn(mark uint32) clause {
+	return slices.Concat(clause{&expr.Immediate{Register: 1, Data: native(mark)}, &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1}}, back)
+}
+
+func redirect(port uint16) clause {
+	return clause{&expr.Immediate{Register: 1, Data: portBytes(port)}, &expr.Redir{RegisterProtoMin: 1, Flags: unix.NF_NAT_RANGE_PROTO_SPECIFIED}}
 }
 
 func inState(states uint32) clause {
@@ -93,6 +120,14 @@ func inState(states uint32) clause {
 
 func fasterThan(perSecond uint64, burst uint32) clause {
 	return clause{&expr.Limit{Type: expr.LimitTypePkts, Rate: perSecond, Unit: expr.LimitTimeSecond, Burst: burst, Over: true}}
+}
+
+func slowerThan(perSecond uint64, burst uint32) clause {
+	return clause{&expr.Limit{Type: expr.LimitTypePkts, Rate: perSecond, Unit: expr.LimitTimeSecond, Burst: burst}}
+}
+
+func goTo(chain *nftables.Chain) clause {
+	return clause{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain.Name}}
 }
 
 func jump(chain *nftables.Chain) clause {
@@ -145,6 +180,18 @@ func (t table) fill(set *nftables.Set, addresses addressSet) error {
 		}
 	}
 	return nil
+}
+
+// change adds and removes single elements of a set.
+func (t table) change(set *nftables.Set, added, removed []nftables.SetElement) (err error) {
+	const perMessage = 256
+	for elements := range slices.Chunk(removed, perMessage) {
+		err = errors.Join(err, t.conn.SetDeleteElements(set, elements))
+	}
+	for elements := range slices.Chunk(added, perMessage) {
+		err = errors.Join(err, t.conn.SetAddElements(set, elements))
+	}
+	return err
 }
 
 // setIDs guards the counter from which the library numbers the sets of all connections.

@@ -6,10 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"torpor/internal/host/proxy"
 	"torpor/internal/sandbox"
 )
-
-func (s addressSet) has(address netip.Addr) bool { return len(setOf(single(address)).minus(s)) == 0 }
 
 // FuzzPolicy holds the parsed rules against a plain reading of the lists.
 func FuzzPolicy(f *testing.F) {
@@ -36,12 +35,19 @@ func FuzzPolicy(f *testing.F) {
 			prefix, err := netip.ParsePrefix(entry)
 			return entry == address.String() || err == nil && prefix.Contains(address)
 		}
+		if len(p.allowedPorts)+len(p.deniedPorts) > 0 || strings.Contains(allow, ":") {
+			return // The plain reading knows no ports.
+		}
 		want := (noInternet || slices.ContainsFunc(egress.Deny, covers)) && !slices.ContainsFunc(egress.Allow, covers)
-		if got := p.denied.has(address); got != want {
+		if got := !p.allowsAddress(netip.AddrPortFrom(address, 80)); got != want {
 			t.Errorf("%s is denied: %t, want %t", address, got, want)
 		}
-		if domain := p.match(name); domain != "" && name != domain && !strings.HasSuffix(name, "."+strings.TrimPrefix(domain, "*.")) {
-			t.Errorf("%q passes for %s", name, domain)
+		name, _ = proxy.ParseName(name)
+		if p.allowsName(name, 80) && !slices.ContainsFunc(egress.Allow, func(entry string) bool {
+			domain := strings.ToLower(strings.TrimSuffix(entry, "."))
+			return name == domain || strings.HasPrefix(domain, "*.") && strings.HasSuffix(name, domain[1:])
+		}) {
+			t.Errorf("%q is allowed by %q", name, allow)
 		}
 	})
 }

@@ -42,7 +42,7 @@ func (r Reach) Allows(address netip.Addr) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return slices.Contains(r.loopback, address) || len(setOf(single(address)).minus(guarded)) > 0, nil
+	return slices.Contains(r.loopback, address) || !guarded.has(address), nil
 }
 
 // allowsIPv6 wants a public address outside the host's own networks, where a cloud keeps its

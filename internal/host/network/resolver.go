@@ -14,6 +14,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"torpor/internal/base/wait"
+	"torpor/internal/host/proxy"
+	"torpor/internal/sandbox"
 )
 
 // Limits on one guest's use of the resolver.
@@ -125,6 +127,9 @@ func (r *resolver) answer(query *dns.Msg) *dns.Msg {
 		reply.Rcode = dns.RcodeRefused
 	case !r.mayAsk(question.Name):
 		reply.Rcode = dns.RcodeNameError // unlike a refusal, this is not retried
+		if name, ok := proxy.ParseName(question.Name); ok && question.Qtype == dns.TypeA {
+			r.link.journal.Record(sandbox.Attempt{Time: time.Now(), Protocol: "dns", Name: name, Refused: true})
+		}
 	case question.Qtype == dns.TypeAAAA:
 		// Guests have no IPv6, and an empty answer saves them the attempt.
 	default:
@@ -139,21 +144,23 @@ func (r *resolver) answer(query *dns.Msg) *dns.Msg {
 }
 
 // mayAsk keeps a sandbox that has no internet from sending data out in the names that it looks up.
-func (r *resolver) mayAsk(name string) (allowed bool) {
-	_ = r.link.withRules(func(rules *rules) error {
-		allowed = !rules.policy.offline || rules.policy.match(canonicalName(name)) != ""
-		return nil
-	})
-	return allowed
+func (r *resolver) mayAsk(question string) bool {
+	name, _ := proxy.ParseName(question)
+	p := r.link.policy.Load()
+	return !p.offline || p.opening(name) != notAtAll
 }
 
 // resolve opens the addresses of an allowed name before the guest learns them.
-func (r *resolver) resolve(name string, kind uint16) (*dns.Msg, error) {
-	reply, err := r.link.host.upstream.ask(r.link.alive, name, kind)
-	if err != nil {
-		return nil, err
+func (r *resolver) resolve(question string, kind uint16) (*dns.Msg, error) {
+	reply, err := r.link.host.upstream.ask(r.link.alive, question, kind)
+	name, ok := proxy.ParseName(question)
+	if err != nil || !ok {
+		return reply, err
 	}
-	var addresses []netip.Addr
+	return reply, r.link.withRules(func(rules *rules) error { return rules.noteAnswer(name, addressesIn(reply)) })
+}
+
+func addressesIn(reply *dns.Msg) (addresses []netip.Addr) {
 	for _, record := range reply.Answer {
 		if a, ok := record.(*dns.A); ok && len(addresses) < maxAnswerAddresses {
 			if address, ok := netip.AddrFromSlice(a.A.To4()); ok {
@@ -161,18 +168,18 @@ func (r *resolver) resolve(name string, kind uint16) (*dns.Msg, error) {
 			}
 		}
 	}
-	return reply, r.link.withRules(func(rules *rules) error { return rules.open(canonicalName(name), addresses) })
+	return addresses
 }
 
 // prime looks up the allowed names, for a guest that remembers their addresses from an earlier link.
-func (r *resolver) prime(policy policy) {
+func (r *resolver) prime(policy *policy) {
 	if len(policy.domains) == 0 {
 		return
 	}
 	go func() {
 		for _, domain := range policy.domains {
-			if !strings.HasPrefix(domain, "*") && r.limiter.Wait(r.link.alive) == nil && r.mayAsk(domain) {
-				_, _ = r.resolve(dns.Fqdn(domain), dns.TypeA) // the guest's own query will report a failure
+			if name := string(domain.Domain); !strings.HasPrefix(name, "*") && r.limiter.Wait(r.link.alive) == nil && r.mayAsk(name) {
+				_, _ = r.resolve(dns.Fqdn(name), dns.TypeA) // the guest's own query will report a failure
 			}
 		}
 	}()

@@ -190,11 +190,11 @@ func TestResolvedAddressesAreBounded(t *testing.T) {
 			for range maxAnswerAddresses {
 				answer, address = append(answer, address), address.Next()
 			}
-			check(t, r.open("a.many.test", answer))
+			check(t, r.noteAnswer("a.many.test", answer))
 		}
-		elements, err := r.conn.GetSetElements(r.resolvedSet)
-		if len(elements) != maxResolved {
-			t.Errorf("%d addresses are open, want %d", len(elements), maxResolved)
+		elements, err := r.conn.GetSetElements(r.resolvedSets[wholly])
+		if len(elements) > maxResolved || len(elements) < maxResolved/2 {
+			t.Errorf("%d addresses are open, want up to %d", len(elements), maxResolved)
 		}
 		return err
 	}))
@@ -231,10 +231,10 @@ func TestFloodsAreBounded(t *testing.T) {
 }
 
 func TestValidate(t *testing.T) {
-	good := sandbox.Egress{Allow: []string{"1.2.3.4", "1.2.3.4/8", "Example.com.", "*.example.com"}, Deny: []string{"0.0.0.0/0", "::/0"}}
+	good := sandbox.Egress{Allow: []string{"1.2.3.4", "1.2.3.4/8", "Example.com.", "*.example.com", " a.com:443", "1.0.0.0/8:1-9"}, Deny: []string{"0.0.0.0/0", "0.0.0.0/0:25", "::/0"}}
 	check(t, Validate(good))
 	bad := []sandbox.Egress{{Deny: []string{"example.com"}}, {Deny: []string{"1.2.3.4/33"}}, {Deny: make([]string, maxEntries+1)}}
-	for _, entry := range []string{"", "*", "a.*.com", "https://example.com", "example.com:443", "1.2.3", "1.2.3.256", "::1", "a b.com", "a..com"} {
+	for _, entry := range []string{"", "*", "a.*.com", "https://example.com", "example.com:0", "example.com:9-8", "example.com:65536", "example.com:https", "1.2.3", "1.2.3.256", "::1", "a b.com", "a..com"} {
 		bad = append(bad, sandbox.Egress{Allow: []string{entry}})
 	}
 	for _, egress := range bad {

@@ -96,7 +96,7 @@ func (l *Link) create() error {
 		}
 	}
 	// The rules come first, so that a link never carries traffic without them.
-	if err := l.openRules(policy{}); err != nil {
+	if err := l.openRules(openPolicy); err != nil {
 		return err
 	}
 	if err := l.wireHost(); err != nil {

@@ -52,7 +52,7 @@ type Launch struct {
 // The snapshot is kept at least until Close.
 func (b *Builder) SaveRunning(ctx context.Context, state State, launch Launch) (snapshot sandbox.Snapshot, err error) {
 	image := state.Image()
-	err = b.inSandbox(ctx, sandbox.Request{Image: &image, Resources: b.Resources.Or(state.Resources)},
+	err = b.inSandbox(ctx, sandbox.Request{Image: &image, Resources: b.Resources.Or(state.Resources), Egress: sandbox.Egress{TrustAhead: true}},
 		func(guest *agentclient.Client) error {
 			defer b.showStartOutput(ctx, guest)
 			return b.launch(ctx, guest, launch)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"torpor/internal/base/durable"
+	"torpor/internal/host/proxy"
 	"torpor/internal/sandbox"
 	"torpor/internal/template/layer"
 )
@@ -99,7 +100,7 @@ func (c Cache) entry(r Recipe, lower []Layer) (string, error) {
 }
 
 // Fill makes what the cache lacks of the named template, and returns all its layers, lowest first.
-func (c Cache) Fill(ctx context.Context, name string, progress io.Writer) ([]Layer, error) {
+func (c Cache) Fill(ctx context.Context, name string, outbound proxy.Outbound, progress io.Writer) ([]Layer, error) {
 	recipe, ok := Find(name)
 	if !ok {
 		return nil, sandbox.Errorf(sandbox.NotFound, "there is no built-in template named %.64q", name)
@@ -107,16 +108,16 @@ func (c Cache) Fill(ctx context.Context, name string, progress io.Writer) ([]Lay
 	var lower []Layer
 	if recipe.Parent != "" {
 		var err error
-		if lower, err = c.Fill(ctx, recipe.Parent, progress); err != nil {
+		if lower, err = c.Fill(ctx, recipe.Parent, outbound, progress); err != nil {
 			return nil, err
 		}
 	}
-	made, err := c.Ensure(ctx, recipe, lower, progress)
+	made, err := c.Ensure(ctx, recipe, lower, outbound, progress)
 	return append(lower, made), err
 }
 
 // Ensure returns the recipe's layer, after making it if need be.
-func (c Cache) Ensure(ctx context.Context, r Recipe, lower []Layer, progress io.Writer) (Layer, error) {
+func (c Cache) Ensure(ctx context.Context, r Recipe, lower []Layer, outbound proxy.Outbound, progress io.Writer) (Layer, error) {
 	if made, err := c.Lookup(r, lower); !errors.Is(err, fs.ErrNotExist) {
 		return made, err
 	}
@@ -131,7 +132,7 @@ func (c Cache) Ensure(ctx context.Context, r Recipe, lower []Layer, progress io.
 	if made, err := c.Lookup(r, lower); !errors.Is(err, fs.ErrNotExist) {
 		return made, err
 	}
-	if err := c.add(ctx, r, lower, progress); err != nil {
+	if err := c.add(ctx, r, lower, outbound, progress); err != nil {
 		return Layer{}, err
 	}
 	return c.Lookup(r, lower)
@@ -159,7 +160,7 @@ func (c Cache) lock(ctx context.Context, name string) (*os.File, error) {
 }
 
 // add builds under a hidden name, which the next attempt clears, and renames only a whole entry.
-func (c Cache) add(ctx context.Context, r Recipe, lower []Layer, progress io.Writer) error {
+func (c Cache) add(ctx context.Context, r Recipe, lower []Layer, outbound proxy.Outbound, progress io.Writer) error {
 	entry, err := c.entry(r, lower)
 	if err != nil {
 		return err
@@ -176,7 +177,7 @@ func (c Cache) add(ctx context.Context, r Recipe, lower []Layer, progress io.Wri
 		lowerDirs[i] = beneath.Dir
 	}
 	report := newReport(r.Name, progress)
-	if err := report.finish(r.make(ctx, work, lowerDirs, report)); err != nil {
+	if err := report.finish(r.make(ctx, work, lowerDirs, outbound, report)); err != nil {
 		return err
 	}
 	root := filepath.Join(finished, "root")

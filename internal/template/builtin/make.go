@@ -16,16 +16,23 @@ import (
 	"strings"
 	"syscall"
 
+	"torpor/internal/host/proxy"
 	"torpor/internal/sandbox"
 )
 
 // make builds the recipe's layer as work/root. lowerDirs are the layers beneath it, lowest first.
-func (r Recipe) make(ctx context.Context, work string, lowerDirs []string, output io.Writer) error {
-	if err := r.stage(ctx, work); err != nil {
+func (r Recipe) make(ctx context.Context, work string, lowerDirs []string, outbound proxy.Outbound, output io.Writer) error {
+	env := []string{"WORK=" + work}
+	if outbound.Upstream != nil {
+		// apt knows SOCKS only by the name under which the proxy looks up hosts.
+		address := strings.Replace(outbound.Upstream.String(), "socks5://", "socks5h://", 1)
+		env = append(env, "http_proxy="+address, "https_proxy="+address)
+	}
+	if err := r.stage(ctx, work, outbound.Authorities); err != nil {
 		return fmt.Errorf("stage recipe: %w", err)
 	}
 	if r.Parent == "" {
-		if err := r.installDebian(ctx, work, output); err != nil {
+		if err := r.installDebian(ctx, work, env, output); err != nil {
 			return err
 		}
 	}
@@ -38,10 +45,10 @@ func (r Recipe) make(ctx context.Context, work string, lowerDirs []string, outpu
 			return err
 		}
 	}
-	return runIsolated(ctx, "enter.sh", nil, []string{"WORK=" + work, "LOWER=" + strings.Join(lower, ":")}, output)
+	return runIsolated(ctx, "enter.sh", nil, append(env, "LOWER="+strings.Join(lower, ":")), output)
 }
 
-func (r Recipe) installDebian(ctx context.Context, work string, output io.Writer) error {
+func (r Recipe) installDebian(ctx context.Context, work string, env []string, output io.Writer) error {
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
 		return sandbox.Errorf(sandbox.Unavailable, "the built-in templates are built with mmdebstrap, which is not installed: "+
 			"run `apt-get install mmdebstrap`, or fill a directory with `torpor template cache DIR` on a host that has it "+
@@ -50,7 +57,7 @@ func (r Recipe) installDebian(ctx context.Context, work string, output io.Writer
 	if err := os.WriteFile(filepath.Join(work, "debian.asc"), []byte(script("debian-13-keys.asc")), 0o644); err != nil {
 		return err
 	}
-	if err := runIsolated(ctx, "debian.sh", r.Packages, []string{"WORK=" + work}, output); err != nil {
+	if err := runIsolated(ctx, "debian.sh", r.Packages, env, output); err != nil {
 		return err
 	}
 	for path, text := range GuestFiles() {
@@ -64,7 +71,7 @@ func (r Recipe) installDebian(ctx context.Context, work string, output io.Writer
 }
 
 // stage lays out what the scripts read: the recipe, and the host's ways of reaching the network.
-func (r Recipe) stage(ctx context.Context, work string) error {
+func (r Recipe) stage(ctx context.Context, work, authorities string) error {
 	for _, name := range []string{"root", "host", "files"} {
 		dir := filepath.Join(work, name)
 		if err := errors.Join(os.Mkdir(dir, 0o700), os.Chmod(dir, 0o755)); err != nil {
@@ -86,8 +93,8 @@ func (r Recipe) stage(ctx context.Context, work string) error {
 		"apt.conf":    hostAptSettings(ctx),
 		"resolv.conf": firstFile("/etc/resolv.conf"),
 		"hosts":       firstFile("/etc/hosts"),
-		"ca.crt": firstFile(os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt",
-			"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
+		"ca.crt": append([]byte(authorities), firstFile(os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt",
+			"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem")...),
 	} {
 		if err := writeReadable(filepath.Join(work, "host", name), data); err != nil {
 			return err
@@ -129,12 +136,13 @@ var inheritedEnv = []string{
 // processes end with it, and it with the server.
 func runIsolated(ctx context.Context, name string, args, env []string, output io.Writer) error {
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-euc", "umask 022\n" + script(name), name}, args...)...)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "LC_ALL=C.UTF-8"}, env...)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "LC_ALL=C.UTF-8"}
 	for _, variable := range inheritedEnv {
 		if value, ok := os.LookupEnv(variable); ok {
 			cmd.Env = append(cmd.Env, variable+"="+value)
 		}
 	}
+	cmd.Env = append(cmd.Env, env...)
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL, Setsid: true,

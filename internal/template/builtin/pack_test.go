@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"torpor/internal/host/datadir"
+	"torpor/internal/host/proxy"
 	"torpor/internal/template/layer"
 )
 
@@ -48,7 +49,7 @@ func TestPackedCache(t *testing.T) {
 	}
 
 	// A server takes this error to mean that it must build in its own directory.
-	if _, err := packed.Fill(t.Context(), Base, io.Discard); !errors.Is(err, fs.ErrPermission) {
+	if _, err := packed.Fill(t.Context(), Base, proxy.Outbound{}, io.Discard); !errors.Is(err, fs.ErrPermission) {
 		t.Errorf("building over a packed layer: %v", err)
 	}
 }

@@ -2,6 +2,7 @@ package oci
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"net/http"
 	"net/netip"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"torpor/internal/host/network"
+	"torpor/internal/host/proxy"
 	"torpor/internal/sandbox"
 )
 
@@ -20,14 +22,14 @@ const (
 
 // NewTransport returns a transport for one build. If allowed is not nil, it connects only to
 // addresses that pass, whatever name, redirect or token service led there.
-func NewTransport(allowed func(netip.Addr) (bool, error)) *http.Transport {
+func NewTransport(allowed func(netip.Addr) (bool, error), outbound proxy.Outbound) *http.Transport {
 	open := &net.Dialer{Timeout: dialTimeout}
 	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: open.DialContext, ForceAttemptHTTP2: true,
+		Proxy: outbound.ProxyFor, TLSClientConfig: &tls.Config{RootCAs: outbound.Roots}, DialContext: open.DialContext, ForceAttemptHTTP2: true,
 		TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: answerTimeout, IdleConnTimeout: answerTimeout,
 	}
 	if allowed != nil {
-		g := &guard{DialGuard: network.DialGuard{Allows: allowed, Refusal: errClosed}, open: open}
+		g := &guard{DialGuard: network.DialGuard{Allows: allowed, Refusal: errClosed}, open: open, outbound: outbound}
 		transport.Proxy, transport.DialContext = g.proxy, g.dial
 	}
 	return transport
@@ -36,7 +38,8 @@ func NewTransport(allowed func(netip.Addr) (bool, error)) *http.Transport {
 type guard struct {
 	network.DialGuard
 
-	open *net.Dialer
+	open     *net.Dialer
+	outbound proxy.Outbound
 	// proxies holds the host names of the operator's own proxies, which are usually private.
 	proxies sync.Map
 }
@@ -48,7 +51,7 @@ func errClosed(address netip.Addr) error {
 
 // proxy checks the target by its name when the connection will not show its address.
 func (g *guard) proxy(request *http.Request) (*url.URL, error) {
-	proxy, err := http.ProxyFromEnvironment(request)
+	proxy, err := g.outbound.ProxyFor(request)
 	if err != nil {
 		return nil, err
 	}

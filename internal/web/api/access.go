@@ -24,8 +24,9 @@ func (s *Server) GetSandboxSecrets(w http.ResponseWriter, r *http.Request, ref s
 	}
 	ctx := r.Context()
 	sb, err := s.Sandboxes.Get(ctx, ref)
+	env, _ := s.Sealing.OpenAll(sb.Env)
 	return respond(w, http.StatusOK, apiv1.SandboxSecrets{
-		AccessToken: s.Keys.Token(ctx, auth.AccessScope(sb)), TrafficToken: s.Keys.Token(ctx, auth.TrafficScope(sb)), Env: notNil(sb.Env),
+		AccessToken: s.Keys.Token(ctx, auth.AccessScope(sb)), TrafficToken: s.Keys.Token(ctx, auth.TrafficScope(sb)), Env: env,
 	}, err)
 }
 

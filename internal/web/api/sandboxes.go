@@ -19,6 +19,9 @@ func (s *Server) CreateSandbox(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	request, err := requestOf(body)
+	if err == nil {
+		request.Egress.Secrets, err = s.grantsOf(r.Context(), body.Secrets)
+	}
 	if err != nil {
 		return err
 	}
@@ -53,6 +56,10 @@ func (s *Server) UpdateSandbox(w http.ResponseWriter, r *http.Request, ref strin
 		return err
 	}
 	change, err := changeOf(body)
+	if err == nil && body.Secrets != nil {
+		change.Secrets = new([]sandbox.SecretGrant)
+		*change.Secrets, err = s.grantsOf(r.Context(), *body.Secrets)
+	}
 	if err != nil {
 		return err
 	}

@@ -9,12 +9,15 @@ import (
 	"strings"
 
 	"torpor/internal/archive/replicate"
+	"torpor/internal/base/seal"
 	"torpor/internal/base/version"
 	"torpor/internal/cluster"
+	"torpor/internal/connection"
 	"torpor/internal/lifecycle"
 	"torpor/internal/meter"
 	"torpor/internal/relay"
 	"torpor/internal/sandbox"
+	"torpor/internal/secret"
 	"torpor/internal/team/auth"
 	"torpor/internal/team/quota"
 	"torpor/internal/template"
@@ -41,6 +44,12 @@ type Options struct {
 	Volumes   *volume.Service
 	Meter     *meter.Meter
 	Webhooks  *webhook.Service
+
+	Secrets *secret.Service
+	// Sealing opens a record's variables.
+	Sealing     seal.Keys
+	Connections *connection.Recorder
+
 	// Archive is nil if the server has none. SyncAll brings it up to date with what every worker has.
 	Archive *replicate.Replicator
 	SyncAll func(context.Context) error

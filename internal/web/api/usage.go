@@ -86,7 +86,7 @@ func usageView(row *meter.Row) apiv1.UsageRow {
 		ExpiredSeconds: row.ExpiredSeconds, WallSeconds: row.WallSeconds(),
 		ProvisionedByteSeconds: row.ProvisionedByteSeconds, ResidentByteSeconds: row.ResidentByteSeconds,
 		StoredBytes: row.StoredBytes, StoredByteSeconds: row.AwakeByteSeconds + row.AsleepByteSeconds, StoredAsleepByteSeconds: row.AsleepByteSeconds,
-		Creations: row.Creations, Wakes: row.Wakes, WakeSeconds: row.WakeSeconds,
+		Creations: row.Creations, Wakes: row.Wakes, WakeSeconds: row.WakeSeconds, SentBytes: row.SentBytes, ReceivedBytes: row.ReceivedBytes,
 	}
 	if a := row.Account; a != nil {
 		view.Sandbox = &apiv1.UsageSandbox{Name: a.Name, Team: a.Team, State: string(a.State), Labels: a.Labels, CPUs: a.CPUs, MemoryBytes: a.MemoryBytes}

@@ -30,6 +30,7 @@ func sandboxView(sb sandbox.Sandbox) apiv1.Sandbox {
 		},
 		RuntimeLeft:  runtimeLeft(sb),
 		Egress:       apiv1.Egress{NoInternet: sb.Egress.NoInternet, Allow: sb.Egress.Allow, Deny: sb.Egress.Deny},
+		Secrets:      httpx.Map(sb.Egress.Secrets, grantView),
 		PrivatePorts: sb.Ports.Private && !sb.Ports.SecretURLs, PublicPorts: !sb.Ports.Private,
 		Volumes: httpx.Map(sb.Mounts, func(mount sandbox.Mount) apiv1.VolumeMount {
 			return apiv1.VolumeMount{Volume: mount.Name, Path: mount.Path, ReadOnly: mount.ReadOnly}

@@ -74,6 +74,9 @@ type ServerInterface interface {
 	// SignalCommand Send a signal to a command and all that descends from it.
 	// (POST /sandboxes/{sandbox}/commands/{command}/signal)
 	SignalCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef) error
+	// ListConnections List a sandbox's newest outbound connections, or those that follow `after`, oldest first. It wakes nothing, and finds deleted sandboxes too.
+	// (GET /sandboxes/{sandbox}/connections)
+	ListConnections(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params ListConnectionsParams) error
 	// DiffSandbox List the files that differ from the template's or a snapshot's, without waking the sandbox. Refused to read-only keys.
 	// (GET /sandboxes/{sandbox}/diff)
 	DiffSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params DiffSandboxParams) error
@@ -155,6 +158,15 @@ type ServerInterface interface {
 	// GetTimeline Return a sandbox's states, CPU, memory and disk over time, without waking it. It may have been deleted.
 	// (GET /sandboxes/{sandbox}/timeline)
 	GetTimeline(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params GetTimelineParams) error
+	// ListSecrets List the team's secrets. No route gives a value back.
+	// (GET /secrets)
+	ListSecrets(w http.ResponseWriter, r *http.Request, params ListSecretsParams) error
+	// DeleteSecret Remove a secret. Requests that hold its placeholder then fail.
+	// (DELETE /secrets/{secret})
+	DeleteSecret(w http.ResponseWriter, r *http.Request, secret string) error
+	// SetSecret Make a secret, or give it a new value, which its sandboxes use from their next request.
+	// (PUT /secrets/{secret})
+	SetSecret(w http.ResponseWriter, r *http.Request, secret string) error
 	// GetServer Describe the server and the calling key.
 	// (GET /server)
 	GetServer(w http.ResponseWriter, r *http.Request) error
@@ -942,6 +954,63 @@ func (siw *ServerInterfaceWrapper) SignalCommand(w http.ResponseWriter, r *http.
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := siw.Handler.SignalCommand(w, r, sandbox, command); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// ListConnections operation middleware
+func (siw *ServerInterfaceWrapper) ListConnections(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "sandbox" -------------
+	var sandbox SandboxRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "sandbox", r.PathValue("sandbox"), &sandbox, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "sandbox", Err: err})
+		return
+	}
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params ListConnectionsParams
+
+	// ------------- Optional query parameter "after" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "after", r.URL.Query(), &params.After, runtime.BindQueryParameterOptions{Type: "integer", Format: "int64"})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "after"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "after", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "limit" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "limit", r.URL.Query(), &params.Limit, runtime.BindQueryParameterOptions{Type: "integer", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "limit"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "limit", Err: err})
+		}
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := siw.Handler.ListConnections(w, r, sandbox, params); err != nil {
 			siw.Handler.Fail(w, r, err)
 		}
 	}))
@@ -2039,6 +2108,110 @@ func (siw *ServerInterfaceWrapper) GetTimeline(w http.ResponseWriter, r *http.Re
 	handler.ServeHTTP(w, r)
 }
 
+// ListSecrets operation middleware
+func (siw *ServerInterfaceWrapper) ListSecrets(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params ListSecretsParams
+
+	// ------------- Optional query parameter "limit" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "limit", r.URL.Query(), &params.Limit, runtime.BindQueryParameterOptions{Type: "integer", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "limit"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "limit", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "cursor" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "cursor", r.URL.Query(), &params.Cursor, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "cursor"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "cursor", Err: err})
+		}
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := siw.Handler.ListSecrets(w, r, params); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// DeleteSecret operation middleware
+func (siw *ServerInterfaceWrapper) DeleteSecret(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "secret" -------------
+	var secret string
+
+	err = runtime.BindStyledParameterWithOptions("simple", "secret", r.PathValue("secret"), &secret, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "secret", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := siw.Handler.DeleteSecret(w, r, secret); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// SetSecret operation middleware
+func (siw *ServerInterfaceWrapper) SetSecret(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "secret" -------------
+	var secret string
+
+	err = runtime.BindStyledParameterWithOptions("simple", "secret", r.PathValue("secret"), &secret, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "secret", Err: err})
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := siw.Handler.SetSecret(w, r, secret); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
 // GetServer operation middleware
 func (siw *ServerInterfaceWrapper) GetServer(w http.ResponseWriter, r *http.Request) {
 
@@ -2995,6 +3168,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/output", wrapper.AttachCommand)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/resize", wrapper.ResizeTerminal)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/signal", wrapper.SignalCommand)
+	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/connections", wrapper.ListConnections)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/diff", wrapper.DiffSandbox)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/exec", wrapper.Exec)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/extend", wrapper.ExtendSandbox)
@@ -3022,6 +3196,9 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodDelete+" "+options.BaseURL+"/sandboxes/{sandbox}/threads/{thread}", wrapper.DeleteThread)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/threads/{thread}/log", wrapper.GetThreadLog)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/timeline", wrapper.GetTimeline)
+	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/secrets", wrapper.ListSecrets)
+	m.HandleFunc(http.MethodDelete+" "+options.BaseURL+"/secrets/{secret}", wrapper.DeleteSecret)
+	m.HandleFunc(http.MethodPut+" "+options.BaseURL+"/secrets/{secret}", wrapper.SetSecret)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/server", wrapper.GetServer)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/snapshots", wrapper.ListSnapshots)
 	m.HandleFunc(http.MethodDelete+" "+options.BaseURL+"/snapshots/{snapshot}", wrapper.DeleteSnapshot)

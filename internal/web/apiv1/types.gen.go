@@ -214,6 +214,35 @@ type CommandRequest struct {
 	User    string   `json:"user,omitempty,omitzero"`
 }
 
+// Connection The attempts of one second that went to one place.
+type Connection struct {
+	Address string `json:"address,omitempty,omitzero"`
+	Allowed bool   `json:"allowed"`
+	Count   int64  `json:"count"`
+
+	// Name The domain that led there, if one is known.
+	Name string `json:"name,omitempty,omitzero"`
+	Port int    `json:"port,omitempty,omitzero"`
+
+	// Protocol tcp, udp, icmp, another's number, or dns for a refused name. Absent for attempts that came too fast to be listed.
+	Protocol      string `json:"protocol,omitempty,omitzero"`
+	ReceivedBytes int64  `json:"receivedBytes"`
+
+	// Secrets The names of the secrets that were used.
+	Secrets []string `json:"secrets,omitempty,omitzero"`
+
+	// SentBytes It grows while a connection is open.
+	SentBytes int64     `json:"sentBytes"`
+	Seq       int64     `json:"seq"`
+	Time      time.Time `json:"time"`
+}
+
+// ConnectionList defines model for ConnectionList.
+type ConnectionList struct {
+	Connections []Connection `json:"connections"`
+	SandboxID   string       `json:"sandboxId"`
+}
+
 // CostComparison Prices in US dollars under each of the server's rate cards.
 type CostComparison = cost.Comparison
 
@@ -232,10 +261,10 @@ type Duration = string
 
 // Egress Outbound rules. Allow beats the other two, and nothing lifts the server's own guards.
 type Egress struct {
-	// Allow Addresses, ranges, domains and *.domain.
+	// Allow Addresses, ranges, domains and *.domain, each with an optional :PORT or :FIRST-LAST.
 	Allow []string `json:"allow,omitempty,omitzero"`
 
-	// Deny Addresses and ranges.
+	// Deny Addresses and ranges, likewise.
 	Deny       []string `json:"deny,omitempty,omitzero"`
 	NoInternet bool     `json:"noInternet,omitempty,omitzero"`
 }
@@ -599,7 +628,8 @@ type Sandbox struct {
 	// RuntimeLeft A length of time such as 500ms, 30s, 1h30m or 7d, or never.
 	//
 	// Example: 10m
-	RuntimeLeft Duration `json:"runtimeLeft,omitempty,omitzero"`
+	RuntimeLeft Duration      `json:"runtimeLeft,omitempty,omitzero"`
+	Secrets     []SecretGrant `json:"secrets,omitempty,omitzero"`
 
 	// State Only events have deleted.
 	State      State     `json:"state"`
@@ -647,6 +677,9 @@ type SandboxChange struct {
 
 	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources,omitempty,omitzero"`
+
+	// Secrets Replaces all of the sandbox's secrets.
+	Secrets *[]SecretGrant `json:"secrets,omitempty"`
 }
 
 // SandboxList defines model for SandboxList.
@@ -685,7 +718,8 @@ type SandboxRequest struct {
 	Region string `json:"region,omitempty,omitzero"`
 
 	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
-	Resources Resources `json:"resources,omitempty,omitzero"`
+	Resources Resources     `json:"resources,omitempty,omitzero"`
+	Secrets   []SecretGrant `json:"secrets,omitempty,omitzero"`
 
 	// Snapshot A snapshot to start from, in place of a template.
 	Snapshot string `json:"snapshot,omitempty,omitzero"`
@@ -703,6 +737,42 @@ type SandboxSecrets struct {
 
 	// TrafficToken For all ports that are not public.
 	TrafficToken string `json:"trafficToken"`
+}
+
+// Secret defines model for Secret.
+type Secret struct {
+	CreatedAt time.Time `json:"createdAt"`
+	ID        string    `json:"id"`
+
+	// Locked The server lacks the key that its value was encrypted with.
+	Locked    bool      `json:"locked,omitempty,omitzero"`
+	Name      string    `json:"name"`
+	UpdatedAt time.Time `json:"updatedAt"`
+
+	// Version Starts at 1 and rises with each new value.
+	Version int `json:"version"`
+}
+
+// SecretGrant A variable that holds a placeholder, which is replaced by the secret's value in the headers of HTTPS requests to the hosts.
+type SecretGrant struct {
+	// Hosts Domains and *.domain, with :PORT if that is not 443.
+	Hosts []string `json:"hosts"`
+
+	// Secret The secret's name.
+	Secret   string `json:"secret"`
+	Variable string `json:"variable"`
+}
+
+// SecretList defines model for SecretList.
+type SecretList struct {
+	NextCursor string   `json:"nextCursor,omitempty,omitzero"`
+	Secrets    []Secret `json:"secrets"`
+}
+
+// SecretValue defines model for SecretValue.
+type SecretValue struct {
+	// Value One line of up to 64 KiB. White space around it is dropped.
+	Value string `json:"value"`
 }
 
 // ServerInfo defines model for ServerInfo.
@@ -1081,6 +1151,7 @@ type UsageRow struct {
 
 	// ProvisionedByteSeconds The memory limit over the time running or paused.
 	ProvisionedByteSeconds float64 `json:"provisionedByteSeconds"`
+	ReceivedBytes          int64   `json:"receivedBytes"`
 
 	// ResidentByteSeconds The host memory really held over that time.
 	ResidentByteSeconds float64 `json:"residentByteSeconds"`
@@ -1089,6 +1160,9 @@ type UsageRow struct {
 	// Sandbox Only when grouped by sandbox.
 	Sandbox   *UsageSandbox `json:"sandbox,omitempty,omitzero"`
 	Sandboxes int           `json:"sandboxes"`
+
+	// SentBytes On outbound connections.
+	SentBytes int64 `json:"sentBytes"`
 
 	// StoredAsleepByteSeconds The part of storedByteSeconds spent not running.
 	StoredAsleepByteSeconds float64 `json:"storedAsleepByteSeconds"`
@@ -1341,6 +1415,15 @@ type AttachCommandParams struct {
 	Offset int64 `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
 }
 
+// ListConnectionsParams defines parameters for ListConnections.
+type ListConnectionsParams struct {
+	// After The seq of the last line that the caller has.
+	After *int64 `form:"after,omitempty" json:"after,omitempty"`
+
+	// Limit The most items to return, up to 1000. The default is 100.
+	Limit Limit `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+}
+
 // DiffSandboxParams defines parameters for DiffSandbox.
 type DiffSandboxParams struct {
 	// Snapshot A snapshot's id or name, to compare with in place of the template.
@@ -1432,6 +1515,15 @@ type GetThreadLogParams struct {
 type GetTimelineParams struct {
 	// Since The default is its creation.
 	Since time.Time `form:"since,omitempty" json:"since,omitempty,omitzero"`
+}
+
+// ListSecretsParams defines parameters for ListSecrets.
+type ListSecretsParams struct {
+	// Limit The most items to return, up to 1000. The default is 100.
+	Limit Limit `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
+
+	// Cursor The nextCursor of the page before.
+	Cursor Cursor `form:"cursor,omitempty" json:"cursor,omitempty,omitzero"`
 }
 
 // ListSnapshotsParams defines parameters for ListSnapshots.
@@ -1529,6 +1621,9 @@ type RollbackSandboxJSONRequestBody = RollbackRequest
 
 // CreateSnapshotJSONRequestBody defines body for CreateSnapshot for application/json ContentType.
 type CreateSnapshotJSONRequestBody = SnapshotRequest
+
+// SetSecretJSONRequestBody defines body for SetSecret for application/json ContentType.
+type SetSecretJSONRequestBody = SecretValue
 
 // UpdateQuotaJSONRequestBody defines body for UpdateQuota for application/json ContentType.
 type UpdateQuotaJSONRequestBody = QuotaChange

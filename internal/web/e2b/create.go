@@ -16,6 +16,8 @@ const (
 	// templateWaitTimeout is under the 60 s after which clients give up, so that they learn why a create failed.
 	templateWaitTimeout = 50 * time.Second
 	minRetention        = 60 * 60
+	// mcpTemplate is what the SDKs ask for when they are given mcp and no template.
+	mcpTemplate = "mcp-gateway"
 )
 
 type createRequest struct {
@@ -29,9 +31,10 @@ type createRequest struct {
 	Network             networkRequest `json:"network"`
 	VolumeMounts        []volumeMount  `json:"volumeMounts"`
 	// Secure asks for an access token, which every sandbox has.
-	Secure bool           `json:"secure"`
-	MCP    map[string]any `json:"mcp"`
-	IAM    struct {
+	Secure bool `json:"secure"`
+	// MCP is not read: the SDK starts the gateway itself, with a command. It may hold keys, so it is never logged.
+	MCP map[string]any `json:"mcp"`
+	IAM struct {
 		Tokens map[string]any `json:"tokens"`
 	} `json:"iam"`
 }
@@ -42,6 +45,9 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	request, err := body.request(h.PauseOnTimeout)
+	if err == nil {
+		err = h.checkEgress(r.Context(), request.Egress)
+	}
 	if err != nil {
 		return err
 	}
@@ -58,6 +64,10 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request) error {
 	ctx, cancel := context.WithTimeout(r.Context(), templateWaitTimeout)
 	defer cancel()
 	sb, _, err := h.Sandboxes.Create(ctx, request)
+	if sandbox.KindOf(err) == sandbox.NotFound && request.Template == mcpTemplate && len(request.Mounts) == 0 {
+		return sandbox.Errorf(sandbox.Invalid, "mcp needs a template named %s, which Torpor does not bring: make one that has a program of that name "+
+			"with `torpor template build %[1]s DIR`, as docs/e2b.md describes", mcpTemplate)
+	}
 	if err != nil {
 		return err
 	}
@@ -71,10 +81,8 @@ func (body createRequest) request(pauseOnTimeout bool) (request sandbox.Request,
 	switch {
 	case body.TemplateID == "":
 		return request, sandbox.Errorf(sandbox.Invalid, "templateID is required")
-	case body.MCP != nil:
-		return request, unsupported("mcp", "start the MCP server as a command, and reach it by its port")
 	case len(body.IAM.Tokens) > 0:
-		return request, unsupported("iam", "pass credentials to the sandbox as variables")
+		return request, unsupported("iam", "use secrets and network.rules")
 	}
 	request = sandbox.Request{Template: body.TemplateID, Labels: body.Metadata, Env: body.EnvVars}
 	// E2B has no field for a pool or a region, so they come in the metadata.

@@ -7,9 +7,12 @@ import (
 	"net/http"
 	"slices"
 
+	"torpor/internal/base/seal"
+	"torpor/internal/host/network"
 	"torpor/internal/lifecycle"
 	"torpor/internal/meter"
 	"torpor/internal/sandbox"
+	"torpor/internal/secret"
 	"torpor/internal/team/auth"
 	"torpor/internal/template"
 	"torpor/internal/volume"
@@ -23,6 +26,10 @@ type Options struct {
 	Templates *template.Service
 	Volumes   *volume.Service
 	Meter     *meter.Meter
+	Secrets   *secret.Service
+	// Sealing opens the values in a record's rules.
+	Sealing seal.Keys
+	Network *network.Host
 	// Domain is what follows PORT-ID in the host names of sandbox ports.
 	Domain string
 	// PauseOnTimeout overrides clients that ask for a kill, as older ones do by default.
@@ -78,7 +85,7 @@ func New(options Options) *Handler {
 func Routes() []Route { return new(Handler).routes() }
 
 func (h *Handler) routes() []Route {
-	return slices.Concat(h.sandboxRoutes(), h.templateRoutes(), h.volumeRoutes())
+	return slices.Concat(h.sandboxRoutes(), h.templateRoutes(), h.volumeRoutes(), h.secretRoutes())
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.mux.ServeHTTP(w, r) }

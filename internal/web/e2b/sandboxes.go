@@ -41,8 +41,6 @@ func (h *Handler) sandboxRoutes() []Route {
 		{"POST /sandboxes/{id}/fork", Write, h.withSandbox(h.fork)},
 		{"POST /sandboxes/{id}/snapshots", Write, h.withSandbox(h.createSnapshot)},
 		{"GET /snapshots", Read, h.listSnapshots},
-		{"/secrets", Read, refuseSecrets},
-		{"/secrets/{name}", Read, refuseSecrets},
 	}
 }
 
@@ -62,7 +60,7 @@ func (h *Handler) withSandbox(handle func(http.ResponseWriter, *http.Request, sa
 }
 
 func (h *Handler) info(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox) error {
-	detail := h.detailOf(sb)
+	detail := h.detailOf(r.Context(), sb)
 	detail.AccessToken = h.Keys.Token(r.Context(), auth.AccessScope(sb))
 	return writeJSON(w, http.StatusOK, detail)
 }
@@ -225,10 +223,6 @@ func (h *Handler) setRetention(w http.ResponseWriter, r *http.Request, sb sandbo
 func (h *Handler) update(w http.ResponseWriter, r *http.Request, sb sandbox.Sandbox, change sandbox.Change) error {
 	_, err := h.Sandboxes.Update(r.Context(), sb.ID, change)
 	return httpx.NoContent(w, err)
-}
-
-func refuseSecrets(http.ResponseWriter, *http.Request) error {
-	return unsupported("secrets", "pass them to the sandbox as variables")
 }
 
 // readTimeout converts seconds to a duration. It turns 0 into a millisecond, since elsewhere a zero timeout means

@@ -66,6 +66,9 @@ type detail struct {
 		AllowOut           []string `json:"allowOut,omitempty"`
 		DenyOut            []string `json:"denyOut,omitempty"`
 		MaskRequestHost    string   `json:"maskRequestHost,omitempty"`
+
+		Rules       map[string][]networkRule `json:"rules,omitempty"`
+		EgressProxy *egressProxy             `json:"egressProxy,omitempty"`
 	} `json:"network"`
 	Lifecycle struct {
 		OnTimeout  string `json:"onTimeout"`
@@ -126,10 +129,11 @@ func endOf(sb sandbox.Sandbox) time.Time {
 }
 
 // detailOf describes a sandbox in full, except for its access token.
-func (h *Handler) detailOf(sb sandbox.Sandbox) detail {
+func (h *Handler) detailOf(ctx context.Context, sb sandbox.Sandbox) detail {
 	d := detail{summary: summaryOf(sb), Domain: h.Domain, AllowInternetAccess: !sb.Egress.NoInternet}
 	d.Network.AllowPublicTraffic, d.Network.MaskRequestHost = !sb.Ports.Private, sb.Ports.MaskHost
 	d.Network.AllowOut, d.Network.DenyOut = sb.Egress.Allow, sb.Egress.Deny
+	d.Network.Rules, d.Network.EgressProxy = h.rulesOf(ctx, sb.Egress), proxyOf(sb.Egress.Proxy)
 	d.Lifecycle.OnTimeout, d.Lifecycle.AutoResume = "pause", !sb.Timeout.NoAutoResume
 	if sb.Timeout.Action == sandbox.Expire {
 		d.Lifecycle.OnTimeout = "kill"

@@ -100,7 +100,7 @@ def test_host_reaches_a_port(sandbox, folder):
     server.kill()
 
 
-def test_mcp_is_refused(sandboxes, sandbox):
+def test_mcp_needs_its_template(sandboxes, sandbox):
     with pytest.raises(e2b.SandboxException, match=r"400.*mcp"):
         (sandboxes.create if NEWEST else sandboxes.beta_create)(mcp={"duckduckgo": {}})
     assert sandbox.get_mcp_url() == f"https://{sandbox.get_host(50005)}/mcp"
@@ -189,7 +189,7 @@ def test_network_settings(create):
     assert reachable(sandbox) == ["www.one.test"]
     for refused, name in (
         ({"deny_out": ["nonsense"]}, "nonsense"),
-        ({"egress_proxy": {"address": "a:1"}}, "egressProxy"),
+        ({"egress_proxy": {"address": "a:1"}}, "egress proxy"),
     ):
         with pytest.raises(e2b.SandboxException, match=f"400.*{name}"):
             sandbox.update_network(refused)

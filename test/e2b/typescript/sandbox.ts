@@ -115,7 +115,8 @@ newest("network settings", async (t) => {
   await sandbox.updateNetwork({ allowOut: ["example.com"], denyOut: [e2b.ALL_TRAFFIC] });
   assert.deepEqual((await sandbox.getInfo()).network?.allowOut, ["example.com"]);
   const rules = { "example.com": [{ transform: { headers: { a: "b" } } }] };
-  await assert.rejects(sandbox.updateNetwork({ rules }), /400.*network.rules/);
+  await sandbox.updateNetwork({ rules });
+  assert.deepEqual((await sandbox.getInfo()).network?.rules, rules);
   await Sandbox.updateNetwork(sandbox.sandboxId, {});
   assert.equal((await sandbox.getInfo()).network?.denyOut, undefined);
 });

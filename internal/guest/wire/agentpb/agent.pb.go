@@ -97,7 +97,9 @@ type ConfigureRequest struct {
 	// The image was another sandbox's.
 	Forked bool `protobuf:"varint,10,opt,name=forked,proto3" json:"forked,omitempty"`
 	// The sandbox has booted before, so a mount that fails is the fault of its disk and not of its request.
-	Rebooted      bool `protobuf:"varint,11,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
+	Rebooted bool `protobuf:"varint,11,opt,name=rebooted,proto3" json:"rebooted,omitempty"`
+	// Certificates in PEM that programs are to trust, beside the public authorities.
+	Authorities   string `protobuf:"bytes,12,opt,name=authorities,proto3" json:"authorities,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +209,13 @@ func (x *ConfigureRequest) GetRebooted() bool {
 		return x.Rebooted
 	}
 	return false
+}
+
+func (x *ConfigureRequest) GetAuthorities() string {
+	if x != nil {
+		return x.Authorities
+	}
+	return ""
 }
 
 type Mount struct {
@@ -1797,7 +1806,7 @@ var File_agent_proto protoreflect.FileDescriptor
 
 const file_agent_proto_rawDesc = "" +
 	"\n" +
-	"\vagent.proto\x12\x0ftorpor.agent.v1\x1a\x10filesystem.proto\x1a\rprocess.proto\"\xb7\x03\n" +
+	"\vagent.proto\x12\x0ftorpor.agent.v1\x1a\x10filesystem.proto\x1a\rprocess.proto\"\xd9\x03\n" +
 	"\x10ConfigureRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x1f\n" +
@@ -1812,7 +1821,8 @@ const file_agent_proto_rawDesc = "" +
 	"\brestored\x18\t \x01(\bR\brestored\x12\x16\n" +
 	"\x06forked\x18\n" +
 	" \x01(\bR\x06forked\x12\x1a\n" +
-	"\brebooted\x18\v \x01(\bR\brebooted\x1a6\n" +
+	"\brebooted\x18\v \x01(\bR\brebooted\x12 \n" +
+	"\vauthorities\x18\f \x01(\tR\vauthorities\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
