@@ -23,9 +23,9 @@ const (
 	thawWindow = 20 * time.Millisecond
 	// thawQuiet is the most CPU time that a guest with nothing to do uses in one window.
 	thawQuiet = 1500 * time.Microsecond
-	// A thaw wakes the sandbox after this many windows that were not quiet, or if tasks wait for the
-	// CPU for this long.
-	busyWindows = 15
+	// A thaw wakes the sandbox once it has used this much CPU time, or lasted this long. A count of busy windows
+	// would depend on the host's load, which spreads a server's brief housekeeping over more of them.
+	lastingWork = 300 * time.Millisecond
 	maxThaw     = 5 * time.Second
 	// maxTimerInterval covers for a change of the wall clock, which moves timers that are set by it.
 	maxTimerInterval = 5 * time.Minute
@@ -122,7 +122,7 @@ func (w *watcher) thawForTimers(ctx context.Context) error {
 		return err
 	}
 	quiet := false
-	for busy, start := 0, time.Now(); !quiet && busy < busyWindows && time.Since(start) < maxThaw; {
+	for first, start := mach.CPU(), time.Now(); !quiet && mach.CPU()-first < lastingWork && time.Since(start) < maxThaw; {
 		// The guest is left alone until its job's timer, since each question costs it CPU.
 		if sb := w.current(); timerDueWithin(sb, minPause) {
 			wait.For(work, time.Until(sb.Timer.At))
@@ -132,11 +132,7 @@ func (w *watcher) thawForTimers(ctx context.Context) error {
 			w.timerAt = time.Time{}
 			return mach.Freeze(ctx)
 		}
-		if mach.CPU()-before > thawQuiet {
-			busy++
-		} else {
-			quiet = w.atRest(work) && !timerDueWithin(w.current(), minPause)
-		}
+		quiet = mach.CPU()-before <= thawQuiet && w.atRest(work) && !timerDueWithin(w.current(), minPause)
 	}
 	var refusal error
 	if sent := mach.Packets(); !quiet || sent != packets {
