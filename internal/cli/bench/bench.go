@@ -22,6 +22,8 @@ type Options struct {
 	// Dir is where the throwaway data directories go. Its disk is the one that is measured.
 	Dir           string
 	TemplateCache string
+	// Against, if set, is another build's program, which the cases then compare this one with.
+	Against string
 	// Cases are names from Cases. None means all.
 	Cases []string
 	// Rounds, if set, caps how often each case repeats.
@@ -38,11 +40,19 @@ var cases = []benchCase{
 	{"paused", pausedCommand}, {"paused-crowd", pausedCrowd}, {"wake", wake}, {"wake-large", wakeLarge},
 	{"wake-files", wakeFiles}, {"wake-crowd", wakeCrowd}, {"hibernate", hibernate}, {"create", create}, {"sdk", sdkCommand},
 	{"fork", fork}, {"transfer", transfer}, {"idle", idleCrowd}, {"many", manySleepers}, {"replay", replay},
+	{"work", work},
+}
+
+func casesOf(againstABuild bool) []benchCase {
+	if againstABuild {
+		return casesAgainstABuild
+	}
+	return cases
 }
 
 // Cases returns the names of the cases, in the order in which they run.
-func Cases() (names []string) {
-	for _, c := range cases {
+func Cases(againstABuild bool) (names []string) {
+	for _, c := range casesOf(againstABuild) {
 		names = append(names, c.name)
 	}
 	return names
@@ -66,24 +76,31 @@ func Run(ctx context.Context, opts Options) (results []Result, err error) {
 	defer r.stop(nil)
 	defer func() {
 		// Nothing is removed from beneath a mount that could not be undone.
-		if failure := errors.Join(r.stock.close(), r.server.stop()); failure != nil {
+		if failure := errors.Join(r.stock.close(), r.server.stop(), r.before.server.stop()); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s was left behind: %w", dir, failure))
 			return
 		}
 		err = errors.Join(err, os.RemoveAll(dir))
 	}()
 	r.server = newServer(filepath.Join(dir, "data"), opts.TemplateCache)
+	r.before = &run{opts: opts, ctx: r.ctx, stop: r.stop, server: newServer(filepath.Join(dir, "before"), opts.TemplateCache)}
+	r.before.server.otherBuild = opts.Against
 	if err := r.server.start(r.ctx); err != nil {
 		return nil, err
 	}
-	for _, c := range cases {
+	if opts.Against != "" {
+		if err := r.before.server.start(r.ctx); err != nil {
+			return nil, fmt.Errorf("%s: %w", opts.Against, err)
+		}
+	}
+	for _, c := range casesOf(opts.Against != "") {
 		if len(opts.Cases) > 0 && !slices.Contains(opts.Cases, c.name) {
 			continue
 		}
 		opts.Progress(c.name)
 		r.result = Result{Case: c.name}
 		c.measure(r)
-		r.clear()
+		r.onBoth(func(side *run) { side.clear() })
 		if r.ctx.Err() != nil {
 			return results, fmt.Errorf("case %s: %w", c.name, context.Cause(r.ctx))
 		}
@@ -101,6 +118,8 @@ type run struct {
 	stop   context.CancelCauseFunc
 	server *server
 	stock  *stock
+	// before works on the server of Options.Against. It has no records, stock or result.
+	before *run
 	result Result
 
 	mu sync.Mutex

@@ -12,31 +12,41 @@ import (
 	"connectrpc.com/connect"
 
 	"torpor/internal/guest/wire/processpb"
+	"torpor/internal/host/gvisor"
 	"torpor/internal/web/apiv1"
 )
 
-// sdkCommand sends what E2B's SDKs send for commands.run("true").
+// sdkCommand sends what E2B's SDKs send for commands.run("true"), to one guest by two ways. Two guests can
+// differ by more than the server adds.
 func sdkCommand(r *run) {
-	id, guest := r.create(alwaysAwake), r.newStockGuest()
-	guest.start()
-	secrets, err := apiv1.Decode[apiv1.SandboxSecrets](r.server.api.GetSandboxSecrets(r.ctx, id))
-	r.ok(err)
-	headers := map[string]string{"E2b-Sandbox-Id": id, "E2b-Sandbox-Port": "49983", "X-Access-Token": secrets.AccessToken}
-	straight := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return guest.agent.Dial(ctx) }}
+	id := r.create(alwaysAwake)
+	instance := r.record(id).Host.Instance
+	agent := gvisor.NewAgentDialer(&gvisor.Container{ID: instance, Dir: r.server.data.Run("guests", instance)}, nil)
+	straight := &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return agent.Dial(ctx) }}
 	defer straight.CloseIdleConnections()
-	step := func(client connect.HTTPClient, url string, into *samples) func() {
-		process := processpb.NewProcessClient(client, url, connect.WithProtoJSON())
+	step := func(process processpb.ProcessClient, into *samples) func() {
 		return func() {
-			r.sleep(10 * time.Millisecond)
+			r.sleep(gap)
 			into.time(func() { r.ok(runTrue(r.ctx, process)) })
 		}
 	}
 	var through, direct samples
-	steps := []func(){step(withHeaders{r.server.http, headers}, r.server.url, &through), step(&http.Client{Transport: straight}, "http://agent", &direct)}
+	steps := []func(){
+		step(r.sdkClient(id), &through),
+		step(processpb.NewProcessClient(&http.Client{Transport: straight}, "http://agent", connect.WithProtoJSON()), &direct),
+	}
 	for round := range r.rounds(200) {
 		inTurn(round, steps...)
 	}
-	r.atMost("added by the server, at p50", r.series("through the server", through).P50-r.series("straight to the agent", direct).P50, 2, "ms")
+	r.compare("added by the server, at p50", r.series("through the server", through), r.series("straight to the agent", direct), difference(50), 2, "ms")
+}
+
+// sdkClient reaches a sandbox as E2B's SDKs do.
+func (r *run) sdkClient(id string) processpb.ProcessClient {
+	secrets, err := apiv1.Decode[apiv1.SandboxSecrets](r.server.api.GetSandboxSecrets(r.ctx, id))
+	r.ok(err)
+	headers := map[string]string{"E2b-Sandbox-Id": id, "E2b-Sandbox-Port": "49983", "X-Access-Token": secrets.AccessToken}
+	return processpb.NewProcessClient(withHeaders{r.server.http, headers}, r.server.url, connect.WithProtoJSON())
 }
 
 func runTrue(ctx context.Context, process processpb.ProcessClient) error {

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"torpor/internal/base/units"
-	"torpor/internal/host/cgroup"
 	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
 )
@@ -16,16 +15,21 @@ func pausedCommand(r *run) {
 	for _, bytes := range []int64{small, large} {
 		id, size := r.withMemory(bytes), units.FormatSize(bytes)
 		var running, paused samples
-		command := func(into *samples) {
-			r.sleep(25 * time.Millisecond)
-			into.time(func() { r.command(id) })
+		// The pause comes after a gap too, or it would cut short what follows the last command.
+		command := func(into *samples, before func(string)) func() {
+			return func() {
+				r.sleep(gap)
+				before(id)
+				r.sleep(gap / 2)
+				into.time(func() { r.command(id) })
+			}
 		}
 		for round := range r.rounds(200) {
-			inTurn(round, func() { command(&running) }, func() { r.pause(id); command(&paused) })
+			inTurn(round, command(&running, func(string) {}), command(&paused, r.pause))
 		}
 		before, after := r.series("running, "+size, running), r.series("paused, "+size, paused)
-		r.atMost("added at p50, "+size, after.P50-before.P50, 2, "ms")
-		r.atMost("added at p99, "+size, after.P99-before.P99, 10, "ms")
+		r.compare("added at p50, "+size, after, before, difference(50), 2, "ms")
+		r.compare("added at p99, "+size, after, before, difference(99), 10, "ms")
 		r.clear()
 	}
 }
@@ -39,38 +43,23 @@ func pausedCrowd(r *run) {
 	}
 	for round := range r.rounds(6) {
 		inTurn(round, func() { commands(&running) }, func() {
+			r.sleep(time.Second)
 			r.inBatches(len(ids), func(i int) { r.pause(ids[i]) })
 			commands(&paused)
 		})
 	}
 	before, after := r.series("100 running", running), r.series("100 paused", paused)
-	r.atMost("paused / running, at p99", after.P99/before.P99, 1.25, "x")
+	r.compare("paused / running, at p99", after, before, quotient(99), 1.25, "x")
 }
 
 func idleCrowd(r *run) {
 	const count, length = 200, 2 * time.Minute
 	ids := r.crowd(count)
-	usage := func() (cpu time.Duration, memory int64) {
-		cpu, err := r.server.cpu()
-		for _, id := range ids {
-			var group *cgroup.Group
-			var used cgroup.Usage
-			if r.ok(err) {
-				group, err = cgroup.Adopt(r.record(id).Host.Cgroup)
-			}
-			if r.ok(err) {
-				used, err = group.Usage()
-			}
-			cpu, memory = cpu+used.CPU, memory+used.MemoryBytes
-		}
-		r.ok(err)
-		return cpu, memory
-	}
 	watch := func(state string) (time.Duration, int64) {
 		r.sleep(5 * time.Second)
-		before, _ := usage()
+		before, _ := r.usage(ids)
 		r.sleep(length)
-		after, memory := usage()
+		after, memory := r.usage(ids)
 		r.figure(fmt.Sprintf("CPU of the server and %d %s, in %s", count, state, units.FormatDuration(length)), (after - before).Seconds(), "s")
 		return after - before, memory
 	}

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -17,9 +18,13 @@ type Result struct {
 type Series struct {
 	Name    string  `json:"name"`
 	Samples int     `json:"samples"`
+	P25     float64 `json:"p25Ms"`
 	P50     float64 `json:"p50Ms"`
+	P75     float64 `json:"p75Ms"`
 	P95     float64 `json:"p95Ms"`
 	P99     float64 `json:"p99Ms"`
+
+	times samples
 }
 
 // Figure is a number worked out from a case's series. Limit and Met are absent if it has no target.
@@ -29,6 +34,25 @@ type Figure struct {
 	Unit  string   `json:"unit"`
 	Limit *float64 `json:"limit,omitempty"`
 	Met   *bool    `json:"met,omitempty"`
+	// Spread is absent for a single measurement, or one of too few samples.
+	Spread *Spread `json:"spread,omitempty"`
+}
+
+// Spread is a figure's 95% confidence interval, found by resampling its two series.
+type Spread struct {
+	Low  float64 `json:"low"`
+	High float64 `json:"high"`
+}
+
+// Verdict says whether a figure that has a target met it. It is "unclear" if the target lies within the spread.
+func (f Figure) Verdict() string {
+	switch {
+	case f.Spread != nil && f.Spread.Low <= *f.Limit && *f.Limit < f.Spread.High:
+		return "unclear"
+	case *f.Met:
+		return "met"
+	}
+	return "MISSED"
 }
 
 type samples []time.Duration
@@ -49,7 +73,10 @@ func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Mi
 func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }
 
 func (r *run) series(name string, s samples) Series {
-	series := Series{Name: name, Samples: len(s), P50: s.percentile(50), P95: s.percentile(95), P99: s.percentile(99)}
+	series := Series{
+		Name: name, Samples: len(s), times: s,
+		P25: s.percentile(25), P50: s.percentile(50), P75: s.percentile(75), P95: s.percentile(95), P99: s.percentile(99),
+	}
 	r.result.Series = append(r.result.Series, series)
 	return series
 }
@@ -62,7 +89,56 @@ func (r *run) atMost(name string, value, limit float64, unit string) {
 	r.result.Figures = append(r.result.Figures, Figure{Name: name, Value: value, Unit: unit, Limit: &limit, Met: new(value <= limit)})
 }
 
+// noTarget is the limit of a figure that is only reported.
+const noTarget = 0
+
 // ratio compares two medians.
 func (r *run) ratio(measured, reference Series, limit float64) {
-	r.atMost(measured.Name+" / "+reference.Name, measured.P50/reference.P50, limit, "x")
+	r.compare(measured.Name+" / "+reference.Name, measured, reference, quotient(50), limit, "x")
+}
+
+// A comparison works a figure out from two series.
+type comparison func(measured, reference samples) float64
+
+func quotient(percentile float64) comparison {
+	return func(measured, reference samples) float64 {
+		return measured.percentile(percentile) / reference.percentile(percentile)
+	}
+}
+
+func difference(percentile float64) comparison {
+	return func(measured, reference samples) float64 {
+		return measured.percentile(percentile) - reference.percentile(percentile)
+	}
+}
+
+func (r *run) compare(name string, measured, reference Series, how comparison, limit float64, unit string) {
+	value := how(measured.times, reference.times)
+	if limit == noTarget {
+		r.figure(name, value, unit)
+	} else {
+		r.atMost(name, value, limit, unit)
+	}
+	r.result.Figures[len(r.result.Figures)-1].Spread = spreadOf(measured.times, reference.times, how)
+}
+
+func spreadOf(measured, reference samples, how comparison) *Spread {
+	const fewest, trials, tail = 3, 1000, 25
+	if min(len(measured), len(reference)) < fewest {
+		return nil
+	}
+	random := rand.New(rand.NewPCG(0, 0)) //nolint:gosec // The same samples should give the same spread.
+	resample := func(s samples) samples {
+		drawn := make(samples, len(s))
+		for i := range drawn {
+			drawn[i] = s[random.IntN(len(s))]
+		}
+		return drawn
+	}
+	values := make([]float64, trials)
+	for i := range values {
+		values[i] = how(resample(measured), resample(reference))
+	}
+	slices.Sort(values)
+	return &Spread{values[tail], values[trials-1-tail]}
 }

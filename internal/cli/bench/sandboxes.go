@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"torpor/internal/base/units"
+	"torpor/internal/host/cgroup"
 	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
 )
@@ -15,6 +16,8 @@ const (
 	large = units.GiB
 	// settling lets what follows a request, such as a sync or a clean-up, end before the next is timed.
 	settling = 300 * time.Millisecond
+	// gap does the same between trivial commands. An agent's gaps are seconds long.
+	gap = 50 * time.Millisecond
 )
 
 var alwaysAwake = apiv1.Policy{AutoPause: "never", HibernateAfter: "never"}
@@ -68,11 +71,12 @@ func (r *run) crowd(count int) []string {
 	return ids
 }
 
-func (r *run) exec(id, line string) {
+func (r *run) exec(id, line string) (stdout string) {
 	result, err := apiv1.Decode[apiv1.ExecResult](r.server.api.Exec(r.ctx, id, apiv1.CommandRequest{Line: line}))
 	if r.ok(err) && result.Exit.Code != 0 {
 		r.stop(fmt.Errorf("a command exited with %d: %.300s", result.Exit.Code, result.Stderr))
 	}
+	return result.Stdout
 }
 
 // command runs the trivial command whose time every case measures.
@@ -103,6 +107,24 @@ func (r *run) record(id string) sandbox.Sandbox {
 	return sb
 }
 
+// usage returns the CPU that the server and some live sandboxes have used, and the memory of those.
+func (r *run) usage(ids []string) (cpu time.Duration, memory int64) {
+	cpu, err := r.server.cpu()
+	for _, id := range ids {
+		var group *cgroup.Group
+		var used cgroup.Usage
+		if r.ok(err) {
+			group, err = cgroup.Adopt(r.record(id).Host.Cgroup)
+		}
+		if r.ok(err) {
+			used, err = group.Usage()
+		}
+		cpu, memory = cpu+used.CPU, memory+used.MemoryBytes
+	}
+	r.ok(err)
+	return cpu, memory
+}
+
 func (r *run) waitState(id string, state sandbox.State) {
 	r.until("a sandbox is "+string(state), 20*time.Millisecond, func() bool { return r.record(id).State == state })
 }
@@ -117,7 +139,7 @@ func (r *run) events(id string) []apiv1.Event {
 // it was then timed booting, not waking.
 func (r *run) clear() {
 	for _, id := range r.made {
-		if !r.record(id).MemoryLostAt.IsZero() {
+		if sb, err := apiv1.Decode[apiv1.Sandbox](r.server.api.GetSandbox(r.ctx, id)); err == nil && !sb.MemoryLostAt.IsZero() {
 			r.stop(fmt.Errorf("sandbox %s lost its memory", id))
 		}
 	}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ import (
 
 // server is a `torpor serve` that the benchmark started.
 type server struct {
+	// otherBuild is the program to run, if it is not this one.
+	otherBuild    string
 	data          datadir.Dir
 	templateCache string
 	url           string
@@ -54,7 +57,7 @@ func (s *server) start(ctx context.Context) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(self, "serve", "--data", string(s.data), "--listen", address, "--template-cache", s.templateCache)
+	cmd := exec.Command(cmp.Or(s.otherBuild, self), "serve", "--data", string(s.data), "--listen", address, "--template-cache", s.templateCache)
 	// The server gets its own session, so that it survives a Ctrl-C and can delete its sandboxes.
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
@@ -78,7 +81,9 @@ func (s *server) start(ctx context.Context) error {
 		return err
 	}
 	s.api = &apiv1.Client{Server: s.url + apiv1.Prefix + "/", Client: withHeaders{s.http, map[string]string{"Authorization": "Bearer " + client.APIKey}}}
-	s.records, err = store.Open(ctx, s.data.Database())
+	if s.otherBuild == "" { // Opening another build's database would migrate it.
+		s.records, err = store.Open(ctx, s.data.Database())
+	}
 	return err
 }
 

@@ -51,6 +51,13 @@ func (r *run) baseline() *stock {
 	return r.stock
 }
 
+func (s *stock) layers() (dirs []string) {
+	for _, layer := range s.like.Image.Layers {
+		dirs = append(dirs, s.server.Layer(layer))
+	}
+	return dirs
+}
+
 func (s *stock) endGuests() (err error) {
 	if s == nil {
 		return nil
@@ -122,15 +129,11 @@ func (g *stockGuest) start() {
 		ID: id, Dir: s.data.Run(id), Shared: s.data.Run("runsc"), Engine: s.server.Engine(s.like.Build.Engine), Launch: gvisor.NewLaunch(s.like.Resources),
 	}
 	c, volumes := g.container, s.data.Run(id, "volumes")
-	var layers []string
-	for _, layer := range s.like.Image.Layers {
-		layers = append(layers, s.server.Layer(layer))
-	}
 	errs := [2]error{os.MkdirAll(volumes, 0o755)}
 	together(2, func(i int) {
 		var err error
 		if i == 0 {
-			g.mounts[i], err = s.disks.MountRoot(ctx, g.name, layers, s.data.Run(id, "disk"))
+			g.mounts[i], err = s.disks.MountRoot(ctx, g.name, s.layers(), s.data.Run(id, "disk"))
 		} else {
 			g.mounts[i], err = s.disks.MountPlain(ctx, g.name+"-scratch", s.data.Run(id, "scratch"))
 		}

@@ -72,7 +72,7 @@ func wakeLarge(r *run) {
 				r.ok(c.prepare(pages))
 				loads.time(func() {
 					largeWakes.time(func() { r.command(largeID) })
-					// The guest's kernel closes the file when it has every page, and the server when it has checked them.
+					// The guest's kernel closes the file when it has loaded and checked every page.
 					r.until("every page is loaded", 2*time.Millisecond, func() bool { return !openElsewhere(pages) })
 				})
 			})
