@@ -37,7 +37,7 @@ const levelledFeatures = "fpu,vme,de,pse,tsc,msr,pae,mce,cx8,apic,sep,mtrr,pge,m
 var capabilities = []string{
 	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_FSETID",
 	"CAP_IPC_LOCK", "CAP_IPC_OWNER", "CAP_KILL", "CAP_MKNOD", "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE",
-	"CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_ADMIN", "CAP_SYS_CHROOT",
+	"CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_ADMIN", "CAP_SYS_CHROOT",
 	"CAP_SYS_NICE", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
 }
 
@@ -75,6 +75,8 @@ func NewLaunch(size sandbox.Resources) Launch {
 		Flags: []string{
 			"--platform=systrap", "--network=sandbox", "--overlay2=none", "--ignore-cgroups", "--host-settings=ignore",
 			"--allow-suid", "--allow-connected-on-save", "--in-sandbox-cgroup=v2", "--signal-unkillable-policy=linux",
+			// Docker needs raw sockets. The guards lie outside the guest, and check every packet.
+			"--net-raw", "--allow-packet-socket-write",
 		},
 		Spec: spec, CPUs: size.CPUs, MemoryBytes: size.MemoryBytes,
 	}

@@ -139,7 +139,12 @@ func (l *Link) wireRouter(guest *os.File) error {
 	if err := netlink.RouteAdd(&netlink.Route{LinkIndex: index, Gw: hostHop.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}); err != nil {
 		return err
 	}
-	return setSysctl("ipv4/ip_forward", "1")
+	// A guest can write any frame. ARP passes no rule, and each forged sender would take an entry in a table
+	// that the whole host shares. rp_filter stops that, unless a looser value for "all" overrides it.
+	return errors.Join(
+		setSysctl("ipv4/ip_forward", "1"), setSysctl("ipv4/conf/all/rp_filter", "0"),
+		setSysctl("ipv4/conf/"+gatewayDevice+"/rp_filter", "1"), setSysctl("ipv4/conf/"+gatewayDevice+"/accept_source_route", "0"),
+	)
 }
 
 func wireGuest() error {

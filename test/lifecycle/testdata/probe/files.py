@@ -292,6 +292,35 @@ def devices_and_kernel_files():
     return lambda: ([held(fd) for fd in fds], [len(os.pread(fd, 2, 0)) for fd in fds if fd != fds[-2]], zeros[:4])
 
 
+@everywhere
+def unnamed_files():
+    spares = [os.open(".", os.O_TMPFILE | os.O_RDWR) for _ in range(20)]
+    for fd in spares:
+        os.write(fd, b"data")
+    kept = spares.pop()
+
+    def report():
+        call("linkat", spares.pop(), "", -100, "named", 0x1000)  # AT_FDCWD, AT_EMPTY_PATH
+        return held(kept), read("named"), os.unlink("named")
+
+    return report
+
+
+@everywhere
+def linked_socket_and_device():
+    listener = socket.create_server("first", family=socket.AF_UNIX)
+    os.link("first", "second")
+    os.mknod("device", 0o20600, os.makedev(1, 5))
+
+    def report():
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect("second")
+            listener.accept()[0].close()
+        return status("first"), status("second"), status("device")
+
+    return report
+
+
 @kind
 def terminal():
     master, replica = os.openpty()

@@ -180,8 +180,6 @@ def turned_off():
     # Each of these needs a kind once the engine offers it.
     for name in "io_uring_setup", "landlock_create_ruleset":
         assert refusal(call, name, 0, 0, 0) == "ENOSYS"
-    for family in socket.AF_INET, socket.AF_PACKET:
-        assert refusal(socket.socket, family, socket.SOCK_RAW, 1) == "EPERM"
     return lambda: None
 
 

@@ -4,6 +4,7 @@ import os
 import select
 import socket
 import struct
+import subprocess
 from socket import AF_INET, AF_INET6, AF_UNIX, IPPROTO_IP, IPPROTO_TCP, SOCK_DGRAM, SOCK_STREAM, SOL_SOCKET
 
 from linux import create, kind, kinds, read, refusal
@@ -129,6 +130,26 @@ def netlink():
         uevent.getsockname(),
         select.select([uevent], [], [], 0),
     )
+
+
+@kind
+def raw_and_packet_sockets():
+    """Each holds an unread packet that nothing else sends, and gets the next."""
+    address, echo_reply, ether_type = ("127.0.0.77", 0), b"\0\0\xff\xff\0\0\0\0", 0x88B5
+    raw = socket.socket(AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP)
+    raw.bind(address)
+    frames = socket.socket(socket.AF_PACKET, SOCK_DGRAM, socket.htons(ether_type))
+    pair = "ip link add near type veth peer name far; ip link set near up; ip link set far up"
+    subprocess.run(pair, shell=True, check=True)
+    frames.bind(("far", ether_type))
+    raw.settimeout(10)
+    frames.settimeout(10)
+
+    def send():
+        return raw.sendto(echo_reply, address), frames.sendto(b"frame", ("near", ether_type, 0, 0, b"\xff" * 6))
+
+    send()
+    return lambda: (raw.recv(99)[20:], frames.recv(99), frames.getsockname(), send())
 
 
 @kind
