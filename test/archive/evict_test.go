@@ -33,10 +33,10 @@ func TestEvictedFilesComeBackWhenNeeded(t *testing.T) {
 
 	// A disk that is only in the archive is fetched to grow, and the larger one is archived in turn.
 	evict()
-	s.CLI(t, "update", w.id, "--disk", "20GiB")
+	s.CLI(t, "update", w.id, "--disk", "4GiB")
 	waitEvicted(t, s, w.id)
 	w.check(t, s)
-	expect(t, "the disks", s.Exec(t, w.id, "df -BG --output=size / /scratch | xargs"), "1G-blocks 20G 20G")
+	expect(t, "the disks in GiB", s.Exec(t, w.id, `df -m / /scratch | awk 'NR > 1 { printf "%.0f\n", $2 / 1024 }'`), "4\n4")
 
 	evict()
 	w.as(s.CLI(t, "fork", w.id)).check(t, s)

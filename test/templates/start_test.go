@@ -34,7 +34,7 @@ func TestStartCommandAndScripts(t *testing.T) {
 
 	const await = "until curl -so /dev/null localhost:8000; do sleep 0.2; done; "
 	// Another size keeps the saved processes if they fit in it, and otherwise boots.
-	prints(t, s, s.Create(t, "--template", "web", "--memory", "512MiB", "--disk", "20GiB"), ask+"; df -BG --output=size / | tail -1", "started\na0  20G")
+	prints(t, s, s.Create(t, "--template", "web", "--memory", "512MiB", "--disk", "20GiB"), ask+"; df -BG --output=size / | tail -1 | xargs echo ''", "started\na0 20G")
 	prints(t, s, s.Create(t, "--template", "web", "--processes", "100"), await+"cat /boots", "a0a0")
 	s.CLI(t, "template", "rm", "web")
 	s.CLI(t, "reboot", id)
