@@ -87,6 +87,7 @@ var suite = map[string]func(*testing.T, *Store){
 	"variables in clear":           variablesInClearAreSealed,
 	"connections":                  connectionsAddUpAndAreBounded,
 	"bookings":                     bookingsCountOnce,
+	"earlier sizes":                earlierSizesAreKept,
 	"roll-ups":                     rollUpKeepsTotals,
 	"archive entries":              archiveEntriesFollowRecords,
 }

@@ -63,7 +63,7 @@ const (
 	insertSpan = `INSERT INTO usage_spans (` + spanColumns + `) VALUES (0, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)`
 	// groupSpans merges the spans within one step $3 of the range $1 to $2. Any that crosses an
 	// edge stays as it is, so that it can still be divided by time.
-	groupSpans = ` GROUP BY sandbox_id, team,
+	groupSpans = ` GROUP BY sandbox_id, team, ` + sizeOfSpan + `,
 		CASE WHEN start_at >= $1 AND end_at <= $2 AND start_at / $3 = (end_at - 1) / $3 THEN start_at / $3 ELSE -start_at END,
 		CASE WHEN start_at >= $1 AND end_at <= $2 AND start_at / $3 = (end_at - 1) / $3 THEN 0 ELSE end_at END`
 )
@@ -105,6 +105,9 @@ func (s *Store) Usage(ctx context.Context, filter UsageFilter) ([]Account, []Spa
 		selectAccounts+`WHERE created_at < $2 AND (state <> 'deleted' OR state_since > $1) AND `+column+` $3`, from, to, value)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read accounts: %w", err)
+	}
+	if err := addEarlierSizes(ctx, tx, accounts, column, value); err != nil {
+		return nil, nil, fmt.Errorf("read earlier sizes: %w", err)
 	}
 	spans, err := queryIn(ctx, tx, scanSpan,
 		`SELECT `+spanSums+` FROM usage_spans WHERE end_at > $1 AND start_at < $2 AND `+column+` $4`+groupSpans,

@@ -61,3 +61,16 @@ func rollUpKeepsTotals(t *testing.T, s *Store) {
 	expect(t, "usage", total, Amounts{CPUSeconds: 360, Wakes: 12})
 	expect(t, "spans", spans, 4)
 }
+
+func earlierSizesAreKept(t *testing.T, s *Store) {
+	newAccount(t, s)
+	check(t, s.Book(t.Context(), Booking{Spans: []Span{minuteOfWork(0), minuteOfWork(1), minuteOfWork(2)}}))
+	put(t, s, sandbox.Sandbox{ID: "a", Team: "t", CreatedAt: instant(0), StateSince: instant(120), Resources: sandbox.Resources{CPUs: 8, MemoryBytes: 1 << 34}})
+	check(t, s.RollUp(t.Context(), 0, 5*time.Minute, instant(600)))
+	accounts, spans, err := s.Usage(t.Context(), UsageFilter{Team: "t", From: instant(0), To: instant(86400), Step: time.Hour})
+	workByCPUs := map[int]float64{}
+	for _, span := range must(spans, err)(t) {
+		workByCPUs[accounts[0].At(span.Start).CPUs] += span.CPUSeconds
+	}
+	expect(t, "CPU seconds by size", workByCPUs, map[int]float64{2: 60, 8: 30})
+}
