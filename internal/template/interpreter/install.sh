@@ -20,6 +20,7 @@ kernel bash -P -m bash_kernel
 kernel javascript -P -m torpor_interpreter.node_kernel
 kernel typescript -P -m torpor_interpreter.node_kernel --NodeKernel.typescript=True
 
+# Without CLI_NO_THREAD, a thread of R's cli package ticks for ever, and would keep the sandbox from hibernating.
 install -D -m 0644 r-kernel.json /usr/local/share/jupyter/kernels/torpor-r/kernel.json
 
 install -D -m 0755 start.sh /etc/torpor/boot.d/50-code-interpreter

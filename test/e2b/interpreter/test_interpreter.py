@@ -191,8 +191,9 @@ def test_forks_are_reseeded(sandbox):
         run(sandbox, code, language)
     forks = sandbox.fork(count=2)
     values = [printed(copy, code, language).split() for copy in (sandbox, *forks) for language, code in draws.items()]
+    assert [len(some) for some in values] == 3 * [3, 1, 2, 3], str(values)
     values = [value for some in values for value in some]
-    assert len(set(values)) == len(values) == 3 * 9
+    assert len(set(values)) == len(values)
     for fork in forks:
         fork.kill()
 
