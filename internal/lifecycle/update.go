@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"torpor/internal/host/network"
+	"torpor/internal/host/proxy"
 	"torpor/internal/sandbox"
 )
 
@@ -103,6 +104,9 @@ func tellGuest(ctx context.Context, guest *Guest, sb sandbox.Sandbox, change san
 
 // validateMerged checks what a change has added to. It leaves alone what an earlier server may have allowed.
 func (m *Manager) validateMerged(sb sandbox.Sandbox, change sandbox.Change) error {
+	if _, err := proxy.ParseRewrites(sb.Egress); err != nil {
+		return err
+	}
 	if err := sandbox.ValidateLabels(sb.Labels); err != nil || len(change.Env) == 0 {
 		return err
 	}

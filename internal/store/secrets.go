@@ -125,12 +125,17 @@ func (s *Store) SetSealingKeyID(ctx context.Context, id string) error {
 func (s *Store) SealVariables(ctx context.Context, seal func(string) string) error {
 	// The patterns only spare the parsing of records that have no variables, or have sealed ones.
 	const candidates = ` WHERE worker = $1 AND record LIKE '%},"env":{%' AND record NOT LIKE '%u0000sealed.%'`
+	sealed := 0
 	sealAll := func(env map[string]string) (changed bool) {
 		before := maps.Clone(env)
 		sandbox.SealValues(env, seal)
-		return !maps.Equal(before, env)
+		changed = !maps.Equal(before, env)
+		if changed {
+			sealed++
+		}
+		return changed
 	}
-	return s.tx(ctx, func(tx *sql.Tx) error {
+	err := s.tx(ctx, func(tx *sql.Tx) error {
 		// The update locks the rows against a claim or a rename by another worker.
 		const lock = ` SET team = team` + candidates + ` RETURNING record`
 		sandboxes, err := queryIn(ctx, tx, scanJSON[sandbox.Sandbox], `UPDATE sandboxes`+lock, s.worker)
@@ -150,4 +155,8 @@ func (s *Store) SealVariables(ctx context.Context, seal func(string) string) err
 		}
 		return err
 	})
+	if err == nil && sealed > 0 && !s.shared {
+		_ = s.exec(ctx, `VACUUM`) // It drops the clear text in SQLite's free pages. A full disk must not stop the start.
+	}
+	return err
 }

@@ -32,7 +32,7 @@ func TestASecretGoesToItsHostsAlone(t *testing.T) {
 		"a bad certificate":     {ask("https://www.three.test/" + status), "502"},
 		"a guarded address":     {ask("--resolve www.private.test:443:" + trusted + " https://www.private.test/" + status), "403"},
 		"TRACE":                 {ask("-X TRACE https://www.one.test/" + status), "405"},
-		"a reflected header":    {ask("https://www.one.test/reflect -w '%header{x-seen}'"), unfilled},
+		"a reflected header":    {ask("https://www.one.test/reflect -D - | grep -c " + placeholder), "3"},
 		"a secret not granted":  {`curl -sS -H 'Authorization: ${e2b.secrets.api} torpor.secret.other.placeholder' https://www.one.test/`, "${e2b.secrets.api} torpor.secret.other.placeholder"},
 	} {
 		if got := s.Exec(t, id, step[0]); got != step[1] {
@@ -96,4 +96,14 @@ func TestValuesAsPeopleGiveThem(t *testing.T) {
 		s.Fails(t, want, "create", "--secret", "TOKEN=api@"+host)
 	}
 	s.WantOutput(t, id, ask("https://www.one.test/"), "Bearer REAL")
+}
+
+func TestAStreamThatBreaksOffIsNotTakenForWhole(t *testing.T) {
+	t.Parallel()
+	s := newTeam(t, harness.Shared(t), "broken", "member")
+	setSecret(t, s, "api", token)
+	id := s.Create(t, "--template", "slim", "--secret", "TOKEN=api@www.one.test")
+	for _, version := range []string{"--http1.1", "--http2"} {
+		s.WantOutput(t, id, "curl -s -o /dev/null "+version+" https://www.one.test/broken && echo whole || echo broken", "broken")
+	}
 }

@@ -128,7 +128,17 @@ func trustedHost(stranger http.Handler) http.Handler {
 	mux.HandleFunc("/", showHeader)
 	mux.HandleFunc("/protocol", signedIn(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Proto) }))
 	mux.HandleFunc("/redirect", func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.FormValue("to"), http.StatusFound) })
-	mux.HandleFunc("/reflect", func(w http.ResponseWriter, r *http.Request) { w.Header()["X-Seen"] = r.Header["Authorization"] })
+	mux.HandleFunc("/reflect", func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["X-Seen"] = r.Header["Authorization"]
+		w.WriteHeader(http.StatusEarlyHints)
+		_ = http.NewResponseController(w).Flush()
+		w.Header()[http.TrailerPrefix+"X-Late"] = r.Header["Authorization"]
+	})
+	mux.HandleFunc("/broken", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "the first half")
+		_ = http.NewResponseController(w).Flush()
+		panic(http.ErrAbortHandler)
+	})
 	mux.HandleFunc("/open/{gate}", func(_ http.ResponseWriter, r *http.Request) { close(gate(r.PathValue("gate"))) })
 	mux.HandleFunc("/await/{gate}", signedIn(func(w http.ResponseWriter, r *http.Request) {
 		await(r, r.PathValue("gate"))

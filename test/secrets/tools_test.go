@@ -74,6 +74,9 @@ func TestAnImageWithoutCertificatesGainsThem(t *testing.T) {
 	s.CLI(t, "update", id, "--secret", "TOKEN=api@www.one.test")
 	s.WantState(t, id, "paused")
 	s.WantOutput(t, id, ask("https://www.one.test/"), "Bearer REAL")
+	put(t, s, id, "/tmp/own.pem", authority.PEM)
+	s.CLI(t, "update", id, "--env", "CURL_CA_BUNDLE=/tmp/own.pem")
+	s.WantOutput(t, id, ask("--cacert /tmp/own.pem --capath /nowhere https://www.one.test/"), "Bearer REAL")
 	s.WantOutput(t, id, `python3 -c 'import ssl; print(len(ssl.create_default_context().get_ca_certs()) > 100)'`, "True")
 }
 

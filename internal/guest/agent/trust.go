@@ -26,18 +26,26 @@ var bundleVariables = []string{
 const endOfCertificate = "-----END CERTIFICATE-----\n"
 
 // trusted is what the guest's bundles were last given.
-type trusted struct{ authorities, bundle string }
+type trusted struct {
+	// inputs are the authorities, and the files that variables named.
+	inputs []string
+	bundle string
+}
 
 // trust makes programs trust some more authorities, given in PEM, and adds the variables for that to env.
 // A variable that is set already stays, and its file gains the authorities. Files are touched only when
-// the authorities change, so a wake costs nothing.
+// either changes, so a wake costs nothing.
 func (t *trusted) trust(authorities string, env map[string]string) (err error) {
 	if authorities == "" {
 		return nil
 	}
-	if authorities != t.authorities {
+	inputs := []string{authorities}
+	for _, name := range bundleVariables {
+		inputs = append(inputs, env[name])
+	}
+	if !slices.Equal(inputs, t.inputs) {
 		if t.bundle, err = install(authorities, env); err == nil {
-			t.authorities = authorities
+			t.inputs = inputs
 		}
 	}
 	for _, name := range bundleVariables {

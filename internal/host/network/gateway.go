@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -62,13 +63,29 @@ func (g gateway) Names(address netip.Addr) (names []string) {
 	return names
 }
 
-func (g gateway) Dial(ctx context.Context, target proxy.Target) (_ net.Conn, err error) {
-	addresses := []netip.Addr{target.Address.Addr()}
-	if target.Name != "" && !slices.Contains(g.Names(addresses[0]), target.Name) {
-		if addresses, err = g.lookUp(ctx, target.Name); err != nil {
-			return nil, err
+func (g gateway) Dial(ctx context.Context, target proxy.Target) (net.Conn, error) {
+	chosen := target.Address.Addr()
+	var failure error
+	if target.Name == "" || slices.Contains(g.Names(chosen), target.Name) {
+		conn, err := g.dialAny(ctx, target, []netip.Addr{chosen})
+		// The guest's own connect has succeeded, so it will not try the name's other addresses itself.
+		if err == nil || target.Name == "" || errors.Is(err, proxy.ErrRefused) {
+			return conn, err
 		}
+		failure = err
 	}
+	addresses, err := g.lookUp(ctx, target.Name)
+	if failure != nil {
+		addresses = slices.DeleteFunc(addresses, func(address netip.Addr) bool { return address == chosen })
+	}
+	if len(addresses) == 0 {
+		return nil, cmp.Or(failure, err)
+	}
+	return g.dialAny(ctx, target, addresses)
+}
+
+// dialAny tries in turn those of a target's addresses that are allowed.
+func (g gateway) dialAny(ctx context.Context, target proxy.Target, addresses []netip.Addr) (_ net.Conn, err error) {
 	at := func(address netip.Addr) proxy.Target {
 		return proxy.Target{Name: target.Name, Address: netip.AddrPortFrom(address, target.Address.Port())}
 	}

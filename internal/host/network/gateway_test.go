@@ -76,6 +76,11 @@ func TestADomainOpensNoOtherSiteAtItsAddress(t *testing.T) {
 			}
 		}
 	}
+	alerted := g.connect("8443")
+	_, _ = alerted.Write([]byte{0x15, 3, 1, 0, 2, 1, 90}) // Servers ignore this warning.
+	if greets(alerted, "theirs.one.test") {
+		t.Error("a handshake that followed an alert got through")
+	}
 	late := g.connect("8443")
 	time.Sleep(2 * silence)
 	if !greets(late, "ours.one.test") {

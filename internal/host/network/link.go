@@ -193,7 +193,7 @@ func (l *Link) setPolicy(policy *policy) error {
 	}
 	before := l.policy.Swap(policy)
 	if running := l.proxy.Load(); running != nil {
-		running.Recheck(before.socks != policy.socks)
+		running.Recheck(!l.host.proxies.SameSOCKS(before.socks, policy.socks))
 	}
 	l.resolver.prime(policy)
 	return nil

@@ -118,6 +118,7 @@ func (c *guestConn) CloseWrite() error {
 
 func (c *guestConn) Close() error {
 	c.end()
+	_ = c.socket.Close()
 	c.mu.Lock()
 	unjudged := c.line == nil
 	c.mu.Unlock()

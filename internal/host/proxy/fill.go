@@ -23,12 +23,15 @@ type filling struct {
 	keys seal.Keys
 
 	filled int
+	// forced are the headers that E2B's rules set.
+	forced http.Header
 	// swaps are pairs of what was sent and what stands for it.
 	swaps []string
 }
 
 func (f *filling) apply(rules *Rewrites, name string, port uint16, header http.Header) error {
 	grants := rules.grantsFor(name, port)
+	f.forced = http.Header{}
 	for _, values := range header {
 		for i := range values {
 			var err error
@@ -89,7 +92,7 @@ func (f *filling) setHeader(header http.Header, key, sealed string) error {
 	}
 	filled, err := sandbox.FillPlaceholders(text, func(ref sandbox.SecretRef) (string, error) { return f.value(ref, ref.Placeholder(), 1) })
 	if err == nil {
-		header.Set(key, filled)
+		f.forced.Set(key, filled)
 	} else if sandbox.KindOf(err) != sandbox.NotFound {
 		return err
 	}

@@ -20,18 +20,19 @@ const (
 )
 
 const (
-	tlsHandshake, tlsMajorVersion = 0x16, 3
-	maxRequestLine                = 16 << 10
+	// A TLS record starts with its type and a version. Servers skip some others before the handshake's.
+	firstRecordType, lastRecordType, tlsMajorVersion = 0x14, 0x18, 3
+	maxRequestLine                                   = 16 << 10
 )
 
 var httpVersion = regexp.MustCompile(`(?i)\sHTTP/`)
 
 // classify takes for HTTP whatever a lenient web server might, so that nothing reaches one unjudged.
 func classify(greeting []byte) protocol {
-	if len(greeting) == 0 || len(greeting) == 1 && greeting[0] == tlsHandshake {
+	if len(greeting) < 2 {
 		return undecided
 	}
-	if greeting[0] == tlsHandshake && greeting[1] == tlsMajorVersion {
+	if greeting[0] >= firstRecordType && greeting[0] <= lastRecordType && greeting[1] == tlsMajorVersion {
 		return protocolTLS
 	}
 	line, _, whole := bytes.Cut(bytes.TrimLeft(greeting, " \t\r\n"), []byte("\n"))

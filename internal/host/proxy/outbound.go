@@ -26,7 +26,7 @@ import (
 	"torpor/internal/sandbox"
 )
 
-const dialTimeout = 30 * time.Second
+const dialTimeout = 15 * time.Second
 
 // Outbound is how this host reaches the internet. The zero value does so directly, and trusts the system's roots.
 type Outbound struct {
@@ -120,6 +120,13 @@ func (o Outbound) DialUpstream(ctx context.Context, address string) (net.Conn, e
 		return askSOCKS(ctx, conn, username, password, address)
 	}
 	return askHTTP(ctx, conn, username, password, address)
+}
+
+// SameSOCKS compares the passwords themselves, since each sealing of one gives another text.
+func (s *Shared) SameSOCKS(a, b sandbox.SOCKSProxy) bool {
+	a.Password, _ = s.Keys.Open(a.Password)
+	b.Password, _ = s.Keys.Open(b.Password)
+	return a == b
 }
 
 // ThroughSOCKS turns a connection to a sandbox's own proxy into one to address. It closes conn if it fails.

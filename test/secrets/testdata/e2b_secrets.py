@@ -36,6 +36,7 @@ def curl(arguments):
 
 
 assert curl("-H 'authorization: mine' https://www.one.test/") == "Bearer REAL-1"
+assert curl("--http1.1 -H 'Connection: Authorization' https://www.one.test/") == "Bearer REAL-1"
 assert curl("https://deep.er.one.test/") == "wildcard"
 assert curl('-H "X-Hidden: $HIDDEN" https://www.one.test/?header=X-Hidden') == "REAL-hidden"
 assert curl("-H 'X-Hidden: guess' https://www.one.test/?header=X-Hidden") == ""
