@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [kubernetes, costs, upgrade]
+  build-tags: [kubernetes, costs, upgrade, docker]
   allow-parallel-runners: true
 
 linters:

@@ -49,6 +49,8 @@ var (
 	scripts embed.FS
 	//go:embed slim
 	slimFiles embed.FS
+	//go:embed docker
+	dockerFiles embed.FS
 )
 
 // All returns the recipes, parents first.
@@ -57,6 +59,7 @@ func All() []Recipe {
 		slim(),
 		base(),
 		{Name: "agent", Parent: Base},
+		docker(),
 		codeInterpreter(),
 	}
 }
@@ -93,6 +96,19 @@ func base() Recipe {
 		Script:   script("base.sh"),
 		// conda-forge's OpenSSL has its own roots, so Node is told of the system's too.
 		Env: map[string]string{"NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt"},
+	}
+}
+
+func docker() Recipe {
+	files, _ := fs.Sub(dockerFiles, "docker") // fails only for a malformed name
+	return Recipe{
+		Name:     "docker",
+		Parent:   Base,
+		Packages: []string{"docker-buildx", "docker-cli", "docker-compose", "docker.io", "mount"},
+		Files:    files,
+		Script:   script("docker.sh"),
+		Start:    "/etc/torpor/boot.d/50-docker",
+		Ready:    "docker version",
 	}
 }
 
