@@ -22,7 +22,7 @@ It runs as root, starts a server of its own in a temporary directory, and remove
 the cases together want 16 GiB of memory, 20 GB of disk and half an hour of a quiet machine.
 
 The cases are ` + strings.Join(bench.Cases(false), ", ") + `.
-With --against they are ` + strings.Join(bench.Cases(true), ", ") + `, and take about four minutes.`,
+With --against they are ` + strings.Join(bench.Cases(true), ", ") + `, and take a few minutes.`,
 		Example: `  torpor bench wake create
   torpor bench --dir /srv --json > results.json
   torpor bench --against /opt/old/bin/torpor`,

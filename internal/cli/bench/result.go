@@ -127,7 +127,7 @@ func spreadOf(measured, reference samples, how comparison) *Spread {
 	if min(len(measured), len(reference)) < fewest {
 		return nil
 	}
-	random := rand.New(rand.NewPCG(0, 0)) //nolint:gosec // The same samples should give the same spread.
+	random := rand.New(rand.NewPCG(0, 0)) // The same samples should give the same spread.
 	resample := func(s samples) samples {
 		drawn := make(samples, len(s))
 		for i := range drawn {
