@@ -115,8 +115,9 @@ func TestRecover(t *testing.T) {
 	s.HTTP(t, "POST", "/sandboxes/"+id+"/timeout", harness.Object{"timeout": 1})
 	s.WaitState(t, id, "expired")
 	s.Fails(t, "torpor recover", "exec", id, "--", "true")
+	want(t, "a resize", s.CLI(t, "update", id, "--memory", "1G"), id+" expired")
 	s.CLI(t, "recover", id)
-	want(t, "file", s.Exec(t, id, "cat f"), "kept")
+	want(t, "file and memory", s.Exec(t, id, "cat f; free -m | awk '/Mem/ {print $2}'"), "kept\n1024")
 	s.CLI(t, "rm", id)
 }
 
