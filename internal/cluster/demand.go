@@ -52,7 +52,7 @@ func (m *Member) busyCPUs(ctx context.Context, sb sandbox.Sandbox) float64 {
 	}
 	cpus, known, _ := m.opts.Store.BusyCPUs(ctx, sb.Team, "", since)
 	if !known {
-		cpus = unknownCPUs
+		return unknownCPUs // This is not remembered, since a new team is measured within seconds.
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -91,6 +91,8 @@ func busyTenantsAreSpread(t *testing.T, f *fleet) {
 		workers int
 	}{"idle": {"true", 1}, "busy": {"timeout 60 sh -c 'while :; do :; done' >/dev/null 2>&1 &", 2}} {
 		tenant := f.forTeam(t, team)
+		// One worker places both, so it has also seen the team before that was measured.
+		tenant.client = f.Workers(t)[0].direct().As(tenant.Key)
 		first := tenant.Create(t, small()...)
 		tenant.Exec(t, first, c.line)
 		harness.Until(t, "it has been measured", func() bool {
