@@ -170,6 +170,13 @@ def test_timeout_interrupts_and_keeps_variables(sandbox, language, endless, show
     assert printed(sandbox, show, language) == "5"
 
 
+def test_an_abandoned_promise_may_be_collected(sandbox):
+    with pytest.raises(e2b.TimeoutException):
+        sandbox.run_code("await new Promise(() => {})", language="js", timeout=1)
+    collect = "require('v8').setFlagsFromString('--expose-gc'); require('vm').runInNewContext('gc')(); 1"
+    assert run(sandbox, collect, "js").text == "1"
+
+
 def test_unknown_language(sandbox):
     with pytest.raises(e2b.SandboxException, match=r"400.*'java' is not supported.*python"):
         sandbox.run_code("1", language="java")
@@ -213,6 +220,10 @@ def test_sleeps_and_keeps_variables(sandbox):
 def test_dead_kernel_is_replaced(sandbox):
     assert sandbox.run_code("import os; os._exit(1)").error.name == "KernelDied"
     assert run(sandbox, "1 + 1").text == "2"
+    pid = run(sandbox, "process.pid", "js").text
+    sandbox.commands.run(f"kill -9 {pid}; while [ -e /proc/{pid}/fd/0 ]; do sleep 0.1; done", user="root")
+    assert sandbox.run_code("1", language="js").error.name == "KernelDied"
+    assert run(sandbox, "1 + 1", "js").text == "2"
 
 
 def test_starts_after_a_boot_from_disk(sandbox):

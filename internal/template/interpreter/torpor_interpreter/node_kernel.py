@@ -1,5 +1,6 @@
 """A Jupyter kernel for JavaScript and TypeScript, whose cells run in a Node.js process."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -40,10 +41,11 @@ class NodeKernel(Kernel):
 
     async def do_execute(self, code: str, silent: bool, *_: Any, **__: Any) -> dict[str, Any]:
         assert self._worker.stdin
-        self._worker.stdin.write(
-            json.dumps({"code": code, "typescript": self.typescript and not silent}).encode() + b"\n"
-        )
-        self._worker.stdin.flush()
+        request = json.dumps({"code": code, "typescript": self.typescript and not silent})
+        # If the worker has ended since the last cell, so have its replies.
+        with contextlib.suppress(BrokenPipeError):
+            self._worker.stdin.write(request.encode() + b"\n")
+            self._worker.stdin.flush()
         reply = {"status": "ok", "execution_count": self.execution_count}
         for line in self._replies:
             kind, content = json.loads(line)

@@ -8,6 +8,7 @@ import inspector from "node:inspector";
 import { createRequire, syncBuiltinESMExports } from "node:module";
 import { createInterface } from "node:readline";
 import util from "node:util";
+import v8 from "node:v8";
 import vm from "node:vm";
 
 const replies = Number(process.argv[2]);
@@ -114,12 +115,23 @@ function unwrap(remote) {
   return own.received;
 }
 
+/** Holds each cell's own promise until it settles. Node 24 aborts if one is collected while the inspector awaits it. */
+const unsettled = new Set();
+
 /** Evaluates as a browser's console does: with top-level await, and names that may be declared again. */
 function evaluate(expression) {
   return new Promise((resolve, reject) => {
     failCell = reject;
+    let promise;
+    // The cell's promise is the first that its evaluation makes.
+    const stopWatching = v8.promiseHooks.onInit((first) => {
+      unsettled.add((promise = first));
+      stopWatching();
+    });
     own.begin = () =>
       session.post("Runtime.evaluate", { expression, replMode: true, objectGroup: "cell" }, (failure, reply) => {
+        stopWatching();
+        unsettled.delete(promise);
         // An interrupt ends the script from within, where nothing more can run.
         setImmediate(() => {
           if (failure) reject(new Error(failure.message));
