@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+git checkout HEAD~1 -- notes.txt
