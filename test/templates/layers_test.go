@@ -75,7 +75,7 @@ func wantCopies(t *testing.T, s *harness.Server, name string, want int) {
 }
 
 // together runs commands at once, and returns what each has printed.
-func together(t *testing.T, commands ...*exec.Cmd) []harness.Result {
+func together(t testing.TB, commands ...*exec.Cmd) []harness.Result {
 	t.Helper()
 	results := make([]harness.Result, len(commands))
 	var running sync.WaitGroup

@@ -75,7 +75,7 @@ func atMost(b *testing.B, name string, ratio, limit float64) {
 // BenchmarkThousandImages builds 1,000 task images that stand on three bases. A second server builds only the
 // first nine, and the two then take turns, so that the host's load weighs on both alike.
 func BenchmarkThousandImages(b *testing.B) {
-	const images, early = 1000, 9
+	const images, early, atOnce = 1000, 9, 10
 	var bases []v1.Image
 	distinct := bytesOf(busybox(b))
 	for i := range 3 {
@@ -92,13 +92,19 @@ func BenchmarkThousandImages(b *testing.B) {
 	}
 	many, few := harness.Start(b), harness.Start(b)
 	var memoryAtHundred float64
+	var batch []*exec.Cmd
 	for n := range images {
 		name, image := task(n)
-		build(b, many, name, "--from", image)
 		distinct += 1 << 20
+		batch = append(batch, many.Command("template", "build", name, "--from", image))
 		if n < early {
 			build(b, few, name, "--from", image)
-		} else if n == 100 {
+		}
+		if len(batch) == atOnce {
+			together(b, batch...)
+			batch = nil
+		}
+		if n == 100 {
 			memoryAtHundred = anonymousMiB(b, many)
 		}
 	}
