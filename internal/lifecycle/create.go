@@ -132,7 +132,9 @@ func (m *Manager) resolve(ctx context.Context, req sandbox.Request, sb *sandbox.
 	// A size that the saved disk does not fit boots the template's image afresh, and one that the memory does not fit boots that disk.
 	if size := sb.Resources.Or(snap.Resources); found && checkResize(snap.Resources, size, 0) == nil {
 		sb.Resources, from = size, sourceOf(snap, "template")
-		if checkResize(snap.Resources, size, snap.Saved.MemoryBytes) != nil {
+		// An earlier engine may restore its guest with the size that it was saved with.
+		keepsItsSize := size != snap.Resources && snap.Build.Engine != m.opts.Binaries.Engine
+		if keepsItsSize || checkResize(snap.Resources, size, snap.Saved.MemoryBytes) != nil {
 			from.saved = sandbox.Saved{Disk: snap.Saved.Disk}
 		}
 	}

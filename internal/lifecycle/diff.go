@@ -40,10 +40,11 @@ func (m *Manager) Diff(ctx context.Context, ref string, opts DiffOptions) (treed
 	if err != nil {
 		return treediff.Result{}, err
 	}
-	if err := m.diffs.Acquire(ctx, 1); err != nil {
+	leave, err := m.diffs.Enter(ctx, sb.Team)
+	if err != nil {
 		return treediff.Result{}, err
 	}
-	defer m.diffs.Release(1)
+	defer leave()
 
 	var now sandbox.Saved
 	sb, err = m.do(ctx, sb.ID, turn{}, func(ctx context.Context, c *controller) (err error) {

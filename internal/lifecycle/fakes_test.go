@@ -97,6 +97,8 @@ func (h *fakeHost) measureMemory() (total, available int64, err error) {
 	return 16 * units.GiB, h.freeMemory.Load(), nil
 }
 
+func (*fakeHost) CheckSize(sandbox.Sandbox) error { return nil }
+
 func (h *fakeHost) Admit(context.Context, sandbox.Sandbox) (func(), error) {
 	h.admissions.Add(1)
 	return func() {}, failIf(&h.failAdmit)

@@ -19,8 +19,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
+	"torpor/internal/base/fair"
 	"torpor/internal/base/keyed"
 	"torpor/internal/base/seal"
 	"torpor/internal/host/capacity"
@@ -48,6 +47,8 @@ type Volumes interface {
 type Quota interface {
 	// Admit lets a sandbox start to run.
 	Admit(ctx context.Context, sb sandbox.Sandbox) (release func(), err error)
+	// CheckSize refuses a size with which the sandbox could never be admitted. It counts nothing.
+	CheckSize(sb sandbox.Sandbox) error
 	// HoldStorage lets a team store more. It calls growth only if the team has a limit.
 	HoldStorage(ctx context.Context, team string, growth func() int64) (release func(), err error)
 }
@@ -101,7 +102,7 @@ type Manager struct {
 	unstoredWakes pending
 	saves         saveCounts
 	// diffs limits how many run at once, since each has two disks mounted.
-	diffs *semaphore.Weighted
+	diffs *fair.Gate
 	// idsOnTheClock holds the hibernated sandboxes whose clocks are being acted on, or that rest after a failure.
 	idsOnTheClock sync.Map
 
@@ -115,7 +116,7 @@ type Manager struct {
 func New(opts Options) *Manager {
 	m := &Manager{opts: opts, store: opts.Store, files: opts.Files, fleet: opts.Fleet, archive: opts.Archive, log: opts.Log}
 	m.Snapshots = &Snapshots{store: opts.Store, files: opts.Files, fleet: opts.Fleet, archive: opts.Archive, log: opts.Log}
-	m.diffs = semaphore.NewWeighted(maxDiffs)
+	m.diffs = fair.NewGate(maxDiffs, diffTimeout)
 	m.controllers = registry{m: m, byID: map[string]*controller{}}
 	m.life, m.end = context.WithCancel(sandbox.AsSystem(context.Background()))
 	return m

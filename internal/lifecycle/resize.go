@@ -102,6 +102,9 @@ func (c *controller) admitResize(ctx context.Context, size sandbox.Resources, wa
 		return func() {}, nil
 	}
 	sb.Resources, sb.State = size, sandbox.Hibernated // A paused sandbox would be taken to have its memory already.
+	if !wakes {                                       // Its wake is judged with the others that run then.
+		return func() {}, m.opts.Quota.CheckSize(sb)
+	}
 	return m.opts.Quota.Admit(ctx, sb)
 }
 

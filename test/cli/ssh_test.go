@@ -217,6 +217,18 @@ func TestForwardedConnectionsGoOnAfterAHibernation(t *testing.T) {
 		want(t, "after a half-close", string(rest), "bye\n")
 	}
 	s.WantOutput(t, id, established, "0")
+
+	// A client that dies wakes nothing.
+	dying, address := forwardPort(t, s, id, "0:7000")
+	conn, err := net.Dial("tcp", address)
+	must(t, err)
+	defer conn.Close()
+	harness.Until(t, "it is connected", func() bool { return s.Exec(t, id, established) == "1" })
+	s.CLI(t, "hibernate", id)
+	wakes := len(s.EventsOfType(t, id, "wake"))
+	must(t, dying.Process.Kill())
+	time.Sleep(2 * time.Second)
+	want(t, "wakes", len(s.EventsOfType(t, id, "wake")), wakes)
 }
 
 func TestPsqlReachesAHibernatedPostgreSQL(t *testing.T) {

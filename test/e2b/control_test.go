@@ -100,7 +100,7 @@ func TestRoutesOfTheFirstVersion(t *testing.T) {
 	if listed() {
 		t.Error("the list of running sandboxes has a paused one")
 	}
-	wantRefusal(t, s, "POST /v2"+path+"/connect", `{"memoryMB": 512}`, http.StatusBadRequest, "memoryMB")
+	wantRefusal(t, s, "POST /v2"+path+"/connect", `{"memoryMB": 1}`, http.StatusBadRequest, "memoryMB")
 	call(t, s, "POST "+path+"/resume", "{}", http.StatusCreated)
 	call(t, s, "POST "+path+"/connect", `{"timeout": 300}`, http.StatusOK)
 	if !listed() {

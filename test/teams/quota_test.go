@@ -69,6 +69,7 @@ func TestCPUAndMemoryQuotas(t *testing.T) {
 	s.CLI(t, "resume", id)
 	s.CLI(t, "hibernate", id)
 	s.Create(t, small...)
+	s.CLI(t, "update", id, "--memory", "1GiB") // A sleeper takes nothing of the quota.
 }
 
 func TestStorageQuotaStopsOnlyWhatIsNew(t *testing.T) {

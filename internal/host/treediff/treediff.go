@@ -8,6 +8,7 @@ package treediff
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -22,6 +23,10 @@ const (
 	MaxChanges   = 250_000
 	maxPathBytes = 32 << 20
 	maxDepth     = 256
+	// maxNameBytes bounds the listings that are held at once. A guest can make millions of links in one directory.
+	maxNameBytes = 64 << 20
+	// nameOverhead is about what a name takes beyond its letters.
+	nameOverhead = 48
 )
 
 // Tree is a mounted overlay that nothing writes to.
@@ -71,8 +76,8 @@ var errEnough = errors.New("too many changes")
 type comparison struct {
 	Options
 	Result
-	pathBytes int
-	buffers   [2][]byte
+	pathBytes, nameBytes int
+	buffers              [2][]byte
 }
 
 // Compare lists the changes that lead from before to after.
@@ -99,8 +104,9 @@ func (c *comparison) compareDirs(ctx context.Context, path string, from, to dir,
 		return nil
 	}
 	whole = whole || from.standsAlone() || to.standsAlone()
-	fromNames, fromErr := from.names(whole)
-	toNames, toErr := to.names(whole)
+	defer func(held int) { c.nameBytes = held }(c.nameBytes)
+	fromNames, fromErr := c.names(from, whole)
+	toNames, toErr := c.names(to, whole)
 	if err := errors.Join(fromErr, toErr); err != nil {
 		return err
 	}
@@ -194,7 +200,7 @@ func (d dir) standsAlone() bool {
 	})
 }
 
-func (d dir) names(whole bool) ([]string, error) {
+func (c *comparison) names(d dir, whole bool) (all []string, _ error) {
 	listed := d.upper
 	if whole {
 		listed = d.merged
@@ -202,7 +208,19 @@ func (d dir) names(whole bool) ([]string, error) {
 	if listed == nil {
 		return nil, nil
 	}
-	return listed.Readdirnames(0)
+	for c.nameBytes <= maxNameBytes {
+		names, err := listed.Readdirnames(1024)
+		if errors.Is(err, io.EOF) {
+			return all, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			c.nameBytes += len(name) + nameOverhead
+		}
+		all = append(all, names...)
+	}
+	return nil, errEnough
 }
 
 // entry returns nil if the directory has no such name.

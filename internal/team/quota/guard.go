@@ -52,6 +52,9 @@ func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox) (release func(), 
 	return func() { keepTrying(func() error { return g.store.DropAdmission(lasting, id) }) }, nil
 }
 
+// CheckSize refuses a sandbox that would pass the quota even alone.
+func (g *Guard) CheckSize(sb sandbox.Sandbox) error { return excess(sb, Use{}, g.limits(sb.Team)) }
+
 // keepTrying calls drop, and repeats it in the background while the database is away or its disk is full.
 func keepTrying(drop func() error) {
 	if drop() != nil {

@@ -120,10 +120,25 @@ func passInput(ctx context.Context, channel ssh.Channel, write func(context.Cont
 	for {
 		n, err := channel.Read(buffer)
 		if err != nil {
-			return end(ctx)
+			// The end of input would wake the sandbox, which a client that has left must not do.
+			if _, err := channel.SendRequest("keepalive@openssh.com", true, nil); err != nil {
+				return nil // The caller hangs up once the channel has closed.
+			}
+			return untilAwake(ctx, end)
 		}
-		if err := write(ctx, buffer[:n]); err != nil {
+		if err := untilAwake(ctx, func(ctx context.Context) error { return write(ctx, buffer[:n]) }); err != nil {
 			go func() { _, _ = io.Copy(io.Discard, channel) }()
+			return err
+		}
+	}
+}
+
+// untilAwake repeats a call that a quota or a hold keeps from waking the sandbox. Giving up would hang up
+// the session, and so end its jobs.
+func untilAwake(ctx context.Context, call func(context.Context) error) error {
+	for {
+		err := call(ctx)
+		if kind := sandbox.KindOf(err); kind != sandbox.Exhausted && kind != sandbox.Asleep || !wait.For(ctx, time.Second) {
 			return err
 		}
 	}
