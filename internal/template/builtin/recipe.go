@@ -94,8 +94,11 @@ func base() Recipe {
 		Parent:   slimName,
 		Packages: []string{"g++", "gcc", "libc6-dev", "make", "patch", "pkgconf", "python3-dev", "rsync"},
 		Script:   script("base.sh"),
-		// conda-forge's OpenSSL has its own roots, so Node is told of the system's too.
-		Env: map[string]string{"NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt"},
+		Env: map[string]string{
+			// conda-forge's OpenSSL has its own roots, so Node is told of the system's too.
+			"NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt",
+			"NODE_OPTIONS":        "--require=/usr/local/lib/torpor-random.cjs",
+		},
 	}
 }
 

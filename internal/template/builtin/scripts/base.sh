@@ -29,6 +29,7 @@ echo prefix=/usr/local >/opt/conda-forge/etc/npmrc
 echo prefix=/home/user/.local >/home/user/.npmrc
 echo 'prefix "/home/user/.local"' >/home/user/.yarnrc
 chown user: /home/user/.npmrc /home/user/.yarnrc
+echo '.include /etc/ssl/torpor-random.cnf' >>/opt/conda-forge/ssl/openssl.cnf
 node --version
 npm --version
 yarn --version

@@ -17,3 +17,11 @@ printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
 chmod 755 /usr/sbin/policy-rc.d
 
 mkdir -p /etc/torpor/boot.d
+
+# The copies of a sandbox must share no secure randomness. The compiler does not stay.
+apt-get update
+apt-get install --yes --no-install-recommends -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-unsafe-io gcc
+gcc -O2 -fPIC -shared -nostdlib -o /usr/local/lib/torpor-random.so /usr/local/src/torpor-random.c
+apt-get purge --yes --autoremove -o Dpkg::Use-Pty=0 gcc
+echo '.include /etc/ssl/torpor-random.cnf' >>/etc/ssl/openssl.cnf
+openssl list -random-instances | grep '@ torpor'
