@@ -30,10 +30,11 @@ type job struct {
 	due time.Time
 }
 
-// startJob runs line, in which $WAIT is a number of seconds.
+// startJob runs line, in which $WAIT is a number of seconds and $DUE the time at which they end. A program that is
+// slow to start waits until $DUE, so that its start does not count as lateness.
 func startJob(t *testing.T, s *harness.Server, id, line string, wait time.Duration) job {
 	t.Helper()
-	start := s.Exec(t, id, fmt.Sprintf("export WAIT=%.0f; date +%%s.%%N; (%s; date +%%s.%%N >finished) >errors 2>&1 </dev/null &", wait.Seconds(), line))
+	start := s.Exec(t, id, fmt.Sprintf("export WAIT=%.0f START=$(date +%%s.%%N); DUE=\"($START + $WAIT)\"; echo $START; (%s; date +%%s.%%N >finished) >errors 2>&1 </dev/null &", wait.Seconds(), line))
 	return job{id, unixTime(t, start).Add(wait)}
 }
 
@@ -71,15 +72,15 @@ func TestJobsFinishOnTimeThroughHibernation(t *testing.T) {
 	wait := idle*3/2 + 30*time.Second
 	lines := map[string]string{
 		"sleep":       "sleep $WAIT",
-		"time.sleep":  `python3 -c "import time; time.sleep($WAIT)"`,
-		"asyncio":     `python3 -c "import asyncio; asyncio.run(asyncio.sleep($WAIT))"`,
-		"setTimeout":  `node -e "setTimeout(() => {}, $WAIT * 1000)"`,
-		"alarm":       `python3 -c "import signal as s; s.signal(s.SIGALRM, lambda *_: 0); s.alarm($WAIT); s.pause()"`,
-		"in a server": `python3 -c "import socket, time; s = socket.create_server(('', 8000)); time.sleep($WAIT)"`,
+		"time.sleep":  `python3 -c "import time; time.sleep(max(0, $DUE - time.time()))"`,
+		"asyncio":     `python3 -c "import asyncio, time; asyncio.run(asyncio.sleep($DUE - time.time()))"`,
+		"setTimeout":  `node -e "setTimeout(() => {}, $DUE * 1000 - Date.now() + 2)"`,
+		"alarm":       `python3 -c "import signal as s, time; s.signal(s.SIGALRM, lambda *_: 0); s.alarm(int($DUE - time.time()) + 1); s.pause()"`,
+		"in a server": `python3 -c "import socket, time; s = socket.create_server(('', 8000)); time.sleep(max(0, $DUE - time.time()))"`,
 	}
 	// This is how a Jupyter cell starts a program: the kernel listens, and its own input is a pipe.
 	lines["from a server"] = `: | python3 -c "import socket, subprocess; s = socket.create_server(('', 8000))
-subprocess.run(['python3', '-c', 'import asyncio; asyncio.run(asyncio.sleep($WAIT))'])"`
+subprocess.run(['python3', '-c', 'import asyncio, time; asyncio.run(asyncio.sleep($DUE - time.time()))'])"`
 	jobs := map[string]job{}
 	for name, line := range lines {
 		jobs[name] = startJob(t, s, s.Create(t, append(flags, "--template", "agent")...), line, wait)
