@@ -124,7 +124,7 @@ func TestTheNounsDoNoIO(t *testing.T) {
 // The agent is in every memory image, and tenants can read it.
 func TestTheGuestAgentHoldsNothingOfTheServer(t *testing.T) {
 	for _, line := range goList(t, "-deps", "./cmd/torpor-guest") {
-		if pkg := line[0]; strings.HasPrefix(pkg, internal) && !within(pkg, "base", "sandbox", "guest/agent", "guest/wire") {
+		if pkg := line[0]; strings.HasPrefix(pkg, internal) && !within(pkg, "base", "sandbox", "guest/agent", "guest/stepmount", "guest/wire") {
 			t.Errorf("the guest agent holds %s", pkg)
 		}
 	}
