@@ -60,7 +60,11 @@ func (v *Vault) recoverRecords(ctx context.Context) error {
 }
 
 // fetchTemplates downloads the layers of templates now. Those of a sandbox wait for its wake.
+// Once a recovery has finished, a missing layer is one that was evicted, and comes on demand.
 func (v *Vault) fetchTemplates(ctx context.Context) error {
+	if v.binding.Recovered {
+		return nil
+	}
 	rows, err := v.Store.ExportRows(ctx, templatesTable)
 	if err != nil {
 		return err
