@@ -24,6 +24,10 @@ if $SUBMODULES; then
 fi
 if $KEEP_GIT_DIR; then
 	git remote set-url origin "$PLAIN_REMOTE"
+	# A submodule with a relative address has inherited the remote's password.
+	if $SUBMODULES; then
+		git submodule --quiet sync --recursive
+	fi
 	rm -f .git/FETCH_HEAD
 else
 	find . -name .git -prune -exec rm -rf {} +
