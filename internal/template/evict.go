@@ -3,6 +3,7 @@ package template
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,7 +18,17 @@ const (
 	evictPoll  = 2 * time.Second
 	// originTimeout limits the question to a registry whether it still has an image.
 	originTimeout = 30 * time.Second
+	// askingTime is how long an eviction begins new questions, since builds that lack room wait for it.
+	askingTime = 30 * time.Second
+	// answerLife is how long a registry's answer is believed.
+	answerLife = 5 * time.Minute
 )
+
+// answer is what a registry said about an image.
+type answer struct {
+	pullable bool
+	at       time.Time
+}
 
 func (s *Service) diskIsShort() bool {
 	room := s.options.Reserve.Room()
@@ -53,13 +64,14 @@ func (s *Service) evict(ctx context.Context) {
 func (s *Service) evictWhileShort(ctx context.Context) error {
 	began := time.Now()
 	ids, err := s.evictionOrder(ctx)
-	pullable := map[build.Origin]bool{}
+	askUntil := time.Now().Add(askingTime)
+	maps.DeleteFunc(s.answers, func(_ build.Origin, a answer) bool { return time.Since(a.at) > answerLife })
 	for _, id := range ids {
 		if err != nil || !s.diskIsShort() {
 			break
 		}
 		var canGo bool
-		if canGo, err = s.canComeBack(ctx, id, pullable); !canGo {
+		if canGo, err = s.canComeBack(ctx, id, askUntil); !canGo {
 			continue
 		}
 		var removed bool
@@ -97,8 +109,8 @@ func (s *Service) evictionOrder(ctx context.Context) ([]string, error) {
 }
 
 // canComeBack reports whether every template that needs a layer could get it again. It asks the archive if there
-// is one, and otherwise the registries, whose answers it keeps in pullable.
-func (s *Service) canComeBack(ctx context.Context, id string, pullable map[build.Origin]bool) (bool, error) {
+// is one, and otherwise the registries. After askUntil, what is not known yet counts as no.
+func (s *Service) canComeBack(ctx context.Context, id string, askUntil time.Time) (bool, error) {
 	origins, err := s.options.Store.LayerOrigins(ctx, id)
 	switch {
 	case err != nil:
@@ -106,7 +118,7 @@ func (s *Service) canComeBack(ctx context.Context, id string, pullable map[build
 	case len(origins) == 0: // It is only a cached step, which can run again.
 		return true, nil
 	case s.options.Archive != nil:
-		return s.options.Archive.VerifyLayer(ctx, id) == nil, nil
+		return time.Now().Before(askUntil) && s.options.Archive.VerifyLayer(ctx, id) == nil, nil
 	case slices.Contains(origins, ""):
 		return false, nil
 	}
@@ -116,10 +128,14 @@ func (s *Service) canComeBack(ctx context.Context, id string, pullable map[build
 			return false, err
 		}
 		origin.First, origin.End = 0, 0
-		if _, asked := pullable[origin]; !asked {
-			pullable[origin] = s.canPull(ctx, origin)
+		if _, asked := s.answers[origin]; !asked && time.Now().Before(askUntil) {
+			pullable := s.canPull(ctx, origin)
+			if ctx.Err() != nil {
+				return false, ctx.Err()
+			}
+			s.answers[origin] = answer{pullable, time.Now()}
 		}
-		if !pullable[origin] {
+		if !s.answers[origin].pullable {
 			return false, nil
 		}
 	}
@@ -131,6 +147,5 @@ func (s *Service) canPull(ctx context.Context, origin build.Origin) bool {
 	defer cancel()
 	registries, closeIdle := s.registries(origin.Trusted)
 	defer closeIdle()
-	_, err := registries.Pull(ctx, origin.Image)
-	return err == nil
+	return registries.Has(ctx, origin.Image)
 }

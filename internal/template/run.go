@@ -23,7 +23,11 @@ import (
 // MaxBuildTime ends a build that is stuck.
 const MaxBuildTime = 4 * time.Hour
 
-const flushInterval = 200 * time.Millisecond
+const (
+	flushInterval = 200 * time.Millisecond
+	// stallTimeout ends a download from which nothing comes.
+	stallTimeout = 2 * time.Minute
+)
 
 // runningBuild is a build between StartBuild and its end.
 type runningBuild struct {
@@ -281,7 +285,7 @@ func (s *Service) registries(trusted bool) (_ oci.Registries, closeIdle func()) 
 		reachable = nil
 	}
 	transport := oci.NewTransport(reachable, s.options.Outbound)
-	return oci.Registries{Transport: transport, HostCredentials: trusted}, transport.CloseIdleConnections
+	return oci.Registries{Transport: oci.LimitStalls(transport, stallTimeout), HostCredentials: trusted}, transport.CloseIdleConnections
 }
 
 // equip gives the builder its ways to images and templates.
@@ -289,8 +293,10 @@ func (r *runningBuild) equip(builder *build.Builder) {
 	s := r.service
 	registries, closeIdle := s.registries(r.trusted)
 	builder.Defer(closeIdle)
-	registries.Credentials = r.spec.Credentials
-	builder.Registries = registries
+	guarded, closeGuarded := s.registries(false)
+	builder.Defer(closeGuarded)
+	registries.Credentials, guarded.Credentials = r.spec.Credentials, r.spec.Credentials
+	builder.Registries, builder.Guarded = registries, guarded
 
 	builder.Template = func(ctx context.Context, name string, orImage bool) (build.State, bool, error) {
 		// `build redis --from redis` means the image, the second time too.

@@ -78,6 +78,8 @@ type Service struct {
 	caching sync.Mutex
 	// evicting lets one eviction run at a time.
 	evicting keyed.Locks[struct{}]
+	// answers holds what registries have lately said of their images. It is guarded by evicting.
+	answers map[build.Origin]answer
 	// unsaved holds the ids of the builds whose end the store refused.
 	unsaved sync.Map
 	// drained is set once AwaitBuilds has returned.
@@ -114,7 +116,7 @@ func Open(ctx context.Context, options Options) (*Service, error) {
 	s := &Service{
 		options: options, layers: layers, uploads: newUploads(secret), collectNow: make(chan struct{}, 1),
 		builtinNames: builtinNames(), openedAt: time.Now().UTC(), builtins: map[string]*builtinJob{},
-		running: map[string]*runningBuild{}, slots: map[string]chan struct{}{},
+		running: map[string]*runningBuild{}, slots: map[string]chan struct{}{}, answers: map[build.Origin]answer{},
 	}
 	s.steps.Recorded = s.recordedStep
 	if err := s.indexUnindexed(ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"torpor/test/harness"
+	"torpor/test/mocknet"
 )
 
 const mounts = `ARG IMAGE
@@ -66,6 +67,9 @@ func TestRunMounts(t *testing.T) {
 	// Neither a proxy nor a secret's value is an input of the step, but a mounted file is.
 	files{"secret": "changed"}.write(t, strings.TrimSuffix(secret, "/secret"))
 	mentions(t, run("--build-arg", "https_proxy=second").Stderr, "Built mounts")
+	// A step that runs again finds what the cached ones left in a cache mount.
+	files{"Dockerfile": strings.Replace(mounts, "entry >> seen", "entry > again", 1)}.write(t, dir)
+	mentions(t, run().Stderr, "Built mounts")
 	files{"lock": "changed\n"}.write(t, dir)
 	mentions(t, run().Stderr, "line 12: RUN", "exited with code 1")
 }
@@ -92,14 +96,17 @@ func TestAddFromGit(t *testing.T) {
 	made := together(t, exec.Command("sh", "-ec", `cd "$0"; git init -q -b main repo.git; cd repo.git; mkdir docs
 git config user.name test; git config user.email test@example.com
 echo first > docs/page; git add .; git commit -qm first; git tag -am v1 v1; git rev-parse HEAD
-echo second > docs/page; git commit -qam second`, root))
+echo second > docs/page; git commit -qam second
+git init -q -b main ../outer.git; cd ../outer.git; git -c protocol.file.allow=always submodule -q add ../repo.git inner
+git -c user.name=test -c user.email=test@example.com commit -qm outer`, root))
 	first := strings.TrimSpace(made[0].Stdout)
 	git, err := exec.LookPath("git")
 	must(t, err)
 	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"}}
 	repository := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, token, _ := r.BasicAuth(); token != "token" {
-			http.Error(w, "", http.StatusForbidden)
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			http.Error(w, "", http.StatusUnauthorized)
 			return
 		}
 		backend.ServeHTTP(w, r)
@@ -111,6 +118,10 @@ echo second > docs/page; git commit -qam second`, root))
 	prints(t, s, s.Create(t, "--template", "git"), "cat /head/docs/page /tag/page /commit/docs/page /commit/.git/HEAD; ls -A /head",
 		"second\nfirst\nfirst\n"+first+"\ndocs")
 	s.Fails(t, ", not "+first, "template", "build", "git", "--secret", secret, dockerfile(t, from+"ADD --checksum="+first+" "+repository+" /head\n"))
+
+	outer := strings.NewReplacer("://", "://user:token@", "repo.git", "outer.git").Replace(repository)
+	build(t, s, "submodule", dockerfile(t, from+"ADD --keep-git-dir "+outer+" /outer\n"))
+	prints(t, s, s.Create(t, "--template", "submodule"), "cd /outer; busybox grep -rl :token@ .; ls .git/modules; cat inner/docs/page", "inner\nsecond")
 }
 
 func TestOnbuild(t *testing.T) {
@@ -121,4 +132,12 @@ func TestOnbuild(t *testing.T) {
 	build(t, s, "parent", files{"Dockerfile": text, "note": "note\n"}.write(t, t.TempDir()))
 	build(t, s, "child", dockerfile(t, "FROM parent AS once\nFROM once\n"))
 	prints(t, s, s.Create(t, "--template", "child"), "cat /ran", "note\nhelp")
+
+	// The operator's build reaches private hosts for its own instructions, but not for an image's.
+	add := "ADD " + serveAt(t, mocknet.Private, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})) + "/file /file"
+	build(t, s, "own-trigger", dockerfile(t, "FROM parent AS first\nONBUILD "+add+"\nFROM first\n"))
+	for _, trigger := range []string{add, "COPY --from=" + image + " /bin/busybox /file"} {
+		foreign := push(t, "onbuild:foreign", newImage(t, v1.Config{OnBuild: []string{trigger}}, busybox(t)))
+		s.Fails(t, "is closed to builds", "template", "build", "foreign-trigger", dockerfile(t, "FROM "+foreign+"\n"))
+	}
 }

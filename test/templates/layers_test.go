@@ -27,6 +27,8 @@ type mirror struct {
 	address string
 	// down makes it answer every request with an error.
 	down atomic.Bool
+	// lostBlob is the digest of one that it no longer has.
+	lostBlob atomic.Value
 
 	mu        sync.Mutex
 	downloads map[string]int
@@ -38,7 +40,7 @@ func newMirror(t *testing.T) *mirror {
 	m := &mirror{downloads: map[string]int{}}
 	registry := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: openRegistry})
 	m.address = strings.TrimPrefix(serveAt(t, mocknet.Private, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if m.down.Load() {
+		if m.down.Load() || m.lostBlob.Load() == filepath.Base(r.URL.Path) {
 			http.NotFound(w, r)
 			return
 		}
@@ -186,6 +188,11 @@ func TestLayersAreEvictedAndComeBack(t *testing.T) {
 			image := func(m *mirror, name string) string {
 				return m.push(t, "evicted-"+from+":"+name, newImage(t, v1.Config{}, busybox(t), []entry{file(name, word)}))
 			}
+			hollow := newImage(t, v1.Config{}, busybox(t), []entry{file("hollow", word)})
+			build(t, s, "hollow", "--from", m.push(t, "evicted-"+from+":hollow", hollow))
+			manifest, err := hollow.Manifest()
+			must(t, err)
+			m.lostBlob.Store(manifest.Layers[1].Digest.String())
 			build(t, s, "gone", "--from", image(lost, "gone"))
 			build(t, s, "built", dockerfile(t, "FROM "+image(m, "pulled")+"\nRUN cat /pulled > /built\n"))
 			sleeper := s.Create(t, "--image", image(m, "used"))
@@ -206,11 +213,16 @@ func TestLayersAreEvictedAndComeBack(t *testing.T) {
 			if from == "registry" {
 				wantCopies(t, s, "built", 1)
 				wantCopies(t, s, "gone", 1)
+				wantCopies(t, s, "hollow", 1)
 				m.down.Store(true)
 				s.Fails(t, "could not be pulled again", "create", "--template", "built")
 				m.down.Store(false)
 			}
 			must(t, os.Remove(filler))
+			if from == "archive" {
+				s.Restart(t)
+				wantCopies(t, s, "pulled", 0)
+			}
 			prints(t, s, s.Create(t, "--template", "built"), "cat /pulled /built", word+word)
 			prints(t, s, s.Create(t, "--template", "gone"), "cat /gone", word)
 			prints(t, s, sleeper, "cat /used", word)

@@ -23,9 +23,11 @@ type Builder struct {
 	Layers     *layer.Store
 	Sandboxes  Sandboxes
 	Registries oci.Registries
-	Log        *Log
-	Budget     layer.Budget
-	Team       string
+	// Guarded has neither the server's network nor its Docker credentials, even in the operator's build.
+	Guarded oci.Registries
+	Log     *Log
+	Budget  layer.Budget
+	Team    string
 	// Resources are what the build asked for. Zero fields are inherited.
 	Resources sandbox.Resources
 	// Template returns the template that a name means, if there is one. Its layers stay pinned.
@@ -55,6 +57,13 @@ func (b *Builder) Used() (map[string]string, error) {
 // Defer adds something for Close to do.
 func (b *Builder) Defer(cleanup func()) { b.cleanups = append(b.cleanups, cleanup) }
 
+// Guard takes the operator's privileges from the steps until restore is called.
+func (b *Builder) Guard() (restore func()) {
+	before := b.Registries
+	b.Registries = b.Guarded
+	return func() { b.Registries = before }
+}
+
 // Close lets go of all that the build holds.
 func (b *Builder) Close() {
 	for _, cleanup := range slices.Backward(b.cleanups) {
@@ -65,6 +74,11 @@ func (b *Builder) Close() {
 // step puts a layer on the state: the one that inputs gave before, or else the directory
 // work/layer.UpperDir as fill leaves it. A step that changes nothing adds no layer.
 func (b *Builder) step(ctx context.Context, state *State, inputs []any, fill func(work string) error) error {
+	return b.stepWith(ctx, state, inputs, fill, func() (bool, error) { return true, nil })
+}
+
+// stepWith is for a step that leaves more than its layer. It counts as cached only if restore brings the rest back.
+func (b *Builder) stepWith(ctx context.Context, state *State, inputs []any, fill func(work string) error, restore func() (bool, error)) error {
 	key, err := stepKey(b.teamScope(), state.Layers, inputs)
 	if err != nil {
 		return err
@@ -80,6 +94,11 @@ func (b *Builder) step(ctx context.Context, state *State, inputs []any, fill fun
 			return err
 		}
 		cached = cached && b.Layers.Has(id)
+	}
+	if cached {
+		if cached, err = restore(); err != nil {
+			return err
+		}
 	}
 	if cached {
 		b.Log.Notef(LevelInfo, "Cached.")

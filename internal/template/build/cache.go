@@ -6,9 +6,13 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"sync"
+	"time"
 
 	"torpor/internal/base/keyed"
 )
+
+// sharedPatience is how long a build waits for a download that may be another team's.
+const sharedPatience = 2 * time.Minute
 
 // Cache finds the layer that a step made in another build, which may still be running. One serves all of a server's builds.
 type Cache struct {
@@ -38,6 +42,17 @@ func (b *Builder) lockStep(ctx context.Context, key string) (unlock func(), err 
 		b.Log.Notef(LevelInfo, "Waiting for another build that is at this step.")
 	}
 	return b.Cache.locks.Lock(ctx, key)
+}
+
+// lockShared is lockStep for a key that another team may hold, with a download as slow as it likes.
+// After sharedPatience the build goes on without the lock, which only saves work.
+func (b *Builder) lockShared(ctx context.Context, key string) (unlock func(), err error) {
+	limited, cancel := context.WithTimeout(ctx, sharedPatience)
+	defer cancel()
+	if unlock, err = b.lockStep(limited, key); err != nil {
+		return func() {}, ctx.Err()
+	}
+	return unlock, nil
 }
 
 // find pins the layer that it returns. A step that changed nothing has the empty id.

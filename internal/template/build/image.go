@@ -83,11 +83,18 @@ func (b *Builder) imageLayer(ctx context.Context, lower []string, image *oci.Ima
 	if err := errors.Join(ownErr, err); err != nil {
 		return "", err
 	}
-	unlock, err := b.lockStep(ctx, widest)
+	unlock, err := b.lockStep(ctx, own)
 	if err != nil {
 		return "", err
 	}
 	defer unlock()
+	if widest != own {
+		unlockShared, err := b.lockShared(ctx, widest)
+		if err != nil {
+			return "", err
+		}
+		defer unlockShared()
+	}
 	id, isOwn, ownErr := b.find(ctx, own)
 	shared, isShared, err := b.find(ctx, widest)
 	if err := errors.Join(ownErr, err); err != nil {
@@ -133,7 +140,7 @@ func layerError(image *oci.Image, n int, err error) error {
 
 // remake gives an evicted layer its files again. They depend only on the image's layers and on those beneath.
 func (b *Builder) remake(ctx context.Context, lower []string, id string, image *oci.Image, origin Origin) error {
-	unlock, err := b.Cache.locks.Lock(ctx, id)
+	unlock, err := b.lockShared(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -151,6 +158,14 @@ func (b *Builder) remake(ctx context.Context, lower []string, id string, image *
 
 // PullAgain brings back an evicted layer that lies on lower. The caller has pinned them all.
 func (b *Builder) PullAgain(ctx context.Context, lower []string, id string, origin Origin) error {
+	unlock, err := b.Cache.locks.Lock(ctx, id+" from "+origin.Image)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if b.Layers.Has(id) {
+		return nil
+	}
 	image, err := b.Registries.Pull(ctx, origin.Image)
 	if err != nil {
 		return err

@@ -34,6 +34,8 @@ type Mounts struct {
 	Layers []string
 
 	secrets map[string][]byte
+	// cacheKey finds the layer that holds what the step wrote to its cache mounts.
+	cacheKey string
 }
 
 // Stage copies files to where a mount's source will be, with one of the Builder's copies.
@@ -110,14 +112,9 @@ func (b *Builder) withMounts(ctx context.Context, guest *agentclient.Client, m M
 	return helper(stepmount.Down)
 }
 
-// keepCacheMounts keeps what a step wrote to its cache mounts, in a layer that only this build's later steps see.
+// keepCacheMounts keeps what a step wrote to its cache mounts, in a layer that later steps see and the template does not.
 func (b *Builder) keepCacheMounts(ctx context.Context, upperDir string, m Mounts) error {
 	if !m.hasCache() {
-		return nil
-	}
-	if len(b.cacheMounts) == maxCacheMountLayers {
-		b.Log.Notef(LevelInfo, "Emptying the cache mounts, which %d steps have written to.", maxCacheMountLayers)
-		b.cacheMounts = nil
 		return nil
 	}
 	id, err := b.makeLayer(func(work string) error {
@@ -125,8 +122,32 @@ func (b *Builder) keepCacheMounts(ctx context.Context, upperDir string, m Mounts
 			return copyChanges(ctx, upperDir, writer, func(name string) bool { return name == stepmount.Dir || strings.HasPrefix(name, cacheMountDir) })
 		})
 	})
-	if id != "" {
-		b.cacheMounts = append(b.cacheMounts, id)
+	if err == nil {
+		b.addCacheMounts(m, id)
 	}
 	return err
+}
+
+// restoreCacheMounts brings back what a cached step wrote to its cache mounts, which later steps may
+// need. It reports false if that is gone.
+func (b *Builder) restoreCacheMounts(ctx context.Context, m Mounts) (bool, error) {
+	if _, done := b.used[m.cacheKey]; done || !m.hasCache() {
+		return true, nil
+	}
+	id, found, err := b.find(ctx, m.cacheKey)
+	if err != nil || !found || !b.Layers.Has(id) {
+		return false, err
+	}
+	b.addCacheMounts(m, id)
+	return true, nil
+}
+
+func (b *Builder) addCacheMounts(m Mounts, id string) {
+	b.remember(m.cacheKey, id)
+	if len(b.cacheMounts) == maxCacheMountLayers {
+		b.Log.Notef(LevelInfo, "Emptying the cache mounts, which %d steps have written to.", maxCacheMountLayers)
+		b.cacheMounts = nil
+	} else if id != "" {
+		b.cacheMounts = append(b.cacheMounts, id)
+	}
 }

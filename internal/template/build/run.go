@@ -57,7 +57,15 @@ func (b *Builder) Run(ctx context.Context, state *State, c Command) error {
 	if err := b.makeRoom(ctx, state); err != nil {
 		return err
 	}
-	return b.step(ctx, state, []any{"run", c, state.Env}, func(work string) error { return b.fillByRunning(ctx, *state, c, work) })
+	inputs := []any{"run", c, state.Env}
+	key, err := stepKey(b.teamScope(), state.Layers, []any{"cache mounts", inputs})
+	if err != nil {
+		return err
+	}
+	c.Mounts.cacheKey = key
+	return b.stepWith(ctx, state, inputs,
+		func(work string) error { return b.fillByRunning(ctx, *state, c, work) },
+		func() (bool, error) { return b.restoreCacheMounts(ctx, c.Mounts) })
 }
 
 func (b *Builder) fillByRunning(ctx context.Context, state State, c Command, work string) error {

@@ -75,7 +75,7 @@ func (r *run) begin(line int, code string) {
 
 func (r *run) stage(ctx context.Context, s *stage) (err error) {
 	r.begin(lineOf(s.Location), "FROM "+s.image)
-	scope := variables{escape: r.escape, args: map[string]string{}, state: &build.State{}}
+	scope := variables{escape: r.escape, args: map[string]string{}, state: &build.State{}, expanded: &r.expanded}
 	if s.parent != nil {
 		*scope.state = r.built[s.parent].state.Clone()
 		maps.Copy(scope.args, r.built[s.parent].args)
@@ -123,6 +123,13 @@ func (r *run) triggers(ctx context.Context, s *stage, scope variables) error {
 	}
 	if err := r.ensure(ctx, s.needs()...); err != nil {
 		return err
+	}
+	// Whoever made the base wrote these, unless it is a stage of this file.
+	if s.parent == nil && len(commands) > 0 {
+		if r.builder.Registries.HostCredentials {
+			r.builder.Log.Notef(build.LevelInfo, "The base's ONBUILD instructions run without the operator's network and Docker credentials.")
+		}
+		defer r.builder.Guard()()
 	}
 	for i, command := range commands {
 		r.begin(lineOf(s.Location), "ONBUILD "+triggers[i])

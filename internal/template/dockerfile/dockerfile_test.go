@@ -3,6 +3,7 @@ package dockerfile
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"torpor/internal/sandbox"
+	"torpor/internal/template/build"
 )
 
 func TestRefusalsNameTheLine(t *testing.T) {
@@ -48,12 +50,34 @@ func TestAllRefusalsComeAtOnce(t *testing.T) {
 }
 
 func TestReplacingAllIsBounded(t *testing.T) {
-	scope := variables{escape: '\\', args: map[string]string{"V": "3.13.1", "A": strings.Repeat("a", 1000)}}
+	scope := variables{escape: '\\', args: map[string]string{"V": "3.13.1", "A": strings.Repeat("a", 1000)}, expanded: new(int64)}
 	if got, err := scope.expand("${V//./_}-${V//./}"); got != "3_13_1-3131" {
 		t.Errorf("got %q, %v", got, err)
 	}
 	if _, err := scope.expand("${A//?/${A//?/${A//?/${A//?/$A}}}}"); sandbox.KindOf(err) != sandbox.TooLarge {
 		t.Errorf("a word of 10^15 bytes gave %v", err)
+	}
+}
+
+func TestManyWordsAreBounded(t *testing.T) {
+	builder := &build.Builder{Log: &build.Log{}, Template: func(context.Context, string, bool) (build.State, bool, error) {
+		return build.State{}, true, nil
+	}}
+	const head = "FROM a\nARG B\n"
+	for text, refused := range map[string]bool{
+		"LABEL" + strings.Repeat(" a=$B$B", 100):              false,
+		"LABEL" + strings.Repeat(" a=$B$B", 1000):             true,
+		"ENV" + strings.Repeat(" a=$B$B", 1000):               true,
+		strings.Repeat("LABEL a=$B$B$B$B$B$B$B$B$B$B\n", 100): true,
+	} {
+		file, err := Parse(head+text, Options{Args: map[string]string{"B": strings.Repeat("b", 10_000)}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = file.Plan(t.Context(), builder)
+		if (err != nil) != refused || (refused && !strings.Contains(err.Error(), "8MiB in all")) {
+			t.Errorf("%.30q, of %d bytes, gave %v", text, len(text), err)
+		}
 	}
 }
 
@@ -115,8 +139,8 @@ func FuzzParse(f *testing.F) {
 
 func FuzzExpand(f *testing.F) {
 	f.Add(`"${A:+$A}" ${B-x} ${A/a/b} ${A//a/b} \$A`)
-	scope := variables{escape: '\\', args: map[string]string{"A": strings.Repeat("a", 1000)}}
 	f.Fuzz(func(t *testing.T, word string) {
+		scope := variables{escape: '\\', args: map[string]string{"A": strings.Repeat("a", 1000)}, expanded: new(int64)}
 		if result, _ := scope.expand(word); int64(len(result)) > maxExpanded {
 			t.Errorf("it expands to %d bytes", len(result))
 		}

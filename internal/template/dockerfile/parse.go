@@ -51,6 +51,8 @@ type File struct {
 	stages []*stage
 	// warnings are about the file as a whole.
 	warnings []string
+	// expanded adds up the lengths of the words that have been expanded.
+	expanded int64
 }
 
 type stage struct {
@@ -100,7 +102,7 @@ func Parse(text string, options Options) (*File, error) {
 		return nil, cmp.Or(found.err(), sandbox.Errorf(sandbox.Invalid, "the Dockerfile has no FROM instruction"))
 	}
 	f := &File{options: options, escape: syntax.EscapeToken, globals: platformArgs(options, cmp.Or(options.Target, stages[len(stages)-1].Name))}
-	scope := variables{escape: f.escape, args: f.globals}
+	scope := variables{escape: f.escape, args: f.globals, expanded: &f.expanded}
 	for _, command := range globals {
 		found.add(lineOf(command.Location()), f.declare(scope, &command))
 	}

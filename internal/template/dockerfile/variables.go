@@ -20,6 +20,8 @@ const (
 
 	// maxExpanded stops variables that double each other from filling memory.
 	maxExpanded = 512 * units.KiB
+	// maxExpandedInAll does the same for many words, each of which is within maxExpanded.
+	maxExpandedInAll = 8 * units.MiB
 	// maxNesting bounds the recursion of the expander.
 	maxNesting = 1000
 	// maxReplaced bounds the most that a word with ${NAME//a/b} could grow to on its way.
@@ -52,6 +54,8 @@ type variables struct {
 	args   map[string]string
 	// state is nil before the first FROM.
 	state *build.State
+	// expanded is the File's.
+	expanded *int64
 }
 
 func (v variables) get(name string) (string, bool) {
@@ -107,6 +111,10 @@ func (v variables) process(word string, keepQuotes bool) (string, error) {
 	}
 	if source.tooLarge || int64(len(result)) > maxExpanded {
 		return "", sandbox.Errorf(sandbox.TooLarge, "its variables expand to more than %s", units.FormatSize(maxExpanded))
+	}
+	*v.expanded += int64(len(result))
+	if *v.expanded > maxExpandedInAll {
+		return "", sandbox.Errorf(sandbox.TooLarge, "the Dockerfile's variables expand to more than %s in all", units.FormatSize(maxExpandedInAll))
 	}
 	return result, nil
 }

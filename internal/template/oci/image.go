@@ -46,6 +46,8 @@ type Layer struct {
 	Content v1.Hash
 
 	open func() (io.ReadCloser, error)
+	// exists asks the registry, and is nil for a layer in a file.
+	exists func() bool
 }
 
 func newImage(rawConfig []byte, blobs []Layer) (*Image, error) {

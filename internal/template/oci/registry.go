@@ -6,10 +6,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
@@ -93,6 +95,12 @@ func (r Registries) Pull(ctx context.Context, image string) (*Image, error) {
 	return pulled, explain(ref, err)
 }
 
+// Has reports whether an image's registry answers, and holds every layer of it.
+func (r Registries) Has(ctx context.Context, image string) bool {
+	pulled, err := r.Pull(ctx, image)
+	return err == nil && !slices.ContainsFunc(pulled.Layers, func(l Layer) bool { return !l.exists() })
+}
+
 func (r Registries) pull(ctx context.Context, ref name.Reference) (*Image, error) {
 	authenticator, own, err := r.signIn(ctx, ref)
 	if err != nil {
@@ -127,6 +135,13 @@ func (r Registries) pull(ctx context.Context, ref name.Reference) (*Image, error
 			}
 			stream, err := layer.Compressed()
 			return stream, explain(ref, err)
+		}, exists: func() bool {
+			layer, err := image.LayerByDigest(descriptor.Digest)
+			if err != nil {
+				return false
+			}
+			found, err := partial.Exists(layer)
+			return found && err == nil
 		}}
 	}
 	digest, err := image.Digest()
