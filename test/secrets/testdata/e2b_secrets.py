@@ -11,13 +11,14 @@ token, relay_user, relay_password = sys.argv[1:]
 plain = Secret.create(" Plain ", token + "-1", {"owner": "ada"})
 assert (plain.name, plain.version, plain.metadata) == ("plain", 1, {"owner": "ada"})
 hidden = Secret.create("hidden", token + "-hidden", randomized_placeholder=True)
-with pytest.raises(Exception, match="409|exists"):
+with pytest.raises(Exception, match=r"409|exists"):
     Secret.create("plain", "other")
 pages = Secret.list(limit=1)
 assert [[secret.name for secret in pages.next_items()] for _ in range(2)] == [["plain"], ["hidden"]]
 assert not pages.has_next
 assert Secret.get_info(hidden.secret_id, include_placeholder=False).placeholder is None
-assert Secret.exists("plain") and not Secret.exists("absent")
+assert Secret.exists("plain")
+assert not Secret.exists("absent")
 
 headers = {
     "Authorization": f"Bearer {Secret.fill(plain)}",
@@ -67,7 +68,8 @@ sandbox.update_network({**network, "egress_proxy": {**proxy, "password": "wrong"
 assert curl("http://198.51.100.30/") == "failed"
 
 sandbox.update_network({"rules": rules})
-assert Secret.destroy("plain") and not Secret.destroy("plain")
+assert Secret.destroy("plain")
+assert not Secret.destroy("plain")
 assert curl("https://www.one.test/") == ""
 sandbox.kill()
 
