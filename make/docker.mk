@@ -9,3 +9,4 @@ template-docker: template-base
 test-docker: build template-docker
 	@make/packages.sh docker-registry busybox-static
 	go test -vet=off -count=1 -parallel 2 -timeout 40m -tags docker $(if $(RUN),-run '$(RUN)') $(TEST_FLAGS) ./test/docker
+	go test -vet=off -count=1 -timeout 20m -tags docker -run ContainersMove $(TEST_FLAGS) ./test/cluster
