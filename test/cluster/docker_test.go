@@ -6,7 +6,7 @@ import "testing"
 
 func TestContainersMoveWithTheirSandbox(t *testing.T) {
 	f := newFleet(t)
-	f.deploy(t, deploySpec{Pools: []poolSpec{{Name: "default", Workers: 2}}, Lease: safeLease, Flags: []string{"--default-template", "slim"}})
+	f.deploy(t, deploySpec{Pools: []poolSpec{{Name: "default", Workers: 2}}, Lease: safeLease, Flags: []string{slimByDefault}})
 	id := f.Create(t, "--template", "docker")
 	f.CLI(t, "cp", "/bin/busybox", id+":busybox")
 	// The client holds one connection to a shell in the server, and the test speaks through it.
