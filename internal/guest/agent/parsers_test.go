@@ -21,14 +21,14 @@ const (
 
 func TestChooseAccount(t *testing.T) {
 	for _, c := range []struct{ passwd, named, fallback, want string }{
-		{passwdFile, "", "", "{user /home/user 1000 1000 [1000 27]}"},
-		{passwdFile, "", "root", "{root /root 0 0 [0]}"},
-		{passwdFile, "1000:sudo", "root", "{user /home/user 1000 27 [27]}"},
-		{passwdFile, "5:6", "", "{5 / 5 6 [6]}"},
+		{passwdFile, "", "", "{user /home/user /bin/bash 1000 1000 [1000 27]}"},
+		{passwdFile, "", "root", "{root /root /bin/bash 0 0 [0]}"},
+		{passwdFile, "1000:sudo", "root", "{user /home/user /bin/bash 1000 27 [27]}"},
+		{passwdFile, "5:6", "", "{5 /  5 6 [6]}"},
 		{passwdFile, "huge", "", `no user "huge"`},
 		{passwdFile, "user:staff", "", `no group "staff"`},
-		{"node:x:7:7::/app:", "user", "node", "{node /app 7 7 [7]}"},
-		{"", "user", "", "{root / 0 0 [0]}"},
+		{"node:x:7:7::/app:", "user", "node", "{node /app  7 7 [7]}"},
+		{"", "user", "", "{root /  0 0 [0]}"},
 	} {
 		user, err := parseAccounts(c.passwd, groupFile).choose(c.named, c.fallback)
 		if got := fmt.Sprint(user, err); !strings.Contains(got, c.want) {
