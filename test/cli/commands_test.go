@@ -147,7 +147,7 @@ func TestSnapshotForkAndRollback(t *testing.T) {
 func TestInspectShowsTheArchiveAndLostMemory(t *testing.T) {
 	t.Parallel()
 	s := harness.Start(t, "--archive", "file://"+t.TempDir())
-	id := s.Create(t)
+	id := s.Create(t, "--template", "slim")
 	if before := s.CLI(t, "inspect", id); strings.Contains(before, "memoryLostAt") {
 		t.Errorf("nothing was lost yet:\n%s", before)
 	}

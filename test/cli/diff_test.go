@@ -64,9 +64,10 @@ func TestRemoveByLabel(t *testing.T) {
 
 func TestCopyingTheRootLeavesOutTheKernelsFiles(t *testing.T) {
 	s, id := newSandbox(t, "--template", "slim")
-	// Empty folders cover much of the template, which would take long to copy.
-	s.CLI(t, "exec", id, "-u", "root", "--", `mkdir -p /srv/proc && echo kept > /srv/proc/note && python3 -c 'import ctypes, sys
-for path in sys.argv[1:]: ctypes.CDLL(None).mount(b"none", path.encode(), b"tmpfs", 0, None)' /var /usr/{share,lib/*/*/,lib/python3*,lib/git-core}`)
+	// A folder with only bash and tar covers /usr, which would take long to copy.
+	s.CLI(t, "exec", id, "-u", "root", "--", `mkdir -p /srv/proc && echo kept > /srv/proc/note &&
+		cp --parents -L /bin/{bash,tar} $(ldd /bin/{bash,tar} | grep -o '/lib[^ ]*' | sort -u) /mnt &&
+		python3 -c 'import ctypes; MS_BIND = 4096; exit(ctypes.CDLL(None).mount(b"/mnt", b"/usr", None, MS_BIND, None))'`)
 	dir := t.TempDir()
 	want(t, "beneath them", script(t, s, id, dir, `torpor cp $ID:/ - | tar -t | grep -E '^\./(proc|sys|dev|\.torpor|volumes|srv)/' | sort`),
 		"./dev/\n./proc/\n./srv/\n./srv/proc/\n./srv/proc/note\n./sys/")

@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -239,9 +240,17 @@ func TestPsqlReachesAHibernatedPostgreSQL(t *testing.T) {
 	script(t, s, id, t.TempDir(), `bin='`+bin+`'; lib=$($bin/pg_config --pkglibdir)
 		mkdir libraries
 		ldd $bin/{postgres,initdb} | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|resolv)\.so/ {print $3}' | sort -u | xargs cp -t libraries
-		tar -chP libraries $bin/{postgres,initdb} $lib/{plpgsql,dict_snowball}.so $($bin/pg_config --sharedir) | torpor ssh $ID -- sudo tar -xP
-		torpor exec $ID -e LD_LIBRARY_PATH=/home/user/libraries -- "$bin/initdb -N -A trust db && { $bin/postgres -D db -k /tmp &> log & }
-			until grep -q 'ready to accept' log; do sleep 0.2; kill -0 \$! || exit; done"`)
+		tar -chP libraries $bin/{postgres,initdb} $lib/{plpgsql,dict_snowball}.so $($bin/pg_config --sharedir) | torpor ssh $ID -- sudo tar -xP`)
+	// On a crowded host initdb can outlast one wait, so it runs in the background.
+	s.Exec(t, id, `export LD_LIBRARY_PATH=$PWD/libraries PATH='`+bin+`':$PATH; { initdb -N -A trust db; postgres -D db -k /tmp; } &>log &`)
+	for _, stage := range []string{"running bootstrap script ... ok", "Success", "ready to accept"} {
+		harness.Eventually(t, func() error {
+			if log := s.Exec(t, id, "cat log"); !strings.Contains(log, stage) {
+				return errors.New(log)
+			}
+			return nil
+		})
+	}
 	_, address := forwardPort(t, s, id, "0:5432")
 	s.CLI(t, "hibernate", id)
 

@@ -52,13 +52,16 @@ func (e *entry) target(buffer []byte) ([]byte, error) {
 
 // sameContent skips the holes that both files have, since a sparse file can be far larger than its disk.
 func (c *comparison) sameContent(ctx context.Context, was, now *entry) (bool, error) {
-	first, firstErr := openIn(was.parent, was.name, 0)
-	defer first.Close()
-	second, secondErr := openIn(now.parent, now.name, 0)
-	defer second.Close()
-	if err := errors.Join(firstErr, secondErr); err != nil {
+	first, err := openIn(was.parent, was.name, 0)
+	if err != nil {
 		return false, err
 	}
+	defer first.Close()
+	second, err := openIn(now.parent, now.name, 0)
+	if err != nil {
+		return false, err
+	}
+	defer second.Close()
 	for offset := int64(0); offset < now.Size; offset += pieceBytes {
 		offset = min(nextData(first, offset, now.Size), nextData(second, offset, now.Size))
 		size := min(pieceBytes, now.Size-offset)
