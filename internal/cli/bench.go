@@ -22,7 +22,7 @@ It runs as root, starts a server of its own in a temporary directory, and remove
 the cases together want 16 GiB of memory, 20 GB of disk and half an hour of a quiet machine.
 
 The cases are ` + strings.Join(bench.Cases(false), ", ") + `.
-With --against they are ` + strings.Join(bench.Cases(true), ", ") + `, and take a few minutes.`,
+With --against they are ` + strings.Join(bench.Cases(true), ", ") + `, and take about ten minutes.`,
 		Example: `  torpor bench wake create
   torpor bench --dir /srv --json > results.json
   torpor bench --against /opt/old/bin/torpor`,
@@ -73,7 +73,7 @@ func (a *app) printBench(results []bench.Result) error {
 				spread = fmt.Sprintf("%.2f to %.2f", f.Spread.Low, f.Spread.High)
 			}
 			if f.Limit != nil {
-				target = fmt.Sprintf("at most %g %s: %s", *f.Limit, f.Unit, f.Verdict())
+				target = fmt.Sprintf("at most %.4g %s: %s", *f.Limit, f.Unit, f.Verdict())
 			}
 			figures.row(result.Case, f.Name, fmt.Sprintf("%.2f %s", f.Value, f.Unit), spread, target)
 		}

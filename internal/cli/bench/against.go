@@ -2,16 +2,15 @@ package bench
 
 import (
 	"fmt"
-	"path/filepath"
-	"slices"
 	"time"
-
-	"torpor/internal/base/units"
 )
 
-// casesAgainstABuild use only the public API, in turn on two servers. Their targets are ratios to commit 7ef496d.
+// casesAgainstABuild time the public API, in turn on two servers. Their targets are for commit 7ef496d. The crowds come
+// last, since a server stops its guests' spinning for as long as the host's load average remembers one.
 var casesAgainstABuild = []benchCase{
-	{"command", commandAgainst}, {"wake", wakeAgainst}, {"git", gitAgainst}, {"crowd", crowdAgainst},
+	{"command", commandAgainst}, {"git", gitAgainst}, {"work", work}, {"wake", wakeAgainst}, {"memory", pausedMemoryAgainst},
+	{"snapshot", snapshotAgainst}, {"archive", archivedSnapshot}, {"hibernate", hibernateAgainst}, {"fork", forkAgainst},
+	{"crowd", crowdAgainst}, {"creates", createsAgainst},
 }
 
 // onBoth is for setting up and clearing away: it works on the two servers at once.
@@ -82,27 +81,6 @@ func commandAgainst(r *run) {
 	}
 }
 
-func wakeAgainst(r *run) {
-	timeWake := func(side *run, id string) time.Duration {
-		side.hibernate(id)
-		images, _ := filepath.Glob(side.server.data.Memory("*"))
-		for _, image := range images {
-			_ = eachFile(image, warm.prepare) // An image that was spent may vanish meanwhile.
-		}
-		r.sleep(settling)
-		defer r.sleep(settling)
-		return timed(func() { side.command(id) })
-	}
-	ids := makeOnBoth(r, func(side *run) string { return side.withMemory(small) })
-	smallWakes := r.against("64MiB", 9, 0.5, func(side *run) time.Duration { return timeWake(side, *ids.of(side)) })
-	largeID := r.withMemory(large)
-	var largeWakes samples
-	for range r.rounds(3) {
-		largeWakes = append(largeWakes, timeWake(r, largeID))
-	}
-	r.ratio(r.series(units.FormatSize(large), largeWakes), smallWakes, 1.2)
-}
-
 func gitAgainst(r *run) {
 	for _, repository := range []struct {
 		files int
@@ -119,48 +97,4 @@ func gitAgainst(r *run) {
 		})
 		r.onBoth(func(side *run) { side.clear() })
 	}
-}
-
-func crowdAgainst(r *run) {
-	crowds := makeOnBoth(r, func(*run) []string { return make([]string, crowdSize) })
-	// The second crowd is created beside the first, which is idle. This build goes second, so that it bears that cost.
-	var creates [2]samples
-	for i, side := range []*run{r.before, r} {
-		ids := *crowds.of(side)
-		creates[i] = together(crowdSize, func(i int) {
-			ids[i] = side.create(alwaysAwake)
-			side.exec(ids[i], "python3 -V")
-		})
-		r.sleep(time.Second)
-	}
-	r.ratio(r.series("100 creates", samples{slices.Max(creates[1])}), r.series("100 creates, before", samples{slices.Max(creates[0])}), 0.5)
-
-	// CPU is counted until what follows the commands has ended too, and idle guests' is taken off.
-	ids := crowds.now
-	cpuOfEach := func(work func()) time.Duration {
-		start, _ := r.usage(ids)
-		length := timed(func() { work(); r.sleep(settling) })
-		end, _ := r.usage(ids)
-		idle := timed(func() { r.sleep(time.Second) })
-		later, _ := r.usage(ids)
-		return (end - start - time.Duration(float64(later-end)*length.Seconds()/idle.Seconds())) / crowdSize
-	}
-	var crowded, lone samples
-	r.against("100 commands", 3, 0.3, func(side *run) (taken time.Duration) {
-		commands := func() { taken = slices.Max(together(crowdSize, func(i int) { side.command((*crowds.of(side))[i]) })) }
-		if side == r {
-			crowded = append(crowded, cpuOfEach(commands))
-		} else {
-			commands()
-			r.sleep(settling)
-		}
-		return taken
-	})
-	lone = append(lone, cpuOfEach(func() {
-		for _, id := range ids {
-			r.command(id)
-			r.sleep(gap)
-		}
-	}))
-	r.ratio(r.series("CPU of each of 100", crowded), r.series("CPU of a lone one", lone), 1.5)
 }

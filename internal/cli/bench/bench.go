@@ -118,13 +118,28 @@ type run struct {
 	stop   context.CancelCauseFunc
 	server *server
 	stock  *stock
-	// before works on the server of Options.Against. It has no records, stock or result.
+	// before works on the server of Options.Against. It has no stock or result.
 	before *run
 	result Result
 
 	mu sync.Mutex
-	// made holds the sandboxes of the current case.
-	made []string
+	// made and snapshots hold the sandboxes and snapshots of the current case.
+	made, snapshots []string
+}
+
+// useOwnServer puts a new server in the place of the usual one, until the function that it returns is called.
+func (r *run) useOwnServer(name string, flags ...string) (end func()) {
+	usual := r.server
+	r.server = newServer(filepath.Join(r.dir, name), r.opts.TemplateCache)
+	r.server.flags = flags
+	r.ok(r.server.start(r.ctx))
+	return func() {
+		r.made = nil
+		if r.ok(r.server.stop()) {
+			r.ok(os.RemoveAll(string(r.server.data)))
+		}
+		r.server = usual
+	}
 }
 
 func (r *run) ok(err error) bool {

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"context"
 	"time"
 
 	"torpor/internal/host/disk"
@@ -40,7 +39,6 @@ func create(r *run) {
 }
 
 func fork(r *run) {
-	const children = 10
 	emptyID, fullID := r.create(alwaysAwake), r.create(alwaysAwake)
 	r.exec(fullID, "mkdir files && head -c 1000000000 /dev/urandom | split -b 1000000 - files/ && sync files/*")
 	free := func() int64 {
@@ -51,17 +49,10 @@ func fork(r *run) {
 	timeFork := func(id string, into *samples) (used int64) {
 		r.sleep(2 * time.Second)
 		before := free()
-		var made apiv1.ForkResult
-		into.time(func() {
-			var err error
-			made, err = apiv1.Decode[apiv1.ForkResult](r.server.api.ForkSandbox(context.Background(), id, apiv1.ForkRequest{Count: children}))
-			if r.ok(err) && len(made.Errors) > 0 {
-				r.stop(made.Errors[0].Err())
-			}
-			together(len(made.Sandboxes), func(i int) { r.command(made.Sandboxes[i].ID) })
-		})
+		var children []string
+		into.time(func() { children = r.forkAndRun(id) })
 		used = before - free()
-		together(len(made.Sandboxes), func(i int) { r.remove(made.Sandboxes[i].ID) })
+		together(len(children), func(i int) { r.remove(children[i]) })
 		return used
 	}
 	var empty, full samples

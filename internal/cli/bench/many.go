@@ -3,8 +3,6 @@ package bench
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 
 	"torpor/internal/host/disk"
@@ -16,16 +14,8 @@ import (
 
 // manySleepers uses a server of its own, so that no other case runs beside its sandboxes.
 func manySleepers(r *run) {
-	usual := r.server
-	r.server = newServer(filepath.Join(r.dir, "many"), r.opts.TemplateCache)
-	defer func() {
-		r.made = nil
-		if r.ok(r.server.stop()) {
-			r.ok(os.RemoveAll(string(r.server.data)))
-		}
-		r.server = usual
-	}()
-	if !r.ok(r.server.start(r.ctx)) {
+	defer r.useOwnServer("many")()
+	if r.ctx.Err() != nil {
 		return
 	}
 	id := r.withMemory(small)

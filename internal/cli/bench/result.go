@@ -59,13 +59,20 @@ type samples []time.Duration
 
 func (s *samples) time(work func()) { *s = append(*s, timed(work)) }
 
-// percentile uses the nearest rank, so with fewer than 100 samples p99 is the largest.
-func (s samples) percentile(p float64) float64 {
-	if len(s) == 0 {
+func (s samples) percentile(p float64) float64 { return milliseconds(nearestRank(s, p)) }
+
+// sizes are in bytes.
+type sizes []int64
+
+func (s sizes) median() float64 { return mebibytes(nearestRank(s, 50)) }
+
+// nearestRank is the percentile for which, with fewer than 100 values, p99 is the largest.
+func nearestRank[T ~int64](values []T, p float64) T {
+	if len(values) == 0 {
 		return 0
 	}
-	rank := int(math.Ceil(p * float64(len(s)) / 100))
-	return milliseconds(slices.Sorted(slices.Values(s))[rank-1])
+	rank := int(math.Ceil(p * float64(len(values)) / 100))
+	return slices.Sorted(slices.Values(values))[rank-1]
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
@@ -113,23 +120,32 @@ func difference(percentile float64) comparison {
 }
 
 func (r *run) compare(name string, measured, reference Series, how comparison, limit float64, unit string) {
-	value := how(measured.times, reference.times)
+	addFigure(r, name, measured.times, reference.times, how, limit, unit)
+}
+
+// size reports a median that has no reference.
+func (r *run) size(name string, measured sizes, limit float64) {
+	addFigure(r, name, measured, measured, func(s, _ sizes) float64 { return s.median() }, limit, "MiB")
+}
+
+func addFigure[S ~[]T, T any](r *run, name string, measured, reference S, how func(measured, reference S) float64, limit float64, unit string) {
+	value := how(measured, reference)
 	if limit == noTarget {
 		r.figure(name, value, unit)
 	} else {
 		r.atMost(name, value, limit, unit)
 	}
-	r.result.Figures[len(r.result.Figures)-1].Spread = spreadOf(measured.times, reference.times, how)
+	r.result.Figures[len(r.result.Figures)-1].Spread = spreadOf(measured, reference, how)
 }
 
-func spreadOf(measured, reference samples, how comparison) *Spread {
+func spreadOf[S ~[]T, T any](measured, reference S, how func(measured, reference S) float64) *Spread {
 	const fewest, trials, tail = 3, 1000, 25
 	if min(len(measured), len(reference)) < fewest {
 		return nil
 	}
 	random := rand.New(rand.NewPCG(0, 0)) // The same samples should give the same spread.
-	resample := func(s samples) samples {
-		drawn := make(samples, len(s))
+	resample := func(s S) S {
+		drawn := make(S, len(s))
 		for i := range drawn {
 			drawn[i] = s[random.IntN(len(s))]
 		}

@@ -41,3 +41,11 @@ func TestAVerdictAllowsForTheSpread(t *testing.T) {
 		}
 	}
 }
+
+func TestASizeHasASpreadToo(t *testing.T) {
+	var r run
+	r.size("", sizes{30 << 20, 10 << 20, 20 << 20}, 25)
+	if figure := r.result.Figures[0]; figure.Value != 20 || *figure.Spread != (Spread{10, 30}) || figure.Verdict() != "unclear" {
+		t.Errorf("%v MiB with the spread %v is %s, want 20, from 10 to 30, and unclear", figure.Value, figure.Spread, figure.Verdict())
+	}
+}

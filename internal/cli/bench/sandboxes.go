@@ -3,6 +3,8 @@ package bench
 import (
 	"context"
 	"fmt"
+	"os"
+	"strings"
 	"time"
 
 	"torpor/internal/base/units"
@@ -21,16 +23,6 @@ const (
 )
 
 var alwaysAwake = apiv1.Policy{AutoPause: "never", HibernateAfter: "never"}
-
-// allocateLine starts a process that holds so many random bytes, and returns once it does.
-func allocateLine(bytes int64) string {
-	return fmt.Sprintf(`python3 -c '
-import os, signal
-held = [os.urandom(1 << 20) for _ in range(%d)]
-print(flush=True)
-signal.pause()' 2>&1 | { read -r line && [ -z "$line" ] && touch /dev/shm/held; } &
-for try in $(seq 3000); do [ -e /dev/shm/held ] && exit; sleep 0.05; done; exit 1`, bytes>>20)
-}
 
 func (r *run) create(policy apiv1.Policy) string { return r.createSized(policy, apiv1.Resources{}) }
 
@@ -52,13 +44,6 @@ func (r *run) own(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.made = append(r.made, id)
-}
-
-// withMemory returns a sandbox that stays awake with so much memory in use.
-func (r *run) withMemory(bytes int64) string {
-	id := r.create(alwaysAwake)
-	r.exec(id, allocateLine(bytes))
-	return id
 }
 
 // crowd returns sandboxes that have each run a command.
@@ -88,6 +73,31 @@ func (r *run) hibernate(id string) {
 	r.ok(apiv1.Check(r.server.api.HibernateSandbox(r.ctx, id, apiv1.HibernateRequest{})))
 }
 
+// snapshot takes one that is kept until the end of the case.
+func (r *run) snapshot(id string) {
+	if r.ctx.Err() != nil {
+		return
+	}
+	made, err := apiv1.Decode[apiv1.Snapshot](r.server.api.CreateSnapshot(r.ctx, id, apiv1.SnapshotRequest{}))
+	if r.ok(err) {
+		r.snapshots = append(r.snapshots, made.ID)
+	}
+}
+
+// forkAndRun returns ten forks, once each has run a command.
+func (r *run) forkAndRun(id string) (children []string) {
+	made, err := apiv1.Decode[apiv1.ForkResult](r.server.api.ForkSandbox(context.Background(), id, apiv1.ForkRequest{Count: 10}))
+	if r.ok(err) && len(made.Errors) > 0 {
+		r.stop(made.Errors[0].Err())
+	}
+	for _, child := range made.Sandboxes {
+		r.own(child.ID)
+		children = append(children, child.ID)
+	}
+	together(len(children), func(i int) { r.command(children[i]) })
+	return children
+}
+
 func (r *run) setPolicy(id string, policy apiv1.Policy) {
 	r.ok(apiv1.Check(r.server.api.UpdateSandbox(r.ctx, id, apiv1.SandboxChange{Policy: policy})))
 }
@@ -102,7 +112,7 @@ func (r *run) record(id string) sandbox.Sandbox {
 	if r.ctx.Err() != nil {
 		return sandbox.Sandbox{}
 	}
-	sb, _, err := r.server.records.Sandbox(r.ctx, "", id)
+	sb, err := r.server.record(r.ctx, id)
 	r.ok(err)
 	return sb
 }
@@ -125,6 +135,27 @@ func (r *run) usage(ids []string) (cpu time.Duration, memory int64) {
 	return cpu, memory
 }
 
+// written returns the bytes that the server, the commands that it has run, and a live sandbox have written to disks.
+func (r *run) written(id string) (total int64) {
+	group, err := cgroup.Adopt(r.record(id).Host.Cgroup)
+	if !r.ok(err) {
+		return 0
+	}
+	pids, err := group.PIDs()
+	r.ok(err)
+	for _, pid := range append(pids, r.server.cmd.Process.Pid) {
+		counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
+		_, rest, _ := strings.Cut(string(counters), "\nwrite_bytes:")
+		var bytes int64
+		if r.ok(err) {
+			_, err = fmt.Sscan(rest, &bytes)
+		}
+		r.ok(err)
+		total += bytes
+	}
+	return total
+}
+
 func (r *run) waitState(id string, state sandbox.State) {
 	r.until("a sandbox is "+string(state), 20*time.Millisecond, func() bool { return r.record(id).State == state })
 }
@@ -145,8 +176,11 @@ func (r *run) clear() {
 	}
 	if r.server.cmd != nil {
 		together(len(r.made), func(i int) { r.remove(r.made[i]) })
+		for _, id := range r.snapshots {
+			r.ok(apiv1.Check(r.server.api.DeleteSnapshot(context.Background(), id)))
+		}
 	}
-	r.made = nil
+	r.made, r.snapshots = nil, nil
 	r.ok(r.stock.endGuests())
 	r.sleep(settling)
 }

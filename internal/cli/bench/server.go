@@ -3,10 +3,13 @@ package bench
 import (
 	"cmp"
 	"context"
+	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"strconv"
@@ -15,7 +18,7 @@ import (
 	"time"
 
 	"torpor/internal/host/datadir"
-	"torpor/internal/store"
+	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
 )
 
@@ -25,11 +28,12 @@ type server struct {
 	otherBuild    string
 	data          datadir.Dir
 	templateCache string
+	flags         []string
 	url           string
 	http          *http.Client
 	api           *apiv1.Client
 	// records tells the benchmark where things are on the host. Nothing that is timed uses it.
-	records *store.Store
+	records *sql.DB
 
 	cmd    *exec.Cmd
 	exited chan error
@@ -57,7 +61,8 @@ func (s *server) start(ctx context.Context) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(cmp.Or(s.otherBuild, self), "serve", "--data", string(s.data), "--listen", address, "--template-cache", s.templateCache)
+	args := append([]string{"serve", "--data", string(s.data), "--listen", address, "--template-cache", s.templateCache}, s.flags...)
+	cmd := exec.Command(cmp.Or(s.otherBuild, self), args...)
 	// The server gets its own session, so that it survives a Ctrl-C and can delete its sandboxes.
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
@@ -81,10 +86,18 @@ func (s *server) start(ctx context.Context) error {
 		return err
 	}
 	s.api = &apiv1.Client{Server: s.url + apiv1.Prefix + "/", Client: withHeaders{s.http, map[string]string{"Authorization": "Bearer " + client.APIKey}}}
-	if s.otherBuild == "" { // Opening another build's database would migrate it.
-		s.records, err = store.Open(ctx, s.data.Database())
-	}
+	// Package store would migrate another build's database.
+	s.records, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: s.data.Database(), RawQuery: "mode=ro&_pragma=busy_timeout(10000)"}).String())
 	return err
+}
+
+func (s *server) record(ctx context.Context, id string) (sb sandbox.Sandbox, err error) {
+	var text []byte
+	if err := s.records.QueryRowContext(ctx, "SELECT record FROM sandboxes WHERE id = ?", id).Scan(&text); err != nil {
+		return sb, fmt.Errorf("read the record of %s: %w", id, err)
+	}
+	err = json.Unmarshal(text, &sb)
+	return sb, err
 }
 
 func (s *server) healthy() bool {
