@@ -3,7 +3,6 @@ package bench
 import (
 	"crypto/rand"
 	"errors"
-	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
@@ -28,20 +27,9 @@ func eachFile(dir string, action func(*os.File) error) error {
 // evict takes one file out of the page cache, and leaves the rest of the host's alone.
 func evict(file *os.File) error { return unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) }
 
-// readAndHash reads a file and hashes it, with the hash that memory images use.
-func readAndHash(file *os.File) error {
-	_, err := io.CopyBuffer(crc32.New(crc32.MakeTable(crc32.Castagnoli)), io.NewSectionReader(file, 0, 1<<62), make([]byte, 256<<10))
+func readAll(file *os.File) error {
+	_, err := io.Copy(io.Discard, file)
 	return err
-}
-
-// openElsewhere reports whether another process has a file open. The kernel grants a file's write lease only to
-// its sole opener.
-func openElsewhere(file *os.File) bool {
-	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
-		return true
-	}
-	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
-	return false
 }
 
 // noise repeats one random piece for ever.

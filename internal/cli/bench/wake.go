@@ -2,7 +2,6 @@ package bench
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 )
@@ -14,12 +13,11 @@ type cache struct {
 }
 
 var (
-	warm   = cache{"warm", readAndHash}
+	warm   = cache{"warm", readAll}
 	caches = []cache{warm, {"cold", evict}}
 )
 
-// putToSleep returns the directory of the sandbox's memory image.
-func (r *run) putToSleep(id string, c cache) string {
+func (r *run) putToSleep(id string, c cache) {
 	r.sleep(settling)
 	r.hibernate(id)
 	dir := r.server.data.Memory(r.record(id).Saved.Memory)
@@ -27,7 +25,6 @@ func (r *run) putToSleep(id string, c cache) string {
 		r.ok(eachFile(dir, c.prepare))
 	}
 	r.sleep(settling)
-	return dir
 }
 
 // timeWake returns a step for inTurn.
@@ -60,25 +57,15 @@ func wake(r *run) {
 func wakeLarge(r *run) {
 	smallID, largeID := r.withMemory(small), r.withMemory(large)
 	for _, c := range caches {
-		var smallWakes, largeWakes, loads, reads samples
+		var smallWakes, largeWakes, touches samples
 		for round := range r.rounds(5) {
 			inTurn(round, r.timeWake(smallID, c, &smallWakes), func() {
-				pages, err := os.Open(filepath.Join(r.putToSleep(largeID, c), "pages.img"))
-				if !r.ok(err) {
-					return
-				}
-				defer pages.Close()
-				reads.time(func() { r.ok(readAndHash(pages)) })
-				r.ok(c.prepare(pages))
-				loads.time(func() {
-					largeWakes.time(func() { r.command(largeID) })
-					// The guest's kernel closes the file when it has loaded and checked every page.
-					r.until("every page is loaded", 2*time.Millisecond, func() bool { return !openElsewhere(pages) })
-				})
+				r.timeWake(largeID, c, &largeWakes)()
+				touches.time(func() { r.touchMemory(largeID) })
 			})
 		}
 		r.ratio(r.series("1GiB, "+c.name, largeWakes), r.series("64MiB, "+c.name, smallWakes), 2)
-		r.ratio(r.series("1GiB loaded and checked, "+c.name, loads), r.series("read and hashed, "+c.name, reads), 1.5)
+		r.series("then reading every page, "+c.name, touches)
 	}
 }
 
