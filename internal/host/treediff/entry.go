@@ -65,8 +65,8 @@ func (c *comparison) sameContent(ctx context.Context, was, now *entry) (bool, er
 	for offset := int64(0); offset < now.Size; offset += pieceBytes {
 		offset = min(nextData(first, offset, now.Size), nextData(second, offset, now.Size))
 		size := min(pieceBytes, now.Size-offset)
-		_, firstErr = first.ReadAt(c.buffers[0][:size], offset)
-		_, secondErr = second.ReadAt(c.buffers[1][:size], offset)
+		_, firstErr := first.ReadAt(c.buffers[0][:size], offset)
+		_, secondErr := second.ReadAt(c.buffers[1][:size], offset)
 		if err := errors.Join(firstErr, secondErr, ctx.Err()); err != nil || !bytes.Equal(c.buffers[0][:size], c.buffers[1][:size]) {
 			return false, err
 		}
