@@ -26,12 +26,13 @@ const (
 // just before it stores a manifest, and must store that within half the grace period.
 type clustered struct{ v *Vault }
 
-func (c clustered) serverName() string            { return "the cluster of " + c.v.Cluster.Owner().Name }
-func (c clustered) checkLease() error             { return c.v.Cluster.CheckLease() }
-func (c clustered) Leads() bool                   { return c.v.Cluster.Leads() }
-func (clustered) startsInOutage(bool) bool        { return true }
-func (clustered) FullScanInterval() time.Duration { return fullScanInterval }
-func (clustered) DependsOnCopy(f Facts) bool      { return !f.Archive.At.IsZero() }
+func (c clustered) serverName() string              { return "the cluster of " + c.v.Cluster.Owner().Name }
+func (c clustered) checkLease() error               { return c.v.Cluster.CheckLease() }
+func (c clustered) Leads() bool                     { return c.v.Cluster.Leads() }
+func (clustered) startsInOutage(bool) bool          { return true }
+func (clustered) FullScanInterval() time.Duration   { return fullScanInterval }
+func (clustered) canRemake(sb sandbox.Sandbox) bool { return sb.BeganEmpty() }
+func (clustered) DependsOnCopy(f Facts) bool        { return !f.Archive.At.IsZero() }
 
 // recover fetches no files: each worker fetches a template when it first needs it, and has no local volumes.
 func (c clustered) recover(ctx context.Context) error {

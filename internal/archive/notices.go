@@ -43,6 +43,17 @@ func (v *Vault) WillRun(ctx context.Context, id string, revision int64) error {
 	return v.Store.AddUnsentRun(ctx, run)
 }
 
+// RanOn is WillRun for a sandbox that was paused, and runs already.
+func (v *Vault) RanOn(ctx context.Context, id string, revision int64) {
+	run := store.UnsentRun{ID: id, Revision: revision}
+	limited, cancel := context.WithTimeout(ctx, noticeTimeout)
+	defer cancel()
+	if err := v.resendRun(limited, run); err != nil {
+		v.Log.Warn("the archive was not told of a wake; this will be tried again", "sandbox", id,
+			"error", errors.Join(err, v.Store.AddUnsentRun(ctx, run)))
+	}
+}
+
 func (v *Vault) sendRun(ctx context.Context, run store.UnsentRun) error {
 	unlock, err := v.locks.Lock(ctx, RunKey(run.ID))
 	if err != nil {

@@ -25,6 +25,8 @@ type Protocol interface {
 	// isCopyOf reports whether a manifest with the archived files may be fetched as the wanted ones.
 	isCopyOf(archived, wanted sandbox.Saved) bool
 
+	// canRemake reports whether a sandbox that has no copy would still outlive this host.
+	canRemake(sb sandbox.Sandbox) bool
 	// FullScanInterval is how long a change to only the record of an archived sleeper may go unnoticed.
 	FullScanInterval() time.Duration
 	// IsFirstCopyDue reports whether an awake sandbox must be copied before its first interval is over.

@@ -78,6 +78,11 @@ type Vault struct {
 	// roomServed is set once roomRequests has a receiver.
 	roomServed atomic.Bool
 
+	// copyNew is set once new sandboxes can be copied.
+	copyNew atomic.Pointer[firstCopies]
+	// lateCopies counts the first copies that their creates have given up waiting for.
+	lateCopies atomic.Int32
+
 	mu     sync.Mutex
 	wokeAt map[string]time.Time // by sandbox
 }

@@ -50,6 +50,9 @@ func (m *Manager) Create(ctx context.Context, req sandbox.Request) (sb sandbox.S
 			return existing, false, nil
 		}
 	}
+	if err == nil {
+		m.archive.Created(ctx, sb)
+	}
 	return sb, err == nil, err
 }
 

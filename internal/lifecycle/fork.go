@@ -81,7 +81,12 @@ func (m *Manager) Fork(ctx context.Context, ref string, opts ForkOptions) ([]For
 		if opts.SecretURLs {
 			child.Ports = child.Ports.OrSecretURLs()
 		}
-		work.Go(func() { results[i].Sandbox, results[i].Err = m.spawn(ctx, child, from) })
+		work.Go(func() {
+			results[i].Sandbox, results[i].Err = m.spawn(ctx, child, from)
+			if results[i].Err == nil {
+				m.archive.Created(ctx, results[i].Sandbox)
+			}
+		})
 	}
 	work.Wait()
 	return results, nil

@@ -74,6 +74,7 @@ func (c *controller) wake(ctx context.Context, w wakeup) error {
 		return err
 	}
 	if sb.State == sandbox.Paused {
+		c.spendCopyOfPause(ctx, sb)
 		return c.thaw(ctx, w, releaseQuota)
 	}
 	defer releaseQuota()

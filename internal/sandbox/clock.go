@@ -79,6 +79,9 @@ func (s *Sandbox) Enter(state State, cause Cause, now time.Time) {
 	switch {
 	case state == Running:
 		s.AsleepSince, s.Timer = time.Time{}, JobTimer{}
+		if s.SavedInPause {
+			s.SavedInPause, s.Revision = false, s.Revision+1
+		}
 	case s.State == Running:
 		s.AsleepSince = now
 	}

@@ -67,8 +67,11 @@ type Sandbox struct {
 	RuntimeLeft time.Duration `json:"runtimeLeft,omitempty"`
 	// Boots counts starts from disk and rollbacks. A stream cannot go on across a change of it.
 	Boots int `json:"boots"`
-	// Revision grows whenever the guest runs again after a hibernation, or its disk is replaced.
+	// Revision grows whenever the guest runs again after its memory was saved for a hibernation or
+	// for the archive, or its disk is replaced.
 	Revision int64 `json:"revision"`
+	// SavedInPause means that its memory was saved for the archive while it was paused, and that it has not woken since.
+	SavedInPause bool `json:"savedInPause,omitempty"`
 
 	Saved   Saved     `json:"saved"`
 	Scratch string    `json:"scratch,omitempty"`
@@ -149,7 +152,7 @@ type Placement struct {
 type Archive struct {
 	At       time.Time `json:"at"`
 	Revision int64     `json:"revision"`
-	// Files is the FilesID of the sleeper that was copied. It is empty after a copy of an awake sandbox.
+	// Files is the FilesID of the sleeper that was copied. It is empty after a copy of only a live sandbox's files.
 	Files string `json:"files,omitempty"`
 	// Manifest names the copy. In a cluster each copy of a sandbox has a manifest of its own, so that
 	// only the record's owner can say which counts.

@@ -50,7 +50,11 @@ func (f *Fleet) inherit(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.
 		}
 		cause, left.Files, left.Newer = sandbox.CauseCrash, nil, &sb
 		commit.Labels = next.Resources != sb.Resources // That also tells the meter of the copy's size.
-		addEvent(sandbox.EventMemoryLost, sb, loss)
+		if next.Saved.Memory != "" {
+			addEvent(sandbox.EventArchive, sb, loss)
+		} else {
+			addEvent(sandbox.EventMemoryLost, sb, loss)
+		}
 	}
 	if sb.Owner.Worker != "" {
 		commit.Moved, detail = left, "from "+sb.Owner.Name+" "+detail
@@ -65,7 +69,7 @@ func (f *Fleet) inherit(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.
 }
 
 // fallBack returns the record of a lost worker's sandbox as the archive has it, and says what is lost.
-// Any memory in the archive is spent, since the sandbox has run on from it.
+// Memory in the archive is spent, unless it is that of a pause which never ended.
 func (f *Fleet) fallBack(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.ClaimMode) (next sandbox.Sandbox, loss string, err error) {
 	worker, err := f.member.Find(ctx, sb.Owner.Worker)
 	if err != nil {
@@ -80,7 +84,9 @@ func (f *Fleet) fallBack(ctx context.Context, sb sandbox.Sandbox, mode lifecycle
 	next.Saved, next.MemoryLostAt, next.Interrupted, next.Revision = sandbox.Saved{}, time.Now(), false, sb.Revision+1
 	const ifItReturns = "If that worker returns, its files are kept as a snapshot"
 	if sb.Archive.At.IsZero() {
-		if !mode.EvenEmpty {
+		if sb.BeganEmpty() {
+			return next, loss + " before it had copied the sandbox, which is made again from its template. " + ifItReturns, nil
+		} else if !mode.EvenEmpty {
 			return next, "", sandbox.Errorf(sandbox.Unavailable,
 				"sandbox %s is only on worker %s, which was lost before it had copied it: wait for that worker to return", sb.ID, sb.Owner.Name)
 		}
@@ -88,6 +94,13 @@ func (f *Fleet) fallBack(ctx context.Context, sb sandbox.Sandbox, mode lifecycle
 	}
 	age := max(time.Since(sb.Archive.At)+worker.LeaseLeft-worker.Lease, time.Second).Round(time.Second)
 	switch copied, err := f.archive.Copied(ctx, sb.ID); {
+	case err == nil && sb.HasCopyOfPause() && copied.Saved.Memory != "":
+		next.Saved, next.Build, next.Resources, next.Timer, next.MemoryLostAt = copied.Saved, copied.Build, copied.Resources, copied.Timer, sb.MemoryLostAt
+		if next.State == sandbox.Hibernated {
+			next.Cause = copied.Cause // The cause decides whether its timers wake it.
+		}
+		return next, fmt.Sprintf("%s while the sandbox slept, so it goes on with its memory from its copy of %s",
+			loss, sb.Archive.At.UTC().Format(time.RFC3339)), nil
 	case err == nil:
 		next.Image, next.Resources = copied.Image, copied.Resources // A rollback since the copy may have changed these.
 	case !mode.EvenEmpty:
