@@ -50,7 +50,7 @@ type Machine interface {
 	// Saving it.
 	ImageBytes() int64
 	Hibernate(ctx, work context.Context, memory string) (bytes int64, err error)
-	Snapshot(ctx context.Context, to sandbox.Saved, resume func() error) (bytes int64, err error)
+	Snapshot(ctx, work context.Context, to sandbox.Saved, beforeHalt, resume func() error) (bytes int64, err error)
 	Continue(ctx context.Context) error
 	RestoreLimit(memory string) error
 	SyncDisks() error

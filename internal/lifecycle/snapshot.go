@@ -125,14 +125,17 @@ func (c *controller) copyLiveState(ctx context.Context, guest *Guest, saved sand
 		return 0, err
 	}
 	defer release()
-	if err := mach.FlushDisk(); err != nil {
-		return 0, err
-	}
 	defer func() { c.logFailure("restore a memory limit", mach.RestoreLimit(saved.Memory)) }()
 
-	// Requests in flight need not end: the source keeps its connections, and copies drop them.
-	c.drain(0)
-	return mach.Snapshot(ctx, saved, func() error {
+	beforeHalt := func() error {
+		if err := mach.FlushDisk(); err != nil {
+			return err
+		}
+		// Requests in flight need not end: the source keeps its connections, and copies drop them.
+		c.drain(0)
+		return nil
+	}
+	return mach.Snapshot(ctx, ctx, saved, beforeHalt, func() error {
 		defer c.unbar()
 		c.continueGuest(ctx, guest)
 		if c.current().State == sandbox.Paused {

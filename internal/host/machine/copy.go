@@ -54,13 +54,17 @@ func (m *Machine) sealWithDisks(ctx context.Context, dir string, manifest memima
 	return size, failure
 }
 
-// Snapshot copies the guest's memory and disk as they are at one instant. It calls resume, which must
-// call Continue, as soon as the guest need no longer stand still, also after an error.
-func (m *Machine) Snapshot(ctx context.Context, to sandbox.Saved, resume func() error) (bytes int64, err error) {
+// Snapshot copies the guest's memory and disk as they are at one instant. It gives up as soon as
+// work ends. Once beforeHalt has succeeded it calls resume, which must call Continue, as soon as the guest
+// need no longer stand still, also after an error.
+func (m *Machine) Snapshot(ctx, work context.Context, to sandbox.Saved, beforeHalt, resume func() error) (bytes int64, err error) {
+	if err := beforeHalt(); err != nil {
+		return 0, err
+	}
 	dir := m.host.Data.Memory(to.Memory)
 	var manifest memimage.Manifest
 	if err = m.halt(ctx); err == nil {
-		manifest, err = m.checkpoint(ctx, dir)
+		manifest, err = m.checkpoint(work, dir)
 	}
 	if err == nil {
 		err = m.CopyDisk(to.Disk)
@@ -68,7 +72,7 @@ func (m *Machine) Snapshot(ctx context.Context, to sandbox.Saved, resume func() 
 	if err := errors.Join(err, resume()); err != nil {
 		return 0, err
 	}
-	bytes, err = memimage.Seal(ctx, dir, manifest)
+	bytes, err = memimage.Seal(work, dir, manifest)
 	return bytes, errors.Join(err, fault.Point("copy.sealed"))
 }
 
