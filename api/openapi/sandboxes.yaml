@@ -8,6 +8,16 @@ paths:
         - {name: state, in: query, description: Any of these states., schema: {type: array, items: {type: string}}}
         - {name: label, in: query, description: "All of these labels, each as KEY=VALUE.", schema: {type: array, items: {type: string}}}
         - {name: template, in: query, description: A template's id or name., schema: {type: string}}
+        - name: search
+          in: query
+          description: Up to 8 words. Each must be part of the id, the name, the template's name or a label as KEY=VALUE, in any case.
+          schema: {type: string}
+        - name: sort
+          in: query
+          description: >-
+            name, state, template, size, createdAt, stateSince, lastUsedAt or deleteAt, with - before it to descend. It is refused
+            if more than 10,000 match. A sandbox that changes between two pages may be on both or on neither.
+          schema: {type: string}
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
       responses:

@@ -59,6 +59,7 @@ components:
         rows: {type: array, items: {$ref: "#/components/schemas/UsageRow"}, description: "By date, or else by CPU time, most first."}
         total: {$ref: "#/components/schemas/UsageRow"}
         cost: {$ref: "#/components/schemas/CostComparison"}
+        costProblem: {type: string, description: "Why there are no bills, if the server cannot read its rate cards."}
     UsageRow:
       type: object
       required: [key, sandboxes, cpuSeconds, busySeconds, dutyCycle, runningSeconds, pausedSeconds, hibernatedSeconds, expiredSeconds,
@@ -89,6 +90,11 @@ components:
         wakeSeconds: {type: number, format: double, description: The time that all those wakes took.}
         sentBytes: {type: integer, format: int64, description: On outbound connections.}
         receivedBytes: {type: integer, format: int64}
+        costs:
+          type: object
+          description: US dollars under each rate card, by its name. The rows add up to its bill.
+          additionalProperties: {type: number, format: double}
+          x-go-type: map[string]float64
     UsageSandbox:
       type: object
       required: [team, state, cpus, memoryBytes]

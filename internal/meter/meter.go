@@ -81,7 +81,7 @@ func Open(ctx context.Context, opts Options) (*Meter, error) {
 		opts: opts, metrics: newMetrics(opts.Collectors),
 		guests: map[string]guest{}, resting: map[string]bool{}, restEnded: map[string]time.Time{},
 	}
-	m.cards() // This logs a mistake in the rate cards at once. It must not keep the server from starting.
+	_, _ = m.cards() // This logs a mistake in the rate cards at once. It must not keep the server from starting.
 	cursors, err := opts.Store.Cursors(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("open meter: %w", err)

@@ -3,8 +3,6 @@ package meter
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -52,7 +50,11 @@ type Row struct {
 	ProvisionedByteSeconds float64
 	// StoredBytes is what the group holds now. It is zero for a day.
 	StoredBytes int64
+	// Costs is the group's share of each card's bill, by the card's name.
+	Costs map[string]float64
 
+	// awakeLines is all that there is to price but storage, with a line for each size.
+	awakeLines  []cost.Line
 	lastCounted string
 }
 
@@ -70,8 +72,9 @@ type Report struct {
 	// Rows come in order of date or else of CPU time, most first.
 	Rows  []*Row
 	Total Row
-	// Cost has no bills if the operator's rate cards cannot be read.
-	Cost cost.Comparison
+	// Cost has no bills if the operator's rate cards cannot be read, and CostProblem then says why.
+	Cost        cost.Comparison
+	CostProblem string
 }
 
 // Report adds up the usage that the actor sees.
@@ -99,7 +102,7 @@ func (m *Meter) Report(ctx context.Context, query Query) (Report, error) {
 		return Report{}, err
 	}
 	report, usage := tally(query, filter, slices.DeleteFunc(accounts, query.excludes), spans)
-	report.Cost = cost.Compare(m.cards(), usage)
+	m.price(&report, usage, sandbox.ActorOf(ctx))
 	return report, nil
 }
 
@@ -216,16 +219,13 @@ func (r *Row) take(account *store.Account, piece store.Amounts, withStored bool)
 	r.BusySeconds += ratio(piece.CPUSeconds, float64(account.CPUs))
 	r.AwakeCPUSeconds += piece.RunningSeconds * float64(account.CPUs)
 	r.ProvisionedByteSeconds += (piece.RunningSeconds + piece.PausedSeconds) * float64(account.MemoryBytes)
-}
 
-// cards reads the file for each report, so that an edit needs no restart.
-func (m *Meter) cards() []cost.Card {
-	cards, err := cost.Load(m.opts.RatesFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		cards, err = cost.Load("")
+	size := cost.Size{CPUs: account.CPUs, MemoryBytes: account.MemoryBytes}
+	i := slices.IndexFunc(r.awakeLines, func(line cost.Line) bool { return line.Size == size })
+	if i < 0 {
+		i, r.awakeLines = len(r.awakeLines), append(r.awakeLines, cost.Line{Size: size})
 	}
-	if err != nil {
-		m.opts.Log.Error("cannot price usage", "error", err)
-	}
-	return cards
+	r.awakeLines[i].AwakeSeconds += piece.RunningSeconds
+	r.awakeLines[i].CPUSeconds += piece.CPUSeconds
+	r.awakeLines[i].Creations += piece.Creations
 }

@@ -10,6 +10,8 @@ type Filter struct {
 	// Held selects by whether Hold is set.
 	Held   *bool
 	Labels map[string]string
+	// Words must each be part of the id, the name, the template's name or a label as KEY=VALUE.
+	Words []string
 	// Template matches the id or the name of the template.
 	Template     string
 	StartedAfter time.Time // inclusive

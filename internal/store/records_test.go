@@ -21,7 +21,7 @@ func sandboxesAreFound(t *testing.T, s *Store) {
 	ctx := t.Context()
 	put(t, s, sandbox.Sandbox{
 		ID: "awake", Team: "t", Name: "named", State: sandbox.Running, StartedAt: instant(2), Host: sandbox.Placement{Instance: "i"},
-		Image: sandbox.Image{Name: "base", Layers: []string{"layer"}},
+		Image: sandbox.Image{Name: "base", Layers: []string{"layer"}}, Labels: map[string]string{"Owner": "100%_sure!"},
 	})
 	put(t, s, sandbox.Sandbox{ID: "due", Team: "t", State: sandbox.Hibernated, StartedAt: instant(1), Hold: sandbox.HoldPause, DeleteAt: instant(5), DeleteAnnounced: true})
 	for want, filter := range map[string]sandbox.Filter{
@@ -31,6 +31,12 @@ func sandboxesAreFound(t *testing.T, s *Store) {
 	} {
 		page, _, err := s.Sandboxes(ctx, filter)
 		expect(t, "a list", fmt.Sprint(sandboxIDs(must(page, err)(t))), want)
+	}
+	for words, want := range map[string]string{
+		"AME": "[awake]", "bas wak": "[awake]", "owner=100%_": "[awake]", "sure!": "[awake]", "e": "[awake due]", "named due": "[]", "d_e": "[]", "d%e": "[]",
+	} {
+		page, _, err := s.Sandboxes(ctx, sandbox.Filter{Words: strings.Fields(words)})
+		expect(t, "a search for "+words, fmt.Sprint(sandboxIDs(must(page, err)(t))), want)
 	}
 	for team, want := range map[string]bool{"t": true, "other": false} {
 		_, found, err := s.Sandbox(ctx, team, "named")

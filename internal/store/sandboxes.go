@@ -56,6 +56,9 @@ func byIDOrName[T any](ctx context.Context, s *Store, table, team, ref string) (
 	return records[0], true, nil
 }
 
+// likeEscaper makes a text stand for itself in a LIKE pattern whose escape is "!".
+var likeEscaper = strings.NewReplacer("!", "!!", "%", "!%", "_", "!_")
+
 // Sandboxes returns one page, and the cursor of the next if there is one.
 func (s *Store) Sandboxes(ctx context.Context, f sandbox.Filter) ([]sandbox.Sandbox, string, error) {
 	var c conditions
@@ -82,6 +85,11 @@ func (s *Store) Sandboxes(ctx context.Context, f sandbox.Filter) ([]sandbox.Sand
 	}
 	for key, value := range f.Labels {
 		c.add("EXISTS (SELECT 1 FROM sandbox_labels WHERE sandbox_id = sandboxes.id AND key = ? AND value = ?)", key, value)
+	}
+	for _, word := range f.Words {
+		pattern := "%" + likeEscaper.Replace(word) + "%"
+		c.add(`(LOWER(id || ' ' || COALESCE(name, '') || ' ' || template_name) LIKE LOWER(?) ESCAPE '!' OR EXISTS (
+			SELECT 1 FROM sandbox_labels WHERE sandbox_id = sandboxes.id AND LOWER(key || '=' || value) LIKE LOWER(?) ESCAPE '!'))`, pattern, pattern)
 	}
 	p := page{table: "sandboxes", column: "started_at", ascending: f.Ascending, limit: f.Limit, cursor: f.Cursor}
 	return queryPage(ctx, s, p, c, func(sb sandbox.Sandbox) (time.Time, string) { return sb.StartedAt, sb.ID })

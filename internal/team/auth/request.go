@@ -87,5 +87,11 @@ func secretOf(r *http.Request) string {
 	if scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(secret)
 	}
+	// A browser can set no other header of a WebSocket, and a URL would end up in logs.
+	for protocol := range strings.SplitSeq(r.Header.Get("Sec-Websocket-Protocol"), ",") {
+		if secret, found := strings.CutPrefix(strings.TrimSpace(protocol), "torpor.key."); found {
+			return secret
+		}
+	}
 	return ""
 }

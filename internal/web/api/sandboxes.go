@@ -6,10 +6,16 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"torpor/internal/sandbox"
 	"torpor/internal/web/apiv1"
 	"torpor/internal/web/httpx"
+)
+
+const (
+	maxSearchWords = 8
+	maxSearchBytes = 512
 )
 
 // CreateSandbox makes a sandbox, or finds the one that has the name.
@@ -39,7 +45,13 @@ func (s *Server) ListSandboxes(w http.ResponseWriter, r *http.Request, params ap
 	if err != nil {
 		return err
 	}
-	page, next, err := s.Sandboxes.List(r.Context(), filter)
+	var page []sandbox.Sandbox
+	var next string
+	if params.Sort == "" {
+		page, next, err = s.Sandboxes.List(r.Context(), filter)
+	} else {
+		page, next, err = s.listSorted(r.Context(), filter, params.Sort)
+	}
 	return respond(w, http.StatusOK, apiv1.SandboxList{Sandboxes: httpx.Map(page, sandboxView), NextCursor: next}, err)
 }
 
@@ -145,7 +157,13 @@ func egressOf(body apiv1.Egress) sandbox.Egress {
 }
 
 func filterOf(params apiv1.ListSandboxesParams) (sandbox.Filter, error) {
-	filter := sandbox.Filter{Template: params.Template, Cursor: params.Cursor, Labels: map[string]string{}}
+	filter := sandbox.Filter{Template: params.Template, Cursor: params.Cursor, Labels: map[string]string{}, Words: strings.Fields(params.Search)}
+	if len(filter.Words) > maxSearchWords || len(params.Search) > maxSearchBytes {
+		return filter, sandbox.Errorf(sandbox.Invalid, "a search has at most %d words and %d bytes", maxSearchWords, maxSearchBytes)
+	}
+	if !utf8.ValidString(params.Search) || strings.ContainsRune(params.Search, 0) {
+		return filter, sandbox.Errorf(sandbox.Invalid, "a search must be UTF-8 text without NUL bytes")
+	}
 	for _, name := range params.State {
 		switch state := sandbox.State(name); state {
 		case "":

@@ -33,7 +33,7 @@ func (s *Server) GetUsage(w http.ResponseWriter, r *http.Request, params apiv1.G
 	}
 	return respond(w, http.StatusOK, apiv1.UsageReport{
 		By: report.By, Since: report.From.UTC(), Until: report.To.UTC(), Groups: len(report.Rows),
-		Rows: httpx.Map(rows, usageView), Total: usageView(&report.Total), Cost: report.Cost,
+		Rows: httpx.Map(rows, usageView), Total: usageView(&report.Total), Cost: report.Cost, CostProblem: report.CostProblem,
 	}, err)
 }
 
@@ -87,6 +87,7 @@ func usageView(row *meter.Row) apiv1.UsageRow {
 		ProvisionedByteSeconds: row.ProvisionedByteSeconds, ResidentByteSeconds: row.ResidentByteSeconds,
 		StoredBytes: row.StoredBytes, StoredByteSeconds: row.AwakeByteSeconds + row.AsleepByteSeconds, StoredAsleepByteSeconds: row.AsleepByteSeconds,
 		Creations: row.Creations, Wakes: row.Wakes, WakeSeconds: row.WakeSeconds, SentBytes: row.SentBytes, ReceivedBytes: row.ReceivedBytes,
+		Costs: row.Costs,
 	}
 	if a := row.Account; a != nil {
 		view.Sandbox = &apiv1.UsageSandbox{Name: a.Name, Team: a.Team, State: string(a.State), Labels: a.Labels, CPUs: a.CPUs, MemoryBytes: a.MemoryBytes}

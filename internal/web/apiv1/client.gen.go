@@ -245,6 +245,13 @@ type ClientInterface interface {
 	// Corresponds with POST /sandboxes/{sandbox}/commands/{command}/signal (the `SignalCommand` operationId).
 	SignalCommand(ctx context.Context, sandbox SandboxRef, command CommandRef, body SignalCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 
+	// ConnectTerminal Carry a terminal's input and output over a WebSocket, without waking the sandbox. Refused to read-only keys.
+	//
+	// Each message is JSON text: a TerminalInput from the client, or a TerminalEvent from the server. The subprotocol is `torpor.terminal`. A browser, which cannot set headers, also offers `torpor.key.` followed by its API key, and must come from the server's own origin. Input wakes the sandbox. The command runs on when the socket closes.
+	//
+	// Corresponds with GET /sandboxes/{sandbox}/commands/{command}/terminal (the `ConnectTerminal` operationId).
+	ConnectTerminal(ctx context.Context, sandbox SandboxRef, command CommandRef, params *ConnectTerminalParams, reqEditors ...RequestEditorFn) (*http.Response, error)
+
 	// ListConnections List a sandbox's newest outbound connections, or those that follow `after`, oldest first. It wakes nothing, and finds deleted sandboxes too.
 	//
 	// Corresponds with GET /sandboxes/{sandbox}/connections (the `ListConnections` operationId).
@@ -1059,6 +1066,23 @@ func (c *Client) SignalCommandWithBody(ctx context.Context, sandbox SandboxRef, 
 // Corresponds with POST /sandboxes/{sandbox}/commands/{command}/signal (the `SignalCommand` operationId).
 func (c *Client) SignalCommand(ctx context.Context, sandbox SandboxRef, command CommandRef, body SignalCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewSignalCommandRequest(c.Server, sandbox, command, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ConnectTerminal Carry a terminal's input and output over a WebSocket, without waking the sandbox. Refused to read-only keys.
+//
+// Each message is JSON text: a TerminalInput from the client, or a TerminalEvent from the server. The subprotocol is `torpor.terminal`. A browser, which cannot set headers, also offers `torpor.key.` followed by its API key, and must come from the server's own origin. Input wakes the sandbox. The command runs on when the socket closes.
+//
+// Corresponds with GET /sandboxes/{sandbox}/commands/{command}/terminal (the `ConnectTerminal` operationId).
+func (c *Client) ConnectTerminal(ctx context.Context, sandbox SandboxRef, command CommandRef, params *ConnectTerminalParams, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewConnectTerminalRequest(c.Server, sandbox, command, params)
 	if err != nil {
 		return nil, err
 	}
@@ -2563,6 +2587,22 @@ func NewListSandboxesRequest(server string, params *ListSandboxesParams) (*http.
 			}
 		}
 
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "search", params.Search, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "sort", params.Sort, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "string", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
 		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "limit", params.Limit, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
 			return nil, err
 		} else {
@@ -3127,6 +3167,78 @@ func NewSignalCommandRequestWithBody(server string, sandbox SandboxRef, command 
 	}
 
 	req.Header.Add("Content-Type", contentType)
+
+	return req, nil
+}
+
+// NewConnectTerminalRequest constructs an http.Request for the ConnectTerminal method
+func NewConnectTerminalRequest(server string, sandbox SandboxRef, command CommandRef, params *ConnectTerminalParams) (*http.Request, error) {
+	var err error
+
+	var pathParam0 string
+
+	pathParam0, err = runtime.StyleParamWithOptions("simple", false, "sandbox", sandbox, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	var pathParam1 string
+
+	pathParam1, err = runtime.StyleParamWithOptions("simple", false, "command", command, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationPath, Type: "string", Format: ""})
+	if err != nil {
+		return nil, err
+	}
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/sandboxes/" + pathParam0 + "/commands/" + pathParam1 + "/terminal"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	if params != nil {
+		// queryValues collects non-styled parameters (passthrough, JSON)
+		// that are safe to round-trip through url.Values.Encode().
+		queryValues := queryURL.Query()
+		// rawQueryFragments collects pre-encoded query fragments from
+		// styled parameters, preserving literal commas as delimiters
+		// per the OpenAPI spec (e.g. "color=blue,black,brown").
+		var rawQueryFragments []string
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "offset", params.Offset, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: "int64"}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if queryFrag, err := runtime.StyleParamWithOptions("form", true, "boots", params.Boots, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationQuery, Type: "integer", Format: ""}); err != nil {
+			return nil, err
+		} else {
+			for _, qp := range strings.Split(queryFrag, "&") {
+				rawQueryFragments = append(rawQueryFragments, qp)
+			}
+		}
+
+		if encoded := queryValues.Encode(); encoded != "" {
+			rawQueryFragments = append(rawQueryFragments, encoded)
+		}
+		queryURL.RawQuery = strings.Join(rawQueryFragments, "&")
+	}
+
+	req, err := http.NewRequest(http.MethodGet, queryURL.String(), nil)
+	if err != nil {
+		return nil, err
+	}
 
 	return req, nil
 }
@@ -5995,6 +6107,15 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with POST /sandboxes/{sandbox}/commands/{command}/signal (the `SignalCommand` operationId).
 	SignalCommandWithResponse(ctx context.Context, sandbox SandboxRef, command CommandRef, body SignalCommandJSONRequestBody, reqEditors ...RequestEditorFn) (*SignalCommandResponse, error)
 
+	// ConnectTerminalWithResponse Carry a terminal's input and output over a WebSocket, without waking the sandbox. Refused to read-only keys.
+	//
+	// Each message is JSON text: a TerminalInput from the client, or a TerminalEvent from the server. The subprotocol is `torpor.terminal`. A browser, which cannot set headers, also offers `torpor.key.` followed by its API key, and must come from the server's own origin. Input wakes the sandbox. The command runs on when the socket closes.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	//
+	// Corresponds with GET /sandboxes/{sandbox}/commands/{command}/terminal (the `ConnectTerminal` operationId).
+	ConnectTerminalWithResponse(ctx context.Context, sandbox SandboxRef, command CommandRef, params *ConnectTerminalParams, reqEditors ...RequestEditorFn) (*ConnectTerminalResponse, error)
+
 	// ListConnectionsWithResponse List a sandbox's newest outbound connections, or those that follow `after`, oldest first. It wakes nothing, and finds deleted sandboxes too.
 	//
 	// Returns a wrapper object for the known response body format(s).
@@ -7344,6 +7465,47 @@ func (r SignalCommandResponse) StatusCode() int {
 
 // ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
 func (r SignalCommandResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
+type ConnectTerminalResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSONDefault the response for an HTTP default `application/json` response
+	JSONDefault *Failure
+}
+
+// GetJSONDefault returns the response for an HTTP default `application/json` response
+func (r ConnectTerminalResponse) GetJSONDefault() *Failure {
+	return r.JSONDefault
+}
+
+// GetBody returns the raw response body bytes
+func (r ConnectTerminalResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ConnectTerminalResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ConnectTerminalResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ConnectTerminalResponse) ContentType() string {
 	if r.HTTPResponse != nil {
 		return r.HTTPResponse.Header.Get("Content-Type")
 	}
@@ -10312,6 +10474,21 @@ func (c *ClientWithResponses) SignalCommandWithResponse(ctx context.Context, san
 	return ParseSignalCommandResponse(rsp)
 }
 
+// ConnectTerminalWithResponse Carry a terminal's input and output over a WebSocket, without waking the sandbox. Refused to read-only keys.
+//
+// Each message is JSON text: a TerminalInput from the client, or a TerminalEvent from the server. The subprotocol is `torpor.terminal`. A browser, which cannot set headers, also offers `torpor.key.` followed by its API key, and must come from the server's own origin. Input wakes the sandbox. The command runs on when the socket closes.
+//
+// Returns a wrapper object for the known response body format(s).
+//
+// Corresponds with GET /sandboxes/{sandbox}/commands/{command}/terminal (the `ConnectTerminal` operationId).
+func (c *ClientWithResponses) ConnectTerminalWithResponse(ctx context.Context, sandbox SandboxRef, command CommandRef, params *ConnectTerminalParams, reqEditors ...RequestEditorFn) (*ConnectTerminalResponse, error) {
+	rsp, err := c.ConnectTerminal(ctx, sandbox, command, params, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseConnectTerminalResponse(rsp)
+}
+
 // ListConnectionsWithResponse List a sandbox's newest outbound connections, or those that follow `after`, oldest first. It wakes nothing, and finds deleted sandboxes too.
 //
 // Returns a wrapper object for the known response body format(s).
@@ -11805,6 +11982,35 @@ func ParseSignalCommandResponse(rsp *http.Response) (*SignalCommandResponse, err
 
 	switch {
 	case rsp.StatusCode == 204:
+		break // No content-type
+
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:
+		var dest Failure
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSONDefault = &dest
+
+	}
+
+	return response, nil
+}
+
+// ParseConnectTerminalResponse parses an HTTP response from a ConnectTerminalWithResponse call
+func ParseConnectTerminalResponse(rsp *http.Response) (*ConnectTerminalResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ConnectTerminalResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case rsp.StatusCode == 101:
 		break // No content-type
 
 	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && true:

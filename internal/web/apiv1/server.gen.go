@@ -74,6 +74,9 @@ type ServerInterface interface {
 	// SignalCommand Send a signal to a command and all that descends from it.
 	// (POST /sandboxes/{sandbox}/commands/{command}/signal)
 	SignalCommand(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef) error
+	// ConnectTerminal Carry a terminal's input and output over a WebSocket, without waking the sandbox. Refused to read-only keys.
+	// (GET /sandboxes/{sandbox}/commands/{command}/terminal)
+	ConnectTerminal(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, command CommandRef, params ConnectTerminalParams) error
 	// ListConnections List a sandbox's newest outbound connections, or those that follow `after`, oldest first. It wakes nothing, and finds deleted sandboxes too.
 	// (GET /sandboxes/{sandbox}/connections)
 	ListConnections(w http.ResponseWriter, r *http.Request, sandbox SandboxRef, params ListConnectionsParams) error
@@ -537,6 +540,32 @@ func (siw *ServerInterfaceWrapper) ListSandboxes(w http.ResponseWriter, r *http.
 		return
 	}
 
+	// ------------- Optional query parameter "search" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "search", r.URL.Query(), &params.Search, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "search"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "search", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "sort" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "sort", r.URL.Query(), &params.Sort, runtime.BindQueryParameterOptions{Type: "string", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "sort"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "sort", Err: err})
+		}
+		return
+	}
+
 	// ------------- Optional query parameter "limit" -------------
 
 	err = runtime.BindQueryParameterWithOptions("form", true, false, "limit", r.URL.Query(), &params.Limit, runtime.BindQueryParameterOptions{Type: "integer", Format: ""})
@@ -954,6 +983,72 @@ func (siw *ServerInterfaceWrapper) SignalCommand(w http.ResponseWriter, r *http.
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := siw.Handler.SignalCommand(w, r, sandbox, command); err != nil {
+			siw.Handler.Fail(w, r, err)
+		}
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// ConnectTerminal operation middleware
+func (siw *ServerInterfaceWrapper) ConnectTerminal(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// ------------- Path parameter "sandbox" -------------
+	var sandbox SandboxRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "sandbox", r.PathValue("sandbox"), &sandbox, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "sandbox", Err: err})
+		return
+	}
+
+	// ------------- Path parameter "command" -------------
+	var command CommandRef
+
+	err = runtime.BindStyledParameterWithOptions("simple", "command", r.PathValue("command"), &command, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationPath, Explode: false, Required: true, Type: "string", Format: "", ValueIsUnescaped: true})
+	if err != nil {
+		siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "command", Err: err})
+		return
+	}
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params ConnectTerminalParams
+
+	// ------------- Optional query parameter "offset" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "offset", r.URL.Query(), &params.Offset, runtime.BindQueryParameterOptions{Type: "integer", Format: "int64"})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "offset"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "offset", Err: err})
+		}
+		return
+	}
+
+	// ------------- Optional query parameter "boots" -------------
+
+	err = runtime.BindQueryParameterWithOptions("form", true, false, "boots", r.URL.Query(), &params.Boots, runtime.BindQueryParameterOptions{Type: "integer", Format: ""})
+	if err != nil {
+		var requiredError *runtime.RequiredParameterError
+		if errors.As(err, &requiredError) {
+			siw.ErrorHandlerFunc(w, r, &RequiredParamError{ParamName: "boots"})
+		} else {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "boots", Err: err})
+		}
+		return
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := siw.Handler.ConnectTerminal(w, r, sandbox, command, params); err != nil {
 			siw.Handler.Fail(w, r, err)
 		}
 	}))
@@ -3168,6 +3263,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/output", wrapper.AttachCommand)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/resize", wrapper.ResizeTerminal)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/signal", wrapper.SignalCommand)
+	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/commands/{command}/terminal", wrapper.ConnectTerminal)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/connections", wrapper.ListConnections)
 	m.HandleFunc(http.MethodGet+" "+options.BaseURL+"/sandboxes/{sandbox}/diff", wrapper.DiffSandbox)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/sandboxes/{sandbox}/exec", wrapper.Exec)

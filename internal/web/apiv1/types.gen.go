@@ -1022,6 +1022,43 @@ type TemplateUpload struct {
 	ID string `json:"id"`
 }
 
+// TerminalEvent defines model for TerminalEvent.
+type TerminalEvent struct {
+	// Data In output.
+	Data []byte `json:"data,omitempty,omitzero"`
+
+	// Error In lost and error.
+	Error *Error       `json:"error,omitempty,omitzero"`
+	Exit  *CommandExit `json:"exit,omitempty,omitzero"`
+
+	// ID In start, the command's. In written, the input's.
+	ID string `json:"id,omitempty,omitzero"`
+
+	// Missed In gap, in bytes.
+	Missed int64 `json:"missed,omitempty,omitzero"`
+
+	// Offset In output and gap, where the next event begins. In start, where the output that no client has had begins.
+	Offset int64 `json:"offset,omitempty,omitzero"`
+
+	// Type start, once the sandbox is awake; output; gap; written; or alive, at once and every 5 seconds. The last is exit; lost, if the command is gone; or error, after which another socket may succeed.
+	Type string `json:"type"`
+}
+
+// TerminalInput A message of up to 128 KiB.
+type TerminalInput struct {
+	// Data Keys. Send no more until a written event names their id.
+	Data []byte `json:"data,omitempty,omitzero"`
+
+	// ID With data: up to 64 letters and digits, never used for other data. Data that is sent again under its id, also on another socket, is written once.
+	ID string `json:"id,omitempty,omitzero"`
+
+	// Shown The offset of the last event that the client has dealt with. Output waits while it is 128 KiB ahead of that.
+	Shown int64 `json:"shown,omitempty,omitzero"`
+
+	// Size A sandbox that sleeps gets it with the next data.
+	Size *TerminalSize `json:"size,omitempty,omitzero"`
+}
+
 // TerminalSize defines model for TerminalSize.
 type TerminalSize struct {
 	Cols uint16 `json:"cols"`
@@ -1119,6 +1156,9 @@ type UsageReport struct {
 	// Cost Prices in US dollars under each of the server's rate cards.
 	Cost CostComparison `json:"cost"`
 
+	// CostProblem Why there are no bills, if the server cannot read its rate cards.
+	CostProblem string `json:"costProblem,omitempty,omitzero"`
+
 	// Groups How many rows there are without top.
 	Groups int `json:"groups"`
 
@@ -1135,6 +1175,9 @@ type UsageReport struct {
 type UsageRow struct {
 	// BusySeconds CPU time divided by each sandbox's CPUs.
 	BusySeconds float64 `json:"busySeconds"`
+
+	// Costs US dollars under each rate card, by its name. The rows add up to its bill.
+	Costs map[string]float64 `json:"costs,omitempty,omitzero"`
 
 	// CPUSeconds Busy CPU time, without Torpor's saving and restoring.
 	CPUSeconds float64 `json:"cpuSeconds"`
@@ -1390,6 +1433,12 @@ type ListSandboxesParams struct {
 	// Template A template's id or name.
 	Template string `form:"template,omitempty" json:"template,omitempty,omitzero"`
 
+	// Search Up to 8 words. Each must be part of the id, the name, the template's name or a label as KEY=VALUE, in any case.
+	Search string `form:"search,omitempty" json:"search,omitempty,omitzero"`
+
+	// Sort name, state, template, size, createdAt, stateSince, lastUsedAt or deleteAt, with - before it to descend. It is refused if more than 10,000 match. A sandbox that changes between two pages may be on both or on neither.
+	Sort string `form:"sort,omitempty" json:"sort,omitempty,omitzero"`
+
 	// Limit The most items to return, up to 1000. The default is 100.
 	Limit Limit `form:"limit,omitempty" json:"limit,omitempty,omitzero"`
 
@@ -1413,6 +1462,15 @@ type SendInputParams struct {
 type AttachCommandParams struct {
 	// Offset The offset of the last event seen, to go on from there. The default is the beginning.
 	Offset int64 `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
+}
+
+// ConnectTerminalParams defines parameters for ConnectTerminal.
+type ConnectTerminalParams struct {
+	// Offset The offset of the last event seen, to go on from there. The default is the beginning.
+	Offset int64 `form:"offset,omitempty" json:"offset,omitempty,omitzero"`
+
+	// Boots That of the command's start event. The default is the sandbox's present count.
+	Boots int `form:"boots,omitempty" json:"boots,omitempty,omitzero"`
 }
 
 // ListConnectionsParams defines parameters for ListConnections.
