@@ -66,7 +66,7 @@ func TestRefusedCreatesNameTheCauseAndMakeNothing(t *testing.T) {
 	}
 	wantRefusal(t, s, "POST /v2/sandboxes", "", http.StatusBadRequest, "templateID")
 	wantRefusal(t, s, "POST /v2/sandboxes", `{"templateID": "`+strings.Repeat("a", 1<<20)+`"}`, http.StatusRequestEntityTooLarge, "1MiB")
-	wantRefusal(t, s, "POST /secrets", "{}", http.StatusBadRequest, "secrets")
+	wantRefusal(t, s, "POST /secrets", "{}", http.StatusBadRequest, "a secret's name")
 	for _, query := range []string{"limit=0", "limit=101", "state=asleep", "order=up", "startedAfter=today", "metadata=%25zz"} {
 		name, _, _ := strings.Cut(query, "=")
 		wantRefusal(t, s, "GET /v2/sandboxes?"+query, "", http.StatusBadRequest, name)

@@ -200,11 +200,16 @@ for a, b in held: a.send(bytes(200_000))'`
 	r.wantLoss(t, "crashed: fatal error: ")
 
 	r.Exec(t, r.id, "true")
-	limit := "memory.limit_in_bytes"
+	limit, usage := "memory.limit_in_bytes", "memory.usage_in_bytes"
 	if r.Cgroup.V2() {
-		limit = "memory.max"
+		limit, usage = "memory.max", "memory.current"
 	}
-	writeFile(t, control("memory", limit), "100M")
+	// cgroup v1 refuses a limit below what it cannot reclaim.
+	text, err := os.ReadFile(control("memory", usage))
+	must(t, err)
+	used, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(t, err)
+	writeFile(t, control("memory", limit), strconv.Itoa(used+32<<20))
 	writeFile(t, filepath.Join("/proc", strconv.Itoa(r.sentry(t)), "oom_score_adj"), "1000")
 	r.Try("exec", r.id, "--", grow)
 	r.wantLoss(t, "the host's out-of-memory killer")
