@@ -17,6 +17,7 @@ VERSION ?= $(shell git describe --tags --always 2>/dev/null || echo unknown)
 LIBEXEC := bin/libexec/torpor
 RUN_LINK ?= /usr/local/bin/torpor
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+RETRY := $(CURDIR)/make/retry.sh
 GO_BUILD = go build -ldflags '-s -w -X torpor/internal/base/version.stamp=$(VERSION)'
 # The unit tests use the same flags as the race server, so that each package is compiled once for both.
 RACE_FLAGS := -race -tags faults

@@ -12,7 +12,7 @@ LINTERS += lint-dashboard
 .PHONY: dashboard lint-dashboard dashboard-screenshots
 
 $(ESBUILD):
-	GOBIN=$@.partial go install github.com/evanw/esbuild/cmd/esbuild@$(ESBUILD_VERSION)
+	GOBIN=$@.partial $(RETRY) go install github.com/evanw/esbuild/cmd/esbuild@$(ESBUILD_VERSION)
 	@mv $@.partial/esbuild $@ && rmdir $@.partial
 
 dashboard: $(ESBUILD) ## Compile the dashboard's TypeScript

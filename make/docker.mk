@@ -3,7 +3,7 @@
 .PHONY: template-docker test-docker
 
 template-docker: template-base
-	@go run ./test/fillcache $(TEMPLATE_CACHE) docker
+	@$(RETRY) go run ./test/fillcache $(TEMPLATE_CACHE) docker
 
 # RUN narrows it, as in: make test-docker RUN=Compose
 test-docker: build template-docker

@@ -17,7 +17,7 @@ NODE := $(CLIENTS)/nodejs/bin/node
 define install-python
 	rm -rf $(@D)
 	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $(1)
+	$(RETRY) $(@D)/bin/pip install --quiet --no-deps --no-compile --requirement $(1)
 	touch $@
 endef
 
@@ -25,7 +25,7 @@ define install-node
 	rm -rf $(@D)
 	mkdir -p $(@D)
 	cp $(1)/package.json $(1)/package-lock.json $(@D)
-	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	cd $(@D) && $(RETRY) npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	touch $@
 endef
 
@@ -50,7 +50,7 @@ $(NODE):
 	@if node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.exit(a * 100 + b >= 2219 ? 0 : 1)'; then \
 		mkdir -p $(@D) && ln -sf "$$(command -v node)" $@; \
 	elif command -v micromamba >/dev/null; then \
-		micromamba create --quiet --yes --prefix $(CLIENTS)/nodejs --channel conda-forge nodejs=$(NODE_VERSION); \
+		$(RETRY) micromamba create --quiet --yes --prefix $(CLIENTS)/nodejs --channel conda-forge nodejs=$(NODE_VERSION); \
 	else \
 		echo "The tests need Node.js 22.19 or later: install it, or install micromamba to have it fetched." >&2; exit 1; \
 	fi

@@ -17,7 +17,7 @@ TEST_DEPS += $(CONTROL_PLANE)
 define install-conda
 	@command -v micromamba >/dev/null || { echo "The tests on Kubernetes need micromamba on PATH, to install: $(1)" >&2; exit 1; }
 	rm -rf $(@D)
-	micromamba create --quiet --yes --override-channels -c conda-forge -p $(@D) $(1)
+	$(RETRY) micromamba create --quiet --yes --override-channels -c conda-forge -p $(@D) $(1)
 endef
 
 $(CONTROL_PLANE):

@@ -25,4 +25,4 @@ if ((EUID != 0)); then
 fi
 # One unreachable source should not stop packages that the others have.
 "${apt[@]}" update || true
-"${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null
+"$(dirname "$0")/retry.sh" "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null

@@ -7,7 +7,7 @@ $(POSTGRES):
 	@mkdir -p $(@D)
 	@if command -v initdb >/dev/null; then ln -sfn "$$(dirname "$$(realpath "$$(command -v initdb)")")" $@; \
 	elif command -v micromamba >/dev/null; then \
-		micromamba create --quiet --yes --override-channels -c conda-forge \
+		$(RETRY) micromamba create --quiet --yes --override-channels -c conda-forge \
 			-p $(TORPOR_CACHE)/postgresql-$(POSTGRES_VERSION) postgresql=$(POSTGRES_VERSION); \
 		ln -sfn ../postgresql-$(POSTGRES_VERSION)/bin $@; \
 	else echo "The cluster's tests need PostgreSQL: put initdb, or micromamba to install it, on PATH." >&2; exit 1; fi

@@ -13,8 +13,8 @@ guest-sdks: $(GUEST_SDKS_MARK)
 
 $(GUEST_SDKS_MARK): $(PYTHON_NEW)
 	rm -rf $(GUEST_SDKS)
-	$(<D)/bin/pip install --quiet --no-compile --only-binary :all: --python-version 3.13 --target $(GUEST_SDKS)/files/python $(GUEST_PYTHON)
-	npm install --prefix $(GUEST_SDKS)/files --ignore-scripts --no-audit --no-fund --loglevel=error $(GUEST_NODE)
+	$(RETRY) $(<D)/bin/pip install --quiet --no-compile --only-binary :all: --python-version 3.13 --target $(GUEST_SDKS)/files/python $(GUEST_PYTHON)
+	$(RETRY) npm install --prefix $(GUEST_SDKS)/files --ignore-scripts --no-audit --no-fund --loglevel=error $(GUEST_NODE)
 	tar -C $(GUEST_SDKS)/files -cf $(GUEST_SDKS)/sdks.tar --exclude '*.map' --exclude '*.ts' --exclude '*.mts' python node_modules
 	rm -rf $(GUEST_SDKS)/files
 	touch $@

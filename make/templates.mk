@@ -11,7 +11,7 @@ TEST_DEPS += $(BUILTIN_TEMPLATES)
 # The file "permanent" lets servers use the layers where they lie, without copying them.
 $(BUILTIN_TEMPLATES): template-%:
 	@mkdir -p $(dir $(TEMPLATE_CACHE)) && install -d -m 700 $(TEMPLATE_CACHE) && touch $(TEMPLATE_CACHE)/permanent
-	@go run ./test/fillcache $(TEMPLATE_CACHE) $*
+	@$(RETRY) go run ./test/fillcache $(TEMPLATE_CACHE) $*
 
 template-base: template-slim
 template-agent template-code-interpreter-v1: template-base
@@ -31,8 +31,8 @@ HARBOR := $(abspath $(TORPOR_CACHE))/e2b/harbor/.installed-$(shell sha256sum < t
 
 $(HARBOR):
 	rm -rf $(@D)
-	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge python=3.13 pip
-	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile --root-user-action ignore --requirement test/examples/harbor.txt
+	$(RETRY) micromamba create --quiet --yes --prefix $(@D) --channel conda-forge python=3.13 pip
+	$(RETRY) $(@D)/bin/python -m pip install --quiet --no-deps --no-compile --root-user-action ignore --requirement test/examples/harbor.txt
 	touch $@
 
 test-harbor: build template-base $(HARBOR)

@@ -31,7 +31,8 @@ quick:
 	@echo "The quick checks passed."
 
 go-modules:
-	$(STEP) go mod download
+	$(STEP) $(RETRY) go mod download
+	@$(RETRY) go mod download -C engine
 
 # Builds that start together on an empty cache would each compile the standard library.
 go-standard: go-modules
@@ -43,15 +44,20 @@ test-packages:
 $(TEST_DEPS): | test-packages
 test-deps: test-packages $(TEST_DEPS)
 
+# $(call install-tool,PACKAGE@VERSION,FLAGS) builds a Go tool into the target. Only the compiler gives way, and it reads
+# the modules from the disk: a download that is starved of CPU times out.
+define install-tool
+	@$(RETRY) go install -n $(1) 2>&1 | { grep -i '^go: \|^Trying' | grep -v '^go: downloading' || true; }
+	@GOBIN=$@.partial GOPROXY=file://$$(go env GOMODCACHE)/cache/download make/step.sh $(@F) $(NICE) go install -ldflags '-s -w' $(2) $(1)
+	@mv $@.partial/* $@ && rmdir $@.partial
+endef
+
 # Most of it is linters that are switched off, which need not be optimised.
 $(GOLANGCI):
-	@GOBIN=$@.partial make/step.sh golangci-lint $(NICE) go install -ldflags '-s -w' -gcflags 'github.com/...=-N -l -dwarf=false' \
-		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
-	@mv $@.partial/golangci-lint $@ && rmdir $@.partial
+	$(call install-tool,github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION),-gcflags 'github.com/...=-N -l -dwarf=false')
 
 $(DEADCODE):
-	GOBIN=$@.partial $(NICE) go install -ldflags '-s -w' golang.org/x/tools/cmd/deadcode@$(DEADCODE_VERSION)
-	@mv $@.partial/deadcode $@ && rmdir $@.partial
+	$(call install-tool,golang.org/x/tools/cmd/deadcode@$(DEADCODE_VERSION))
 
 lint: lint-go lint-deadcode $(LINTERS)
 
