@@ -367,10 +367,11 @@ paths:
     patch:
       operationId: updateSandbox
       tags: [sandboxes]
-      summary: Change a sandbox's size, name or settings, all or none, without waking
-        it.
-      description: A live sandbox is resized by a hibernation, and then woken unless
-        it is held. Its processes go on.
+      summary: Change a sandbox's size, name, place or settings, all or none, without
+        waking it.
+      description: >-
+        A live sandbox is resized or moved by a hibernation, and then woken unless
+        it is held. Its processes go on. One call cannot do both.
       requestBody:
         content:
           application/json:
@@ -1435,6 +1436,8 @@ components:
             of its worker."}
         region: {type: string, description: "The region that it asked for, or else
             that of its worker."}
+        domain: {type: string, description: "The domain of the region that holds it,
+            or else the server's. Its ports are beneath that."}
         runtimeLeft: {$ref: "#/components/schemas/Duration"}
         createdAt: {type: string, format: date-time}
         stateSince: {type: string, format: date-time}
@@ -1515,6 +1518,16 @@ components:
           type: boolean
           description: True opens the ports to the id alone. False gives secret URLs
             to those that are open.
+          x-go-type-skip-optional-pointer: false
+        pool:
+          type: string
+          description: In a cluster, the pool to move it to. An empty one is the team's
+            default.
+          x-go-type-skip-optional-pointer: false
+        region:
+          type: string
+          description: In a cluster, the region to move it to. An empty one lets it
+            run in any.
           x-go-type-skip-optional-pointer: false
     Resources:
       type: object

@@ -18,7 +18,7 @@ func (a *app) updateCommand() *cobra.Command {
 		secrets        []string
 		noSecrets      bool
 	)
-	cmd := a.sandboxCommand("update", "Change a sandbox's size, name, variables, hooks, labels, clocks, ports or outbound rules",
+	cmd := a.sandboxCommand("update", "Change a sandbox's size, place, name, variables, hooks, labels, clocks, ports or outbound rules",
 		func(cmd *cobra.Command, ref string) error {
 			flags := cmd.Flags()
 			given := false
@@ -29,6 +29,7 @@ func (a *app) updateCommand() *cobra.Command {
 			change.Labels, change.Env = pairChanges(labels, unlabel), pairChanges(env, unset)
 			change.Name, change.Hooks.OnStart = textIfGiven(flags, "name"), textIfGiven(flags, "on-start")
 			change.Hooks.OnPause, change.Hooks.OnResume = textIfGiven(flags, "on-pause"), textIfGiven(flags, "on-resume")
+			change.Pool, change.Region = textIfGiven(flags, "pool"), textIfGiven(flags, "region")
 			if flags.Changed("public-ports") {
 				change.PublicPorts = &public
 			}
@@ -54,18 +55,23 @@ func (a *app) updateCommand() *cobra.Command {
 --allow and --deny together replace all of the outbound rules, and --secret all of the secrets.
 
 A resize keeps the sandbox's id, URLs, files and processes. One that is live is hibernated for a moment, which
-ends its connections to the outside. Memory can go down as far as its processes allow, and the disk can only grow.`
+ends its connections to the outside. Memory can go down as far as its processes allow, and the disk can only grow.
+
+In a cluster, --region and --pool move it in the same way, by way of the archive.`
 	cmd.Example = `  torpor update demo --disk 50GiB --memory 8GiB --cpus 4
   torpor update demo --auto-pause 1m --auto-delete 30d
   torpor update demo --name review-7 --label stage=review --remove-label draft
   torpor update demo -e LOG_LEVEL=debug --on-pause ''
-  torpor update demo --no-internet`
+  torpor update demo --no-internet
+  torpor update demo --region us`
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.Var(countFlag{&change.Resources.CPUs}, "cpus", "how many CPUs")
 	flags.Var(sizeFlag{&change.Resources.MemoryBytes}, "memory", "how much memory")
 	flags.Var(sizeFlag{&change.Resources.DiskBytes}, "disk", "how much it may write")
 	flags.Var(countFlag{&change.Resources.Processes}, "processes", "how many processes and threads")
+	flags.String("region", "", "in a cluster, move it to this `REGION`; '' lets it run in any")
+	flags.String("pool", "", "in a cluster, move it to this `POOL`; '' is the team's default")
 	flags.String("name", "", "a `NAME` to use in place of the id")
 	flags.VarP(variablesFlag{&env}, "env", "e", "set a variable for the commands to come, to your own value of it if none is given; repeatable")
 	flags.StringArrayVar(&unset, "remove-env", nil, "remove the variable with this `NAME`; repeatable")

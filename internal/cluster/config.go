@@ -29,6 +29,8 @@ type Config struct {
 	Address string
 	// MaxSandboxes limits those that have a guest. Zero is no limit.
 	MaxSandboxes int
+	// MilliCPUs is the worker's share of its node, in thousandths of a CPU. Zero is all that it may use.
+	MilliCPUs int
 	// Reservations are POOL=TEAM. Such a pool serves only its teams, and they use only their pools.
 	Reservations []string
 	Lease        time.Duration
@@ -47,6 +49,8 @@ func (c Config) Validate() error {
 		return fmt.Errorf("--worker-pool and --worker-name cannot be empty")
 	case c.MaxSandboxes < 0:
 		return fmt.Errorf("--worker-max-sandboxes cannot be negative: use 0 for no limit")
+	case c.MilliCPUs < 0:
+		return fmt.Errorf("--worker-millicpus cannot be negative: use 0 for all CPUs")
 	case c.Lease < minLease || c.Lease > maxLease:
 		return fmt.Errorf("--lease must be from %v to %v", minLease, maxLease)
 	}

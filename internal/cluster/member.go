@@ -194,6 +194,9 @@ func (m *Member) Draining() bool {
 // Self describes this worker as it is now.
 func (m *Member) Self() store.Worker {
 	load := m.attached().Load()
+	if m.opts.MilliCPUs > 0 {
+		load.CPUs = min(load.CPUs, float64(m.opts.MilliCPUs)/1000)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return store.Worker{

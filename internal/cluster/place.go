@@ -25,7 +25,7 @@ var ErrNoneReady = sandbox.Errorf(sandbox.Unavailable, "no worker that could run
 func (m *Member) needOf(sb sandbox.Sandbox) (need, error) {
 	pools, err := m.opts.poolsFor(sb.Team, sb.Where.Pool)
 	n := need{pools: pools, region: sb.Where.Region, cpu: sb.Build.CPU, limit: sb.Resources.MemoryBytes, memory: firstMemory(sb.Saved.MemoryBytes)}
-	if sb.Saved.Memory == "" { // A sandbox without saved memory needs only the same architecture.
+	if sb.Saved.Memory == "" && sb.Host.Instance == "" { // A sandbox without memory needs only the same architecture.
 		n.cpu, _, _ = strings.Cut(n.cpu, " ")
 	}
 	return n, err

@@ -56,6 +56,8 @@ func (c *controller) actWhileHibernated(ctx context.Context) error {
 		return c.remove(ctx, sandbox.CauseCrash)
 	case isDue(sb.TimeoutAt()) && (!sb.Interrupted || sb.Timeout.Action != sandbox.PauseWhenIdle || isDue(sb.CutoffAt())):
 		return c.timeOut(ctx)
+	case (sb.Interrupted || isDue(sb.RestoreAt())) && !c.m.fleet.Suits(sb): // a move that was cut short
+		return c.giveAway(ctx)
 	case sb.Interrupted:
 		return c.resumeWork(ctx, sb)
 	case isDue(sb.RestoreAt()):

@@ -40,6 +40,15 @@ type Fleet interface {
 	// Claim takes a sandbox from its owner, and returns its record as stored.
 	Claim(ctx context.Context, sb sandbox.Sandbox, mode ClaimMode) (sandbox.Sandbox, error)
 
+	// Suits reports whether this host may hold a sandbox. CheckMove returns nil if it may, or
+	// if another could start it now.
+	Suits(sb sandbox.Sandbox) bool
+	CheckMove(ctx context.Context, sb sandbox.Sandbox) error
+	// Publish copies a sandbox to where other hosts can fetch it. The caller must not have its turn.
+	Publish(ctx context.Context, id string) error
+	// Give makes a movable sandbox the best host's, and returns its record as stored.
+	Give(ctx context.Context, sb sandbox.Sandbox) (sandbox.Sandbox, error)
+
 	// AcquireElsewhere follows a sandbox that could not be pinned here because of err. It may call
 	// retry, and asks busy about this host's waiters.
 	AcquireElsewhere(ctx context.Context, err error, retry func() (*Pin, error), busy func(id string) BusyFunc) (*Pin, error)
@@ -82,6 +91,14 @@ func (Solo) PlaceNew(_ context.Context, sb sandbox.Sandbox) error {
 		return sandbox.Errorf(sandbox.Invalid, "this server is one machine, and has no pools or regions: leave them out")
 	}
 	return nil
+}
+
+func (Solo) Suits(sandbox.Sandbox) bool                                { return true }
+func (s Solo) CheckMove(ctx context.Context, sb sandbox.Sandbox) error { return s.PlaceNew(ctx, sb) }
+func (Solo) Publish(context.Context, string) error                     { return errNoOtherHost }
+
+func (Solo) Give(_ context.Context, sb sandbox.Sandbox) (sandbox.Sandbox, error) {
+	return sb, errNoOtherHost
 }
 
 func (Solo) Full(context.Context) error {

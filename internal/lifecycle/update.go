@@ -16,7 +16,7 @@ import (
 // reconfigureTimeout is how long a change of variables waits for the guest's agent.
 const reconfigureTimeout = 30 * time.Second
 
-// Update changes a sandbox's settings, all or none, without waking it.
+// Update changes a sandbox's settings, all or none, without waking it. A change of pool or region may move it.
 func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change) (sandbox.Sandbox, error) {
 	changed, err := validateChange(change)
 	if err != nil {
@@ -29,11 +29,8 @@ func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change)
 		}
 		defer unlock()
 	}
-	adjust := func(sb *sandbox.Sandbox) {
-		applyChange(sb, change)
-		*sb = sb.Sealed(m.opts.Keys.Seal)
-	}
-	return m.do(ctx, ref, turn{}, func(ctx context.Context, c *controller) error {
+	adjust, leaves := m.adjustment(change), false
+	sb, err := m.do(ctx, ref, turn{}, func(ctx context.Context, c *controller) error {
 		before, after := c.current(), c.current()
 		adjust(&after)
 		size := change.Resources.Or(before.Resources)
@@ -43,6 +40,15 @@ func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change)
 		}
 		if err := m.validateMerged(after, change); err != nil {
 			return err
+		}
+		if change.Pool != nil || change.Region != nil {
+			if size != before.Resources {
+				return sandbox.Errorf(sandbox.Invalid, "a sandbox cannot be moved and resized at once: do one, and then the other")
+			}
+			var err error
+			if leaves, err = c.mustLeave(ctx, after); leaves || err != nil {
+				return err
+			}
 		}
 		if size != before.Resources {
 			return c.resize(ctx, size, strings.Join(append(changed, describeSize(size)), ", "), adjust)
@@ -57,6 +63,18 @@ func (m *Manager) Update(ctx context.Context, ref string, change sandbox.Change)
 		}
 		return err
 	})
+	if err == nil && leaves {
+		return m.relocate(ctx, sb.ID, change, strings.Join(changed, ", "))
+	}
+	return sb, err
+}
+
+// adjustment returns the function that makes a change to a record.
+func (m *Manager) adjustment(change sandbox.Change) func(*sandbox.Sandbox) {
+	return func(sb *sandbox.Sandbox) {
+		applyChange(sb, change)
+		*sb = sb.Sealed(m.opts.Keys.Seal)
+	}
 }
 
 // claimName refuses a name that another sandbox has, and keeps this host from giving it out until unlock is called.
@@ -151,6 +169,9 @@ func validateChange(change sandbox.Change) (changed []string, err error) {
 	if change.Policy != nil {
 		changed, err = append(changed, "policy"), errors.Join(err, change.Policy.Validate())
 	}
+	if change.Pool != nil || change.Region != nil {
+		changed, err = append(changed, "place"), errors.Join(err, change.ApplyWhere(sandbox.Where{}).Validate())
+	}
 	if change.Timeout != nil && *change.Timeout < 0 {
 		err = errors.Join(err, sandbox.Errorf(sandbox.Invalid, "the timeout must not be negative"))
 	}
@@ -180,7 +201,7 @@ func applyChange(sb *sandbox.Sandbox, change sandbox.Change) {
 		sb.Env = merge(sb.Env, change.Env)
 	}
 	sb.Name, sb.Hooks = *cmp.Or(change.Name, &sb.Name), change.Hooks.Apply(sb.Hooks)
-	sb.Egress = change.ApplyEgress(sb.Egress)
+	sb.Egress, sb.Where = change.ApplyEgress(sb.Egress), change.ApplyWhere(sb.Where)
 	if change.PublicPorts != nil {
 		sb.Ports = sb.Ports.WithPublic(*change.PublicPorts)
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 )
@@ -37,6 +38,9 @@ func (w Where) Validate() error {
 	}
 	return nil
 }
+
+// Region is the one that the sandbox asked for, or else that of its worker.
+func (s Sandbox) Region() string { return cmp.Or(s.Where.Region, s.Owner.Region) }
 
 // ErrMoved refuses a write by a worker that no longer owns the sandbox.
 var ErrMoved = Errorf(Unavailable, "the sandbox has moved to another worker: try again")

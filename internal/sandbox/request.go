@@ -54,6 +54,13 @@ type Change struct {
 	Policy *Policy
 	// Timeout sets the deadline to now plus this, which may shorten it.
 	Timeout *time.Duration
+	// Pool and Region replace those of Where, and move the sandbox if its worker is elsewhere.
+	Pool, Region *string
+}
+
+// ApplyWhere returns a sandbox's place as changed.
+func (c Change) ApplyWhere(where Where) Where {
+	return Where{Pool: *cmp.Or(c.Pool, &where.Pool), Region: *cmp.Or(c.Region, &where.Region)}
 }
 
 // ApplyEgress returns a sandbox's outbound rules as changed.

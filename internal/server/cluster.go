@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	// archiveTimeout is how long past the drain's timeout a worker goes on trying to archive what it has.
-	archiveTimeout = 10 * time.Minute
 	// quietTime lets load balancers learn that a worker is stopping, before its port closes.
 	quietTime    = 3 * time.Second
 	leaveTimeout = 10 * time.Second
@@ -41,6 +39,10 @@ type ClusterConfig struct {
 	PeerListen   string
 	Worker       cluster.Config
 	DrainTimeout time.Duration
+	// DrainArchiveTimeout is how long past DrainTimeout a worker goes on trying to archive what it has.
+	DrainArchiveTimeout time.Duration
+	// RegionDomains replace Domain for the sandboxes of some regions.
+	RegionDomains map[string]string
 	// DataSlots makes Data a directory of data directories, of which the worker takes a free one.
 	DataSlots bool
 }
@@ -54,8 +56,13 @@ func (c Config) validateCluster() error {
 		return errors.New("a cluster moves sandboxes through its archive: give every worker the same --archive s3://BUCKET/PREFIX")
 	case !operatorKeyPattern.MatchString(c.OperatorKey):
 		return fmt.Errorf("a cluster needs %s, the same on every worker: make one with `echo e2b_$(openssl rand -hex 20)`", OperatorKeyVariable)
-	case c.DrainTimeout < 0:
-		return errors.New("--drain-timeout needs an end")
+	case c.DrainTimeout < 0 || c.DrainArchiveTimeout < 0:
+		return errors.New("--drain-timeout and --drain-archive-timeout need an end")
+	}
+	for region, domain := range c.RegionDomains {
+		if region == "" || (sandbox.Where{Region: region}).Validate() != nil || !domainPattern.MatchString(domain) {
+			return fmt.Errorf("--region-domain %.70q=%.260q: write it in lower case with no scheme, like eu=eu.sandboxes.example.com", region, domain)
+		}
 	}
 	return c.Worker.Validate()
 }
@@ -152,7 +159,7 @@ func (s *server) drain(ctx context.Context) {
 	}
 	s.log.Info("handing over every sandbox")
 	deadline := time.Now().Add(s.config.DrainTimeout)
-	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline.Add(archiveTimeout))
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline.Add(s.config.DrainArchiveTimeout))
 	defer cancel()
 	s.member.Enter(ctx, store.Draining)
 	if err := s.tender.HandOver(ctx, deadline); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"torpor/internal/sandbox"
 	"torpor/internal/web/api"
 	"torpor/internal/web/dashboard"
 	"torpor/internal/web/e2b"
@@ -15,11 +16,12 @@ import (
 // route makes the handler of the one port. The gateway sees every request first, and E2B's control
 // plane gets every path that nothing else takes.
 func (s *server) route(ctx context.Context) error {
+	domains := sandbox.Domains{Default: s.client.Domain, ByRegion: s.config.RegionDomains}
 	own := api.New(api.Options{
 		Log: s.log, Keys: s.keys, Quotas: s.quotas, Sandboxes: s.manager, Relay: s.relay, Threads: s.threads,
 		Templates: s.templates, Volumes: s.volumes, Meter: s.meter, Webhooks: s.webhooks,
 		Secrets: s.secrets, Sealing: s.sealing, Connections: s.connections,
-		Archive: s.replicator, SyncAll: s.syncAll, Cluster: s.member, URL: cmp.Or(s.config.URL, s.client.URL), Domain: s.client.Domain,
+		Archive: s.replicator, SyncAll: s.syncAll, Cluster: s.member, URL: cmp.Or(s.config.URL, s.client.URL), Domains: domains,
 	})
 	mux := http.NewServeMux()
 	mux.Handle(api.Prefix+"/", own)
@@ -29,11 +31,11 @@ func (s *server) route(ctx context.Context) error {
 	mux.Handle("/", e2b.New(e2b.Options{
 		Log: s.log, Keys: s.keys, Sandboxes: s.manager, Templates: s.templates, Volumes: s.volumes, Meter: s.meter,
 		Secrets: s.secrets, Sealing: s.sealing, Network: s.network,
-		Domain: s.client.Domain, PauseOnTimeout: s.config.PauseOnTimeout, PrivatePorts: s.config.PrivateE2BPorts,
+		Domains: domains, PauseOnTimeout: s.config.PauseOnTimeout, PrivatePorts: s.config.PrivateE2BPorts,
 	}))
 	routeProbes(ctx, mux)
 	s.handler = gateway.New(gateway.Options{
-		Sandboxes: s.manager, Relay: s.relay, Records: s.store, Keys: s.keys, Domain: s.client.Domain, Log: s.log,
+		Sandboxes: s.manager, Relay: s.relay, Records: s.store, Keys: s.keys, Domains: domains, Log: s.log,
 	}).Wrap(mux)
 	return nil
 }

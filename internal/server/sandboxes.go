@@ -31,7 +31,9 @@ func (s *server) newManager(context.Context) error {
 	var others lifecycle.Fleet = lifecycle.Solo{}
 	maxGuests := 0
 	if s.member != nil {
-		others, maxGuests = fleet.New(s.member, s.peers, s.store, s.vault), s.config.Worker.MaxSandboxes
+		// The replicator is made from the manager, and so comes later.
+		publish := func(ctx context.Context, id string) error { return s.replicator.Publish(ctx, id) }
+		others, maxGuests = fleet.New(s.member, s.peers, s.store, s.vault, publish), s.config.Worker.MaxSandboxes
 	}
 	files := statefiles.New(s.store, s.disks, s.data, s.log)
 	s.machines = &machine.Host{

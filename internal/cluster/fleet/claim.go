@@ -26,16 +26,16 @@ func (f *Fleet) Claim(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.Cl
 	} else if *mode.From != sb.Owner {
 		return next, sandbox.ErrMoved
 	}
-	next, commit, err := f.inherit(ctx, sb, mode)
+	next, commit, err := f.inherit(ctx, sb, f.Self(), mode)
 	if err != nil {
 		return next, err
 	}
 	return next, fault.Commit("claim", func() error { return f.store.Claim(ctx, sb, commit, f.member.Lease()) })
 }
 
-// inherit returns the record of another worker's sandbox as this worker will have it.
-func (f *Fleet) inherit(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.ClaimMode) (next sandbox.Sandbox, commit store.Commit, err error) {
-	start, cause, detail := time.Now(), sb.Cause, "to "+f.Self().Name
+// inherit returns the record of a sandbox as its next owner will have it.
+func (f *Fleet) inherit(ctx context.Context, sb sandbox.Sandbox, heir sandbox.Owner, mode lifecycle.ClaimMode) (next sandbox.Sandbox, commit store.Commit, err error) {
+	start, cause, detail := time.Now(), sb.Cause, "to "+heir.Name
 	addEvent := func(kind sandbox.EventType, from sandbox.Sandbox, detail string) {
 		event := sandbox.NewEvent(ctx, kind, from, next, cause, start)
 		event.Detail = detail
@@ -59,8 +59,8 @@ func (f *Fleet) inherit(ctx context.Context, sb sandbox.Sandbox, mode lifecycle.
 	if sb.Owner.Worker != "" {
 		commit.Moved, detail = left, "from "+sb.Owner.Name+" "+detail
 	}
-	// New names keep these files apart from any that this worker had before, and has yet to remove.
-	next.Saved, next.Scratch, next.Archive.Evicted, next.Owner = statefiles.NewNames(next.Saved), "", true, f.Self()
+	// New names keep these files apart from any that the heir had before, and has yet to remove.
+	next.Saved, next.Scratch, next.Archive.Evicted, next.Owner = statefiles.NewNames(next.Saved), "", true, heir
 	next.Owner.Fence = sb.Owner.Fence + 1
 	stored := next
 	commit.Sandbox = &stored

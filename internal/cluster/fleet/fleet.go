@@ -38,11 +38,12 @@ type Fleet struct {
 	peers   *peer.Peers
 	store   *store.Store
 	archive Archive
+	publish func(ctx context.Context, id string) error
 }
 
-// New returns the fleet of a worker that has joined its cluster.
-func New(member *cluster.Member, peers *peer.Peers, records *store.Store, archive Archive) *Fleet {
-	return &Fleet{member: member, peers: peers, store: records, archive: archive}
+// New returns the fleet of a worker that has joined its cluster. publish is as in TenderOptions.
+func New(member *cluster.Member, peers *peer.Peers, records *store.Store, archive Archive, publish func(context.Context, string) error) *Fleet {
+	return &Fleet{member: member, peers: peers, store: records, archive: archive, publish: publish}
 }
 
 func (f *Fleet) Self() sandbox.Owner            { return f.member.Owner() }

@@ -33,7 +33,7 @@ func (s *Server) GetSandboxSecrets(w http.ResponseWriter, r *http.Request, ref s
 // RotateSandboxTokens renews all of a sandbox's tokens.
 func (s *Server) RotateSandboxTokens(w http.ResponseWriter, r *http.Request, ref string) error {
 	sb, err := s.Sandboxes.RotateTokens(r.Context(), ref)
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }
 
 // GetPort says how to reach a server inside a sandbox.
@@ -64,6 +64,6 @@ func (s *Server) GetPort(w http.ResponseWriter, r *http.Request, ref string, num
 			port.Headers = map[string]string{header: token}
 		}
 	}
-	port.URL = gateway.PortURL(s.URL, s.Domain, sb.ID, number, secret)
+	port.URL = gateway.PortURL(s.URL, s.Domains.For(sb), sb.ID, number, secret)
 	return httpx.WriteJSON(w, http.StatusOK, port)
 }

@@ -36,7 +36,7 @@ func (s *Server) CreateSandbox(w http.ResponseWriter, r *http.Request) error {
 	if created {
 		status = http.StatusCreated
 	}
-	return respond(w, status, sandboxView(sb), err)
+	return respond(w, status, s.sandboxView(sb), err)
 }
 
 // ListSandboxes returns one page of the team's sandboxes.
@@ -52,13 +52,13 @@ func (s *Server) ListSandboxes(w http.ResponseWriter, r *http.Request, params ap
 	} else {
 		page, next, err = s.listSorted(r.Context(), filter, params.Sort)
 	}
-	return respond(w, http.StatusOK, apiv1.SandboxList{Sandboxes: httpx.Map(page, sandboxView), NextCursor: next}, err)
+	return respond(w, http.StatusOK, apiv1.SandboxList{Sandboxes: httpx.Map(page, s.sandboxView), NextCursor: next}, err)
 }
 
 // GetSandbox describes a sandbox.
 func (s *Server) GetSandbox(w http.ResponseWriter, r *http.Request, ref string) error {
 	sb, err := s.Sandboxes.Get(r.Context(), ref)
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }
 
 // UpdateSandbox changes a sandbox's settings.
@@ -76,7 +76,7 @@ func (s *Server) UpdateSandbox(w http.ResponseWriter, r *http.Request, ref strin
 		return err
 	}
 	sb, err := s.Sandboxes.Update(r.Context(), ref, change)
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }
 
 // DeleteSandbox deletes a sandbox.
@@ -84,8 +84,8 @@ func (s *Server) DeleteSandbox(w http.ResponseWriter, r *http.Request, ref strin
 	return httpx.NoContent(w, s.Sandboxes.Delete(r.Context(), ref))
 }
 
-func respondSandbox(w http.ResponseWriter, sb sandbox.Sandbox, err error) error {
-	return respond(w, http.StatusOK, sandboxView(sb), err)
+func (s *Server) respondSandbox(w http.ResponseWriter, sb sandbox.Sandbox, err error) error {
+	return respond(w, http.StatusOK, s.sandboxView(sb), err)
 }
 
 func requestOf(body apiv1.SandboxRequest) (sandbox.Request, error) {
@@ -118,7 +118,7 @@ func changeOf(body apiv1.SandboxChange) (change sandbox.Change, err error) {
 	if change.Hooks.Timeout, err = parseDuration("hook-timeout", body.Hooks.Timeout); err != nil {
 		return change, err
 	}
-	change.PublicPorts = body.PublicPorts
+	change.PublicPorts, change.Pool, change.Region = body.PublicPorts, body.Pool, body.Region
 	if body.Egress != nil {
 		change.Egress = new(egressOf(*body.Egress))
 	}

@@ -55,8 +55,9 @@ type Options struct {
 	SyncAll func(context.Context) error
 	// Cluster is nil on one machine.
 	Cluster *cluster.Member
-	// URL is the server's own, and Domain is what sandbox ports are served beneath.
-	URL, Domain string
+	// URL is the server's own, and Domains are what sandbox ports are served beneath.
+	URL     string
+	Domains sandbox.Domains
 }
 
 // Server implements apiv1.ServerInterface. A handler runs with the caller as its context's actor,
@@ -136,7 +137,7 @@ func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
 func (s *Server) GetServer(w http.ResponseWriter, r *http.Request) error {
 	actor := sandbox.ActorOf(r.Context())
 	return httpx.WriteJSON(w, http.StatusOK, apiv1.ServerInfo{
-		Version: version.String(), Domain: s.Domain,
+		Version: version.String(), Domain: s.Domains.Default,
 		Team: actor.Team, KeyID: actor.KeyID, Role: apiv1.Role(actor.Role), Operator: auth.IsOperator(actor),
 	})
 }

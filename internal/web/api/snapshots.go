@@ -57,7 +57,7 @@ func (s *Server) ForkSandbox(w http.ResponseWriter, r *http.Request, ref string)
 		if child.Err != nil {
 			result.Errors = append(result.Errors, s.explain(r, child.Err))
 		} else {
-			result.Sandboxes = append(result.Sandboxes, sandboxView(child.Sandbox))
+			result.Sandboxes = append(result.Sandboxes, s.sandboxView(child.Sandbox))
 		}
 	}
 	if len(result.Sandboxes) == 0 && len(result.Errors) > 0 {
@@ -76,5 +76,5 @@ func (s *Server) RollbackSandbox(w http.ResponseWriter, r *http.Request, ref str
 		return sandbox.Errorf(sandbox.Invalid, "snapshot is missing: give the id or name of the one to return to")
 	}
 	sb, kept, err := s.Sandboxes.Rollback(r.Context(), ref, body.Snapshot)
-	return respond(w, http.StatusOK, apiv1.RollbackResult{Sandbox: sandboxView(sb), Kept: snapshotView(kept)}, err)
+	return respond(w, http.StatusOK, apiv1.RollbackResult{Sandbox: s.sandboxView(sb), Kept: snapshotView(kept)}, err)
 }

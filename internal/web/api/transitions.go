@@ -17,7 +17,7 @@ func (s *Server) PauseSandbox(w http.ResponseWriter, r *http.Request, ref string
 		return err
 	}
 	sb, _, err := s.Sandboxes.Pause(r.Context(), ref, lifecycle.PauseOptions{})
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }
 
 // HibernateSandbox saves a sandbox to disk.
@@ -27,7 +27,7 @@ func (s *Server) HibernateSandbox(w http.ResponseWriter, r *http.Request, ref st
 		return err
 	}
 	sb, err := s.Sandboxes.Hibernate(r.Context(), ref, lifecycle.HibernateOptions{FilesOnly: body.FilesOnly})
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }
 
 // ResumeSandbox wakes a sandbox.
@@ -36,7 +36,7 @@ func (s *Server) ResumeSandbox(w http.ResponseWriter, r *http.Request, ref strin
 		return err
 	}
 	sb, _, err := s.Sandboxes.Resume(r.Context(), ref, lifecycle.ResumeOptions{})
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }
 
 // RebootSandbox boots a sandbox from its disk.
@@ -45,7 +45,7 @@ func (s *Server) RebootSandbox(w http.ResponseWriter, r *http.Request, ref strin
 		return err
 	}
 	sb, err := s.Sandboxes.Reboot(r.Context(), ref)
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }
 
 // RecoverSandbox brings back an expired sandbox.
@@ -54,7 +54,7 @@ func (s *Server) RecoverSandbox(w http.ResponseWriter, r *http.Request, ref stri
 		return err
 	}
 	sb, err := s.Sandboxes.Recover(r.Context(), ref)
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }
 
 // ExtendSandbox adds to a sandbox's max runtime.
@@ -83,5 +83,5 @@ func changeClock(w http.ResponseWriter, r *http.Request, ref, field, text string
 		return sandbox.Errorf(sandbox.Invalid, "%s: %v", field, err)
 	}
 	sb, err := change(r.Context(), ref, d)
-	return respondSandbox(w, sb, err)
+	return s.respondSandbox(w, sb, err)
 }

@@ -11,14 +11,14 @@ import (
 )
 
 // sandboxView describes a sandbox. Lists and read-only keys get this view, so it has no token and no variable.
-func sandboxView(sb sandbox.Sandbox) apiv1.Sandbox {
+func (s *Server) sandboxView(sb sandbox.Sandbox) apiv1.Sandbox {
 	return apiv1.Sandbox{
 		ID: sb.ID, Name: sb.Name, Team: sb.Team, Labels: notNil(sb.Labels),
 		State: apiv1.State(sb.State), Cause: string(sb.Cause), Hold: string(sb.Hold), Problem: sb.Problem,
 		HasMemory: sb.State.Live() || sb.Saved.Memory != "", Boots: sb.Boots,
 		Template: sb.Image.Name, TemplateID: sb.Image.TemplateID, Parent: sb.Parent,
 		Engine: sb.Build.Engine, Agent: sb.Build.Agent,
-		Worker: sb.Owner.Name, Pool: cmp.Or(sb.Where.Pool, sb.Owner.Pool), Region: cmp.Or(sb.Where.Region, sb.Owner.Region),
+		Worker: sb.Owner.Name, Pool: cmp.Or(sb.Where.Pool, sb.Owner.Pool), Region: sb.Region(), Domain: s.Domains.For(sb),
 		Resources: resourcesView(sb.Resources),
 		Policy: apiv1.Policy{
 			AutoPause:      units.FormatDuration(sb.Policy.AutoPause),

@@ -161,18 +161,18 @@ type ClientInterface interface {
 	// Corresponds with GET /sandboxes/{sandbox} (the `GetSandbox` operationId).
 	GetSandbox(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// UpdateSandboxWithBody Change a sandbox's size, name or settings, all or none, without waking it.
+	// UpdateSandboxWithBody Change a sandbox's size, name, place or settings, all or none, without waking it.
 	//
-	// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
+	// A live sandbox is resized or moved by a hibernation, and then woken unless it is held. Its processes go on. One call cannot do both.
 	//
 	// Takes any type of body and a specified content type.
 	//
 	// Corresponds with PATCH /sandboxes/{sandbox} (the `UpdateSandbox` operationId).
 	UpdateSandboxWithBody(ctx context.Context, sandbox SandboxRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
 
-	// UpdateSandbox Change a sandbox's size, name or settings, all or none, without waking it.
+	// UpdateSandbox Change a sandbox's size, name, place or settings, all or none, without waking it.
 	//
-	// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
+	// A live sandbox is resized or moved by a hibernation, and then woken unless it is held. Its processes go on. One call cannot do both.
 	//
 	// Takes a body of the `application/json` content type.
 	//
@@ -872,9 +872,9 @@ func (c *Client) GetSandbox(ctx context.Context, sandbox SandboxRef, reqEditors 
 	return c.Client.Do(req)
 }
 
-// UpdateSandboxWithBody Change a sandbox's size, name or settings, all or none, without waking it.
+// UpdateSandboxWithBody Change a sandbox's size, name, place or settings, all or none, without waking it.
 //
-// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
+// A live sandbox is resized or moved by a hibernation, and then woken unless it is held. Its processes go on. One call cannot do both.
 //
 // Takes any type of body and a specified content type.
 //
@@ -891,9 +891,9 @@ func (c *Client) UpdateSandboxWithBody(ctx context.Context, sandbox SandboxRef, 
 	return c.Client.Do(req)
 }
 
-// UpdateSandbox Change a sandbox's size, name or settings, all or none, without waking it.
+// UpdateSandbox Change a sandbox's size, name, place or settings, all or none, without waking it.
 //
-// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
+// A live sandbox is resized or moved by a hibernation, and then woken unless it is held. Its processes go on. One call cannot do both.
 //
 // Takes a body of the `application/json` content type.
 //
@@ -6017,18 +6017,18 @@ type ClientWithResponsesInterface interface {
 	// Corresponds with GET /sandboxes/{sandbox} (the `GetSandbox` operationId).
 	GetSandboxWithResponse(ctx context.Context, sandbox SandboxRef, reqEditors ...RequestEditorFn) (*GetSandboxResponse, error)
 
-	// UpdateSandboxWithBodyWithResponse Change a sandbox's size, name or settings, all or none, without waking it.
+	// UpdateSandboxWithBodyWithResponse Change a sandbox's size, name, place or settings, all or none, without waking it.
 	//
-	// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
+	// A live sandbox is resized or moved by a hibernation, and then woken unless it is held. Its processes go on. One call cannot do both.
 	//
 	// Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 	//
 	// Corresponds with PATCH /sandboxes/{sandbox} (the `UpdateSandbox` operationId).
 	UpdateSandboxWithBodyWithResponse(ctx context.Context, sandbox SandboxRef, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*UpdateSandboxResponse, error)
 
-	// UpdateSandboxWithResponse Change a sandbox's size, name or settings, all or none, without waking it.
+	// UpdateSandboxWithResponse Change a sandbox's size, name, place or settings, all or none, without waking it.
 	//
-	// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
+	// A live sandbox is resized or moved by a hibernation, and then woken unless it is held. Its processes go on. One call cannot do both.
 	//
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	//
@@ -10312,9 +10312,9 @@ func (c *ClientWithResponses) GetSandboxWithResponse(ctx context.Context, sandbo
 	return ParseGetSandboxResponse(rsp)
 }
 
-// UpdateSandboxWithBodyWithResponse Change a sandbox's size, name or settings, all or none, without waking it.
+// UpdateSandboxWithBodyWithResponse Change a sandbox's size, name, place or settings, all or none, without waking it.
 //
-// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
+// A live sandbox is resized or moved by a hibernation, and then woken unless it is held. Its processes go on. One call cannot do both.
 //
 // Takes any type of body and a specified content type, and returns a wrapper object for the known response body format(s).
 //
@@ -10327,9 +10327,9 @@ func (c *ClientWithResponses) UpdateSandboxWithBodyWithResponse(ctx context.Cont
 	return ParseUpdateSandboxResponse(rsp)
 }
 
-// UpdateSandboxWithResponse Change a sandbox's size, name or settings, all or none, without waking it.
+// UpdateSandboxWithResponse Change a sandbox's size, name, place or settings, all or none, without waking it.
 //
-// A live sandbox is resized by a hibernation, and then woken unless it is held. Its processes go on.
+// A live sandbox is resized or moved by a hibernation, and then woken unless it is held. Its processes go on. One call cannot do both.
 //
 // Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 //

@@ -50,7 +50,7 @@ type ServerInterface interface {
 	// GetSandbox Describe a sandbox without waking it.
 	// (GET /sandboxes/{sandbox})
 	GetSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
-	// UpdateSandbox Change a sandbox's size, name or settings, all or none, without waking it.
+	// UpdateSandbox Change a sandbox's size, name, place or settings, all or none, without waking it.
 	// (PATCH /sandboxes/{sandbox})
 	UpdateSandbox(w http.ResponseWriter, r *http.Request, sandbox SandboxRef) error
 	// ListCommands List the commands that are running. It wakes the sandbox, and is refused to read-only keys.

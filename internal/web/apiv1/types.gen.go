@@ -575,6 +575,9 @@ type Sandbox struct {
 	// DeleteAt When auto-delete or retention will remove it.
 	DeleteAt time.Time `json:"deleteAt,omitempty,omitzero"`
 
+	// Domain The domain of the region that holds it, or else the server's. Its ports are beneath that.
+	Domain string `json:"domain,omitempty,omitzero"`
+
 	// Egress Outbound rules. Allow beats the other two, and nothing lifts the server's own guards.
 	Egress Egress `json:"egress"`
 
@@ -672,8 +675,14 @@ type SandboxChange struct {
 	// Policy A sandbox's clocks. What a request leaves out keeps its default or its value.
 	Policy Policy `json:"policy,omitempty,omitzero"`
 
+	// Pool In a cluster, the pool to move it to. An empty one is the team's default.
+	Pool *string `json:"pool,omitempty"`
+
 	// PublicPorts True opens the ports to the id alone. False gives secret URLs to those that are open.
 	PublicPorts *bool `json:"publicPorts,omitempty"`
+
+	// Region In a cluster, the region to move it to. An empty one lets it run in any.
+	Region *string `json:"region,omitempty"`
 
 	// Resources What a request leaves out comes from the template or snapshot, or stays as it is. A disk cannot shrink.
 	Resources Resources `json:"resources,omitempty,omitzero"`

@@ -30,8 +30,8 @@ type Options struct {
 	// Sealing opens the values in a record's rules.
 	Sealing seal.Keys
 	Network *network.Host
-	// Domain is what follows PORT-ID in the host names of sandbox ports.
-	Domain string
+	// Domains are what follows PORT-ID in the host names of sandbox ports.
+	Domains sandbox.Domains
 	// PauseOnTimeout overrides clients that ask for a kill, as older ones do by default.
 	PauseOnTimeout bool
 	// PrivatePorts gives secret URLs to new sandboxes whose ports would be public.

@@ -91,7 +91,7 @@ func identityOf(sb sandbox.Sandbox) identity {
 // connectionOf describes how to reach a sandbox, with the caller's own tokens.
 func (h *Handler) connectionOf(ctx context.Context, sb sandbox.Sandbox) connection {
 	return connection{
-		identity: identityOf(sb), Domain: h.Domain,
+		identity: identityOf(sb), Domain: h.Domains.For(sb),
 		AccessToken: h.Keys.Token(ctx, auth.AccessScope(sb)), TrafficToken: h.Keys.Token(ctx, auth.TrafficScope(sb)),
 	}
 }
@@ -130,7 +130,7 @@ func endOf(sb sandbox.Sandbox) time.Time {
 
 // detailOf describes a sandbox in full, except for its access token.
 func (h *Handler) detailOf(ctx context.Context, sb sandbox.Sandbox) detail {
-	d := detail{summary: summaryOf(sb), Domain: h.Domain, AllowInternetAccess: !sb.Egress.NoInternet}
+	d := detail{summary: summaryOf(sb), Domain: h.Domains.For(sb), AllowInternetAccess: !sb.Egress.NoInternet}
 	d.Network.AllowPublicTraffic, d.Network.MaskRequestHost = !sb.Ports.Private, sb.Ports.MaskHost
 	d.Network.AllowOut, d.Network.DenyOut = sb.Egress.Allow, sb.Egress.Deny
 	d.Network.Rules, d.Network.EgressProxy = h.rulesOf(ctx, sb.Egress), proxyOf(sb.Egress.Proxy)

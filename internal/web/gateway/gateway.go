@@ -27,9 +27,9 @@ type Options struct {
 	Relay     *relay.Relay
 	Records   Records
 	Keys      *auth.Keys
-	// Domain is what follows PORT-ID in a port's host name. A port number at its end is ignored.
-	Domain string
-	Log    *slog.Logger
+	// Domains are what follows PORT-ID in a port's host name. A port number at the end of one is ignored.
+	Domains sandbox.Domains
+	Log     *slog.Logger
 }
 
 // Gateway is the part of the server's port that belongs to sandboxes.
@@ -37,7 +37,7 @@ type Gateway struct {
 	manager   *lifecycle.Manager
 	keys      *auth.Keys
 	relay     *relay.Relay
-	domain    string
+	domains   []string
 	log       *slog.Logger
 	tokens    *tokenIndex
 	dataPlane http.Handler
@@ -47,7 +47,7 @@ type Gateway struct {
 // New returns a Gateway.
 func New(options Options) *Gateway {
 	g := &Gateway{
-		manager: options.Sandboxes, keys: options.Keys, relay: options.Relay, domain: hostName(options.Domain), log: options.Log,
+		manager: options.Sandboxes, keys: options.Keys, relay: options.Relay, domains: longestFirst(options.Domains.All()), log: options.Log,
 		tokens: newTokenIndex(options.Records, options.Keys), ports: newPortTransport(),
 	}
 	g.dataPlane = g.dataPlaneRoutes()
@@ -58,7 +58,7 @@ func New(options Options) *Gateway {
 // under a sandbox's host name ever reaches next.
 func (g *Gateway) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		to, err := route(r, g.domain)
+		to, err := route(r, g.domains...)
 		switch {
 		case err != nil:
 			g.fail(w, r, err)

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -45,8 +46,17 @@ func hostName(host string) string {
 	return strings.ToLower(strings.TrimSuffix(host, "."))
 }
 
-func route(r *http.Request, domain string) (address, error) {
-	named, err := routeByHost(r.Host, domain)
+// longestFirst orders domains for route, since a region's may lie beneath the server's.
+func longestFirst(domains []string) (names []string) {
+	for _, domain := range domains {
+		names = append(names, hostName(domain))
+	}
+	slices.SortFunc(names, func(a, b string) int { return len(b) - len(a) })
+	return names
+}
+
+func route(r *http.Request, domains ...string) (address, error) {
+	named, err := routeByHost(r.Host, domains)
 	if err != nil || r.Header.Get(idHeader) == "" {
 		return named, err
 	}
@@ -70,8 +80,11 @@ func route(r *http.Request, domain string) (address, error) {
 	return named, nil
 }
 
-func routeByHost(host, domain string) (address, error) {
-	label, beneath := strings.CutSuffix(hostName(host), "."+domain)
+func routeByHost(host string, domains []string) (address, error) {
+	label, beneath := hostName(host), false
+	for i := 0; i < len(domains) && !beneath; i++ {
+		label, beneath = strings.CutSuffix(label, "."+domains[i])
+	}
 	digits, rest, dashed := strings.Cut(label, "-")
 	id, secret, _ := strings.Cut(rest, "-")
 	if !beneath || !dashed || digits == "" || strings.Trim(digits, "0123456789") != "" || rest == "" {
