@@ -9,6 +9,8 @@ image:
 
 # Required. Sandboxes' ports are at PORT-ID-SECRET.DOMAIN, and the APIs at api.DOMAIN.
 domain: ""
+# REGION: DOMAIN, for the regions that have an address of their own. The same in every release: see docs/regions.md.
+regionDomains: {}
 # The APIs' public address. The default is api.DOMAIN, with https if ingress.tlsSecret is set.
 url: ""
 # Make the ports of new sandboxes from E2B's clients want a secret URL or the traffic token, as all others do.
@@ -27,6 +29,9 @@ archive:
   url: ""
   # A Secret of AWS_ variables. Leave it empty if the URL has credentials=role.
   secret: torpor-s3
+
+# The ranges of this cluster's pods, Services and nodes that look public. Guests cannot reach them, nor private ones.
+guard: []
 
 # How long a worker may be silent before its sandboxes are frozen, and others may take them.
 leaseSeconds: 15
@@ -52,6 +57,7 @@ poolDefaults:
   # Ignored while autoscaling is enabled.
   replicas: 2
   # Sandboxes share their worker's limits. With no memory limit it counts the whole node as its own.
+  # It counts as fully loaded when the CPUs that it requests are busy.
   resources:
     requests:
       cpu: "2"
@@ -60,6 +66,8 @@ poolDefaults:
   # The most that a worker has awake at once. 0 is no limit.
   maxSandboxes: 0
   region: ""
+  # The pool that these workers belong to, if not the one of their name. It gives a pool workers in a second region.
+  joins: ""
   # If any, the pool serves only these teams, and they use only their pools.
   teams: []
   runtimeClassName: ""
@@ -102,10 +110,16 @@ service:
 ingress:
   enabled: false
   className: ""
-  # A Secret with a certificate for *.DOMAIN.
+  # A Secret with a certificate for *.DOMAIN, and likewise for the domains of this release's regions.
   tlsSecret: ""
-  # The controller must pass upgrades, and neither buffer, limit nor time out bodies.
-  annotations: {}
+  # The controller must pass upgrades, and neither buffer, limit nor time out bodies. These tell
+  # ingress-nginx so, and other controllers ignore them.
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-body-size: "0"
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "86400"
+    nginx.ingress.kubernetes.io/proxy-send-timeout: "86400"
 
 # Closes the port between workers to all but this release's pods.
 networkPolicy:

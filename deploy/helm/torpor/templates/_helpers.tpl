@@ -54,3 +54,14 @@ labels:
 {{- define "torpor.url" -}}
 {{- .Values.url | default (printf "%s://api.%s" (empty .Values.ingress.tlsSecret | ternary "http" "https") .Values.domain) -}}
 {{- end -}}
+
+{{/* The domain of each region that has one, and has workers in this release, as JSON. */}}
+{{- define "torpor.ownRegions" -}}
+{{- $regions := dict -}}
+{{- range include "torpor.pools" . | fromJson -}}
+{{- if hasKey ($.Values.regionDomains | default dict) .region -}}
+{{- $_ := set $regions .region (get $.Values.regionDomains .region) -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $regions -}}
+{{- end -}}

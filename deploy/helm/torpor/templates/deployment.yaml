@@ -6,6 +6,7 @@
 {{- end }}
 {{- $shutdown := .Values.shutdown }}
 {{- $pools := include "torpor.pools" . | fromJson }}
+{{- $regions := include "torpor.ownRegions" . | fromJson }}
 {{- range $name, $pool := $pools }}
 ---
 apiVersion: apps/v1
@@ -15,6 +16,11 @@ metadata:
 spec:
   {{- if not $pool.autoscaling.enabled }}
   replicas: {{ int $pool.replicas }}
+  {{- else }}
+  {{- /* Leaving out a count that was given before would reset it to one. */}}
+  {{- with lookup "apps/v1" "Deployment" $.Release.Namespace (printf "%s-%s" (include "torpor.name" $) $name) | dig "spec" "replicas" 0 }}
+  replicas: {{ int . }}
+  {{- end }}
   {{- end }}
   # A worker stops only once its successor is ready to take its sandboxes.
   strategy:
@@ -29,6 +35,9 @@ spec:
     metadata:
       labels:
         {{- include "torpor.poolSelector" (list $ $name) | nindent 8 }}
+        {{- if hasKey $regions $pool.region }}
+        torpor-region: {{ quote $pool.region }}
+        {{- end }}
       {{- with $pool.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -74,17 +83,24 @@ spec:
             # The brackets suit both IPv4 and IPv6.
             - "--peer-address=[$(POD_IP)]:7701"
             - --worker-name=$(POD_NAME)
-            - --worker-pool={{ $name }}
+            - --worker-pool={{ $pool.joins | default $name }}
             {{- with $pool.region }}
             - --worker-region={{ . }}
             {{- end }}
+            - --worker-millicpus=$(MILLICPUS)
             - --worker-max-sandboxes={{ int $pool.maxSandboxes }}
             {{- range $reserved, $other := $pools }}
             {{- range $other.teams }}
-            - --reserve-pool={{ $reserved }}={{ . }}
+            - --reserve-pool={{ $other.joins | default $reserved }}={{ . }}
             {{- end }}
             {{- end }}
             - --domain={{ $domain }}
+            {{- range $region, $own := $.Values.regionDomains }}
+            - --region-domain={{ $region }}={{ $own }}
+            {{- end }}
+            {{- range $.Values.guard }}
+            - {{ printf "--guard=%s" . | quote }}
+            {{- end }}
             {{- if $.Values.privateE2BPorts }}
             - --private-e2b-ports
             {{- end }}
@@ -92,6 +108,8 @@ spec:
             - {{ printf "--archive=%s" $archive | quote }}
             - --lease={{ int $.Values.leaseSeconds }}s
             - --drain-timeout={{ int $shutdown.drainSeconds }}s
+            # The rest of archiveSeconds is for leaving the cluster in order.
+            - --drain-archive-timeout={{ sub $shutdown.archiveSeconds 20 }}s
             {{- range concat $.Values.flags $pool.flags }}
             - {{ quote . }}
             {{- end }}
@@ -100,6 +118,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: NODE_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            - name: MILLICPUS
+              valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: 1m}}
             - name: TORPOR_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: {{ quote $.Values.database.secret }}, key: {{ quote $.Values.database.key }}}

@@ -1,6 +1,11 @@
 {{- with .Values.ingress }}
 {{- if .enabled }}
-{{- $host := printf "*.%s" (splitList ":" $.Values.domain | first) }}
+{{- /* The Service of each host. */}}
+{{- $services := dict }}
+{{- range $region, $domain := include "torpor.ownRegions" $ | fromJson }}
+{{- $_ := set $services (printf "*.%s" (splitList ":" $domain | first)) (printf "%s-%s" (include "torpor.name" $) $region) }}
+{{- end }}
+{{- $_ := set $services (printf "*.%s" (splitList ":" $.Values.domain | first)) (include "torpor.name" $) }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
@@ -14,10 +19,11 @@ spec:
   {{- end }}
   {{- with .tlsSecret }}
   tls:
-    - hosts: [{{ quote $host }}]
+    - hosts: {{ keys $services | sortAlpha | toJson }}
       secretName: {{ quote . }}
   {{- end }}
   rules:
+    {{- range $host, $service := $services }}
     - host: {{ quote $host }}
       http:
         paths:
@@ -25,7 +31,8 @@ spec:
             pathType: Prefix
             backend:
               service:
-                name: {{ include "torpor.name" $ }}
+                name: {{ $service }}
                 port: {name: http}
+    {{- end }}
 {{- end }}
 {{- end }}

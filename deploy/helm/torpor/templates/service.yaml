@@ -12,3 +12,23 @@ spec:
     {{- include "torpor.selector" . | nindent 4 }}
   ports:
     - {name: http, port: {{ int .Values.service.port }}, targetPort: http}
+{{- range $region, $_ := include "torpor.ownRegions" . | fromJson }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "torpor.name" $ }}-{{ $region }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels:
+    {{- include "torpor.selector" $ | nindent 4 }}
+  {{- with $.Values.service.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  type: {{ $.Values.service.type }}
+  selector:
+    {{- include "torpor.selector" $ | nindent 4 }}
+    torpor-region: {{ quote $region }}
+  ports:
+    - {name: http, port: {{ int $.Values.service.port }}, targetPort: http}
+{{- end }}
