@@ -68,6 +68,7 @@ to the others when it stops.`,
 		"make the ports of new sandboxes from E2B's clients want a secret URL or the traffic token too")
 	flags.StringSliceVar(&config.AllowPrivate, "allow-private", nil,
 		"let guests, image pulls and webhooks reach this guarded address or `RANGE` (repeatable)")
+	flags.StringSliceVar(&config.Guard, "guard", nil, "keep guests, image pulls and webhooks from this `RANGE`, as from private ones (repeatable)")
 	flags.StringSliceVar(&config.Resolvers, "dns", nil, "answer guests' DNS from this `ADDRESS` (repeatable; default the host's resolvers)")
 	flags.StringVar(&onTimeout, "on-timeout", "kill",
 		"the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")

@@ -53,6 +53,7 @@ func Fullness(w store.Worker) float64 {
 	return min(share, 1)
 }
 
+// cpuShare counts at least one CPU for a worker that requests less, since a single command can keep that busy.
 func cpuShare(w store.Worker) float64 { return w.Load.BusyCPUs / max(w.Load.CPUs, 1) }
 
 // best picks among workers that fit and have room. There must be one.

@@ -86,6 +86,7 @@ func (c *controller) startGuest(ctx context.Context, w wakeup, start time.Time) 
 	starting := sb.Sealed(c.m.opts.Keys.Seal) // A worker of an earlier version may have stored it.
 	starting.Revision++
 	starting.Saved = sandbox.Saved{Disk: sb.Saved.Disk}
+	starting.Build = sb.Build.RunningOn(c.m.opts.Binaries)
 	restoring := sb.Saved.Memory != ""
 	if !restoring {
 		starting.Boots++

@@ -126,7 +126,7 @@ func (c *controller) launchCopy(ctx context.Context, sb *sandbox.Sandbox, from s
 	// The guest has no record yet, so only the lease can forbid its start.
 	checkLease := func(sandbox.Placement) error { return c.m.fleet.CheckLease() }
 	if copied.Memory != "" {
-		sb.Build = from.binaries
+		sb.Build = from.binaries.RunningOn(c.m.opts.Binaries)
 		first.machine, err = c.launchMachine(ctx, *sb, copied, checkLease)
 		first.restored = err == nil
 		damage, damaged := errors.AsType[*machine.DamagedMemory](err)

@@ -7,6 +7,7 @@ package sandbox
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -133,6 +134,13 @@ type Binaries struct {
 	// CPU is the architecture and then the processor's features that the guest saw, with spaces
 	// between. Its memory restores only on a processor that has them all.
 	CPU string `json:"cpu,omitempty"`
+}
+
+// RunningOn adds the features of another host's processor, which a guest that is restored there may begin to use.
+func (b Binaries) RunningOn(host Binaries) Binaries {
+	seen, there := strings.Fields(b.CPU), strings.Fields(host.CPU)
+	b.CPU = strings.Join(append(there, slices.DeleteFunc(seen, func(feature string) bool { return slices.Contains(there, feature) })...), " ")
+	return b
 }
 
 // Placement is what the next server needs to adopt a live guest.

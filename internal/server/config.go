@@ -28,7 +28,9 @@ type Config struct {
 
 	// AllowPrivate lists the guarded ranges that guests, image pulls and webhooks may reach.
 	AllowPrivate []string
-	Resolvers    []string
+	// Guard lists further ranges to treat as private.
+	Guard     []string
+	Resolvers []string
 
 	// PauseOnTimeout pauses even the sandboxes whose owners asked for them to be killed.
 	PauseOnTimeout   bool

@@ -21,6 +21,12 @@ func (s *server) openData(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if s.reach, err = network.NewReach(s.config.AllowPrivate, s.config.Guard); err != nil {
+		return err
+	}
+	if err := s.reach.CheckServices(); err != nil {
+		return err
+	}
 	// A second server usually has the first one's port too, and the directory is the better reason.
 	if err := datadir.Check(s.config.Data); err != nil && !s.config.DataSlots {
 		return err
@@ -63,7 +69,8 @@ func (s *server) openHost(ctx context.Context) (err error) {
 	}
 	s.onClose(s.cgroups.Close)
 	s.network, err = network.Open(ctx, network.Options{
-		Dir: s.data.Run("net"), Log: s.log, AllowPrivate: s.config.AllowPrivate, Resolvers: s.config.Resolvers, Proxies: s.proxies,
+		Dir: s.data.Run("net"), Log: s.log, AllowPrivate: s.config.AllowPrivate, Guard: s.config.Guard,
+		Resolvers: s.config.Resolvers, Proxies: s.proxies,
 	})
 	if err != nil {
 		return err
@@ -73,7 +80,6 @@ func (s *server) openHost(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(s.disks.Close)
-	s.reserve, s.memory = capacity.NewDisk(s.disks, s.cgroups.Unflushed), capacity.NewMemory(cgroup.HostMemory)
-	s.reach, err = network.NewReach(s.config.AllowPrivate)
-	return err
+	s.reserve, s.memory = capacity.NewDisk(s.disks, s.cgroups.Unflushed), capacity.NewMemory(s.cgroups.Memory)
+	return nil
 }

@@ -52,6 +52,8 @@ type deploySpec struct {
 	Lease             time.Duration
 	// Flags are added to every worker's `torpor serve`.
 	Flags []string
+	// Earlier is the path of another torpor, which workers that are processes run until Upgrade.
+	Earlier string
 }
 
 type poolSpec struct {

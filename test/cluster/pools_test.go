@@ -16,13 +16,16 @@ const batchLimit = 2
 func TestPools(t *testing.T) {
 	f := newFleet(t)
 	movedIn := liveOnOneMachine(t, f.bucket)
-	f.deploy(t, deploySpec{Lease: safeLease, Flags: []string{slimByDefault, "--allow-private", f.backend.Host(t)}, Pools: []poolSpec{
+	flags := []string{slimByDefault, "--allow-private", f.backend.Host(t), "--region-domain", "south=" + southDomain}
+	f.deploy(t, deploySpec{Lease: safeLease, Flags: flags, Pools: []poolSpec{
 		{Name: "default", Region: "north", Workers: 1},
 		{Name: "batch", Region: "south", Workers: 1, MaxSandboxes: batchLimit},
 		{Name: "private", Region: "north", Workers: 1, Teams: []string{"secret"}},
 	}})
 	f.run(t, "a single machine moves in", movedIn)
 	f.run(t, "placement", placement)
+	f.run(t, "regions", moveBetweenRegions)
+	f.run(t, "doctor", doctorWritesToBothServices)
 	f.run(t, "templates", templatesEverywhere)
 	f.run(t, "snapshots", snapshotsEverywhere)
 	f.run(t, "volumes", volumesEverywhere)

@@ -90,7 +90,7 @@ func (d *processDeployment) start(t *testing.T, pool poolSpec) {
 	p.server = harness.New(d.owner, harness.Options{
 		Flags:     append(flags, d.spec.Flags...),
 		Env:       slices.Concat([]string{"TORPOR_OPERATOR_KEY=" + d.spec.OperatorKey}, d.spec.S3Env, d.build),
-		Namespace: "/run/netns/" + name, Listen: ip + ":7700",
+		Namespace: "/run/netns/" + name, Listen: ip + ":7700", Binary: d.spec.Earlier,
 	})
 	p.server.Start(t)
 	d.mu.Lock()
@@ -236,7 +236,10 @@ func (d *processDeployment) Partition(t *testing.T, w worker) (heal func()) {
 // Upgrade, like Kubernetes, does not wait for one worker's exit before it goes on to the next.
 func (d *processDeployment) Upgrade(t *testing.T) (otherEngine bool) {
 	t.Helper()
-	d.build = []string{harness.LaterBuild(d.owner)}
+	if d.spec.Earlier == "" {
+		d.build = []string{harness.LaterBuild(d.owner)}
+	}
+	d.spec.Earlier = ""
 	old := d.current()
 	for _, p := range old {
 		d.start(t, d.spec.Pools[slices.IndexFunc(d.spec.Pools, func(pool poolSpec) bool { return pool.Name == p.Pool })])

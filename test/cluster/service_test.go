@@ -93,6 +93,18 @@ func drainCarriesOpenVolumeFiles(t *testing.T, f *fleet) {
 // countUntilStopped forks nothing, and so costs little.
 const countUntilStopped = `exec 3<> <(:); n=0; until [ -e stop ]; do echo $((++n)); read -t 0.2 -u 3; done; echo end $n; exit 7`
 
+// wantWholeCount waits for a stream of countUntilStopped to end, and wants each of its lines once.
+func wantWholeCount(t *testing.T, stream *background) {
+	t.Helper()
+	expect(t, "a stream's exit code", stream.exitCode(t), 7)
+	var want strings.Builder
+	last := strings.Count(stream.printed(), "\n") - 1
+	for n := range last {
+		fmt.Fprintln(&want, n+1)
+	}
+	expect(t, "a stream's output", stream.printed(), want.String()+fmt.Sprintln("end", last))
+}
+
 const runThroughE2B = `
 import sys, e2b
 try:
@@ -155,13 +167,7 @@ func upgradeUnderLoad(t *testing.T, f *fleet) {
 	t.Logf("%d rounds of commands ran during the upgrade", load.stop())
 
 	for _, stream := range streams {
-		expect(t, "a stream's exit code", stream.exitCode(t), 7)
-		var want strings.Builder
-		last := strings.Count(stream.printed(), "\n") - 1
-		for n := range last {
-			fmt.Fprintln(&want, n+1)
-		}
-		expect(t, "a stream's output", stream.printed(), want.String()+fmt.Sprintln("end", last))
+		wantWholeCount(t, stream)
 	}
 	for _, w := range works {
 		w.checkWhole(t, f.client)

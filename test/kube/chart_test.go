@@ -30,6 +30,7 @@ func TestChart(t *testing.T) {
 	}
 	t.Run("objects", func(t *testing.T) { objectsFollowValues(t, release) })
 	t.Run("rights", func(t *testing.T) { serviceAccountCanDoNothing(t, release) })
+	t.Run("autoscaling", func(t *testing.T) { autoscalingKeepsThePoolsSize(t, api.NewRelease(t)) })
 	t.Run("flags", func(t *testing.T) { workerStartsWithItsFlags(t, release) })
 }
 
@@ -44,6 +45,8 @@ func everyOption() Map {
 	return valuesWith(Map{
 		"image":           Map{"name": "torpor:test", "pullSecrets": []string{"registry"}},
 		"privateE2BPorts": true,
+		"guard":           []string{"203.0.113.0/24"},
+		"regionDomains":   Map{"north": "north.example.com", "south": "south.example.com"},
 		"ingress":         Map{"enabled": true, "className": "traefik", "tlsSecret": "wildcard"},
 		"networkPolicy":   Map{"enabled": true, "peerRanges": []string{"10.8.0.0/16"}},
 		"shutdown":        Map{"archiveSeconds": 100, "drainSeconds": 20},
@@ -51,7 +54,7 @@ func everyOption() Map {
 		"poolDefaults":    Map{"autoscaling": Map{"enabled": true}, "nodeSelector": Map{"disk": "fast"}},
 		"pools": Map{
 			"default": Map{"region": "north", "maxSandboxes": 7, "flags": []string{"--pool=0", "--no-spin"}},
-			"idle":    Map{"replicas": 0, "autoscaling": Map{"enabled": false}, "data": Map{"kind": "emptyDir"}, "maxSurge": "25%"},
+			"idle":    Map{"joins": "default", "replicas": 0, "autoscaling": Map{"enabled": false}, "data": Map{"kind": "emptyDir"}, "maxSurge": "25%"},
 			"private": Map{
 				"teams": []string{"red", "blue"}, "runtimeClassName": "kata", "data": Map{"kind": "volumeClaim"},
 				"tolerations": []Map{{"key": "private", "operator": "Exists"}},
@@ -71,6 +74,7 @@ func badValuesAreRefused(t *testing.T, r *Release) {
 		"'replica' not allowed":            pool(Map{"replica": 3}),
 		"/pools/default/resources/limits":  pool(Map{"resources": Map{"limits": Map{"memory": "8 gigs"}}}),
 		"minReplicas is above maxReplicas": pool(Map{"autoscaling": Map{"minReplicas": 20}}),
+		"/guard/0":                         {"guard": []string{"services"}},
 		"Big_Pool":                         {"pools": Map{"Big_Pool": Map{}}},
 		"at least one":                     {"pools": Map{"default": nil}},
 	} {
@@ -97,13 +101,32 @@ func objectsFollowValues(t *testing.T, r *Release) {
 		{"deployments", pod + ".nodeSelector.disk", "fast fast fast"},
 		{"deployments", pod + ".volumes[1].hostPath.path", r.DataDir() + "/torpor/default"},
 		{"deployments", pod + ".automountServiceAccountToken", "false false false"},
-		{"ingresses", ".spec.rules[0].host", "*.sandboxes.example.com"},
+		{"deployments", ".spec.template.metadata.labels.torpor-region", "north"},
+		{"services", ".spec.selector.torpor-region", "north"},
+		{"ingresses", ".spec.rules[*].host", "*.north.example.com *.sandboxes.example.com"},
+		{"ingresses", ".spec.rules[*].http.paths[0].backend.service.name", "torpor-north torpor"},
+		{"ingresses", `.metadata.annotations.nginx\.ingress\.kubernetes\.io/proxy-body-size`, "0"},
 		{"networkpolicies", ".spec.ingress[1].from[1].ipBlock.cidr", "10.8.0.0/16"},
 	} {
 		got := r.api.Kubectl(t, "get", c.objects, "--namespace", r.Namespace, "--output=jsonpath={.items[*]"+c.fields+"}")
 		if got != c.want {
 			t.Errorf("%s of %s = %q, want %q", c.fields, c.objects, got, c.want)
 		}
+	}
+}
+
+func autoscalingKeepsThePoolsSize(t *testing.T, r *Release) {
+	apply := func(autoscaling bool) string {
+		r.Apply(t, valuesWith(Map{"pools": Map{"default": Map{"replicas": 5, "autoscaling": Map{"enabled": autoscaling}}}}))
+		return r.api.Kubectl(t, "get", "deployment/torpor-default", "--namespace", r.Namespace, "--output=jsonpath={.spec.replicas}")
+	}
+	apply(false)
+	if got := apply(true); got != "5" {
+		t.Errorf("turning autoscaling on left %s of 5 workers", got)
+	}
+	r.api.Kubectl(t, "scale", "deployment/torpor-default", "--namespace", r.Namespace, "--replicas=7") // as the autoscaler would
+	if got := apply(true); got != "7" {
+		t.Errorf("an upgrade left %s of 7 workers", got)
 	}
 }
 
@@ -138,8 +161,9 @@ func workerStartsWithItsFlags(t *testing.T, r *Release) {
 						Env  []struct {
 							Name, Value string
 							ValueFrom   struct {
-								FieldRef     struct{ FieldPath string }
-								SecretKeyRef struct{ Key string }
+								FieldRef         struct{ FieldPath string }
+								SecretKeyRef     struct{ Key string }
+								ResourceFieldRef struct{ Resource string }
 							}
 						}
 					}
@@ -149,18 +173,21 @@ func workerStartsWithItsFlags(t *testing.T, r *Release) {
 	}
 	r.api.Get(t, r.Path("apis/apps/v1", "deployments/torpor-default"), &deployment)
 	container := deployment.Spec.Template.Spec.Containers[0]
-	if !slices.Contains(container.Args, "--private-e2b-ports") {
-		t.Errorf("privateE2BPorts is not among the flags %q", container.Args)
+	for _, want := range []string{"--private-e2b-ports", "--guard=203.0.113.0/24", "--drain-archive-timeout=80s", "--region-domain=south=south.example.com"} {
+		if !slices.Contains(container.Args, want) {
+			t.Errorf("%s is not among the flags %q", want, container.Args)
+		}
 	}
 
 	sources := map[string]string{
-		"metadata.name": "torpor-default-abc", "status.podIP": Host,
+		"metadata.name": "torpor-default-abc", "status.podIP": Host, "requests.cpu": "500",
 		"database-url": postgres.NewDatabase(t), "operator-key": operatorKey,
 	}
 	env := bucket.Env
 	replacements := []string{"/var/lib/torpor", filepath.Join(t.TempDir(), "data"), "/usr/local/share/torpor/templates", harness.Cache("templates")}
 	for _, variable := range container.Env {
-		value := variable.Value + sources[variable.ValueFrom.FieldRef.FieldPath+variable.ValueFrom.SecretKeyRef.Key]
+		from := variable.ValueFrom
+		value := variable.Value + sources[from.FieldRef.FieldPath+from.SecretKeyRef.Key+from.ResourceFieldRef.Resource]
 		env, replacements = append(env, variable.Name+"="+value), append(replacements, "$("+variable.Name+")", value)
 	}
 	var args []string
@@ -180,6 +207,9 @@ func workerStartsWithItsFlags(t *testing.T, r *Release) {
 		}
 		return nil
 	})
+	if listed := client.List(t, "workers")[0]; listed["cpus"] != 0.5 {
+		t.Errorf("a worker that requests half a CPU is listed as %v", listed)
+	}
 	for _, probe := range []string{"/health", "/livez"} {
 		if response := client.HTTP(t, http.MethodGet, probe, nil); response.Status != http.StatusOK {
 			t.Errorf("GET %s: %d %s", probe, response.Status, response.Body)

@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -28,6 +29,8 @@ func TestMain(m *testing.M) {
 		for i := range hoard {
 			hoard[i] = 1
 		}
+	case "worker":
+		playWorker()
 	case "meter":
 		total, available, _ := HostMemory()
 		os.Stdout.WriteString(strconv.FormatInt(total, 10) + " " + strconv.FormatInt(available, 10))
@@ -52,6 +55,21 @@ func playServer(name string) {
 		}
 		os.Stdout.WriteString(group.Ref() + "\n")
 	}
+}
+
+// playWorker has a process outgrow the memory of the worker's own cgroup, though not its own limit.
+func playWorker() {
+	tree, err := Open("worker")
+	if err != nil {
+		panic(err)
+	}
+	group, err := tree.Create("glutton", Limits{MemoryBytes: 1 << 30})
+	if err != nil {
+		panic(err)
+	}
+	cmd := exec.Command(os.Args[0])
+	cmd.Env = []string{roleVariable + "=glutton"}
+	fmt.Print(errors.Join(group.Start(cmd), cmd.Wait(), tree.Sweep(nil), tree.Close()))
 }
 
 func check(t *testing.T, err error) {
@@ -259,6 +277,36 @@ func TestHostMemoryHonoursAnAncestorsLimit(t *testing.T) {
 	total, _ := strconv.Atoi(totalText)
 	if available, _ := strconv.Atoi(availableText); total != 200<<20 || available <= 0 || available >= total {
 		t.Errorf("HostMemory() = %s in a limit of 200 MiB", output.String())
+	}
+}
+
+func TestSandboxesRunOutOfMemoryBeforeTheirContainerDoes(t *testing.T) {
+	container, err := isolate.Top().Child("container")
+	check(t, err)
+	t.Cleanup(func() { check(t, container.Remove()) })
+	dir := container.Dir(memory)
+	if container.V2() {
+		check(t, errors.Join(write(dir, "memory.max", "200M"), write(dir, "memory.oom.group", "1"))) // as kubelet does
+	} else {
+		check(t, write(dir, "memory.limit_in_bytes", "200M"))
+	}
+	cmd := container.Command(os.Args[0])
+	cmd.Env = append(os.Environ(), roleVariable+"=worker")
+	if output, err := cmd.CombinedOutput(); err != nil || string(output) != "signal: killed" {
+		t.Fatalf("the worker ended with %v, and said %q of its sandbox", err, output)
+	}
+	var reached bool
+	if container.V2() {
+		events, err := readTable(dir, "memory.events.local")
+		check(t, err)
+		reached = events["oom"] > 0
+	} else {
+		peak, err := readNumber(dir, "memory.max_usage_in_bytes")
+		check(t, err)
+		reached = peak >= 199<<20
+	}
+	if reached {
+		t.Error("the container itself ran out of memory")
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,6 +21,10 @@ type Tree struct {
 	name  string
 	top   place
 	place place
+
+	mu sync.Mutex
+	// fittedTo is the total of memory for which the tree's limit was set.
+	fittedTo int64
 }
 
 // Open makes or finds the tree beneath the server's own cgroup. No other data directory on the
@@ -37,6 +42,8 @@ func Open(name string) (*Tree, error) {
 	if err := tree.prepare(l); err != nil {
 		return nil, fmt.Errorf("cannot make cgroups (%w): %s", errors.Join(err, tree.Close()), delegationCure)
 	}
+	l.killOneByOne()
+	_, _, _ = tree.Memory() // This sets its first limit. Later callers report a host that cannot be measured.
 	return tree, nil
 }
 

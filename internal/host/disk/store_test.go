@@ -3,6 +3,7 @@ package disk
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -198,6 +199,22 @@ func TestXFSFileGrows(t *testing.T) {
 	run(t, "mkfs.xfs", "-q", "-s", "size=4096", small.Join("disks.xfs"))
 	if space, err := SpaceOf(open(t, small).dir); err != nil || space.Total < minXFSSize-1<<30 {
 		t.Errorf("the XFS file holds %d bytes (%v)", space.Total, err)
+	}
+}
+
+func TestXFSFileSuitsOldKernelsWhateverMkfsWouldChoose(t *testing.T) {
+	data, bin := newHost(t, "mkfs.ext4"), t.TempDir()
+	mkfs, err := FindTool("mkfs.xfs")
+	check(t, err)
+	// xfsprogs has had this default since 6.5. One before 5.19 lacks the feature, and so is left as it is.
+	script := fmt.Sprintf("#!/bin/sh\ncase $* in *nrext64*) ;; *) %s -i nrext64=1 \"$@\" && exit ;; esac\nexec %[1]s \"$@\"\n", mkfs)
+	check(t, os.WriteFile(bin+"/mkfs.xfs", []byte(script), 0o700))
+	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	file, err := os.Open(open(t, data).xfs.file)
+	check(t, err)
+	defer release(file)
+	if hasLaterXFSFeatures(file) {
+		t.Error("Linux 5.10 could not mount the XFS file")
 	}
 }
 

@@ -2,12 +2,15 @@ package disk
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 	"unsafe"
@@ -23,6 +26,10 @@ const (
 	// reclaimDelay gathers a burst of removals into one pass.
 	reclaimDelay = time.Second
 )
+
+// laterXFSFeatures turns off, oldest first, the features that Linux 5.10 lacks and that mkfs.xfs may
+// choose. In a container, mkfs is often newer than the kernel.
+var laterXFSFeatures = [][]string{{"-i", "nrext64=0"}, {"-i", "exchange=0"}, {"-n", "parent=0"}, {"-m", "metadir=0"}}
 
 // xfsFile is a sparse XFS file system in a file, which gives reflinks to a host that has none.
 // Messages call it the disk pool.
@@ -74,9 +81,23 @@ func (x *xfsFile) format(ctx context.Context) error {
 		if err := file.Truncate(size); err != nil {
 			return err
 		}
-		return runOn(ctx, file, "mkfs.xfs", "-q", "-K", "-L", formatLabel, "-m", "crc=1,reflink=1",
-			"-b", "size=4096", "-s", "size=4096", "-l", "size=64m")
+		layout := []string{"-q", "-K", "-L", formatLabel, "-m", "crc=1,reflink=1,rmapbt=0", "-b", "size=4096", "-s", "size=4096", "-l", "size=64m"}
+		// An older mkfs does not know the last of the later features.
+		for off := laterXFSFeatures; ; off = off[:len(off)-1] {
+			err := runOn(ctx, file, "mkfs.xfs", slices.Concat(layout, slices.Concat(off...))...)
+			if err == nil || len(off) == 0 || !strings.Contains(err.Error(), "unknown option") {
+				return err
+			}
+		}
 	})
+}
+
+// hasLaterXFSFeatures reports whether a superblock has features with which Linux 5.10 cannot mount it.
+func hasLaterXFSFeatures(file *os.File) bool {
+	const incompatibleOffset, known = 216, 0x1f
+	var head [incompatibleOffset + 4]byte
+	_, err := file.ReadAt(head[:], 0)
+	return err == nil && string(head[:4]) == "XFSB" && binary.BigEndian.Uint32(head[incompatibleOffset:])&^known != 0
 }
 
 func (x *xfsFile) mount(ctx context.Context) error {
@@ -97,6 +118,9 @@ func (x *xfsFile) mount(ctx context.Context) error {
 	switch {
 	case errors.Is(err, unix.ENODEV):
 		return errors.New("the kernel has no XFS: install its xfs module, or keep the data directory on Btrfs")
+	case errors.Is(err, unix.EINVAL) && hasLaterXFSFeatures(backing):
+		return fmt.Errorf("%s cannot be mounted (%w), and has features of a later Linux: see dmesg, and upgrade the kernel. "+
+			"If no server has ever started on this directory, remove the file instead", x.file, err)
 	case isCorruption(err):
 		return fmt.Errorf("%s cannot be mounted (%w) and has been kept: see dmesg, make sure that the disk is not full, "+
 			"then copy the file and repair it with `xfs_repair -f`", x.file, err)

@@ -41,10 +41,12 @@ var checks = []check{
 	{name: "isolation", run: checkIsolation},
 	{name: "cgroups", run: checkCgroups, needsRoot: true},
 	{name: "network", run: checkNetwork, needsRoot: true, advisory: true},
+	{name: "firewall", run: checkFirewall, needsRoot: true, advisory: true},
 	{name: "data directory", run: checkDataDirectory, needsRoot: true},
 	{name: "disks", run: checkDisks, needsRoot: true},
 	{name: "free space", run: checkSpace, needsRoot: true, advisory: true},
 	{name: "memory", run: checkMemory, advisory: true},
+	{name: "memory maps", run: checkMemoryMaps, advisory: true},
 	{name: "templates", run: checkTemplateTools, advisory: true},
 }
 

@@ -105,6 +105,18 @@ func TestMissingPrivileges(t *testing.T) {
 	}
 }
 
+func TestMemoryMaps(t *testing.T) {
+	settings := mount(t, "tmpfs", "/proc/sys/vm", "tmpfs", 0, "")
+	for count, want := range map[string]Status{"65530": Warning, "4194304": OK} {
+		if err := os.WriteFile(filepath.Join(settings, "max_map_count"), []byte(count+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got, detail := checkMemoryMaps(""); got != want {
+			t.Errorf("%s: %s (%s), want %s", count, got, detail, want)
+		}
+	}
+}
+
 func TestKernelVersions(t *testing.T) {
 	for release, want := range map[string]Status{"4.19.0-26": Failed, "5.4.0": Failed, "5.10.0": OK, "6.1.0-18-amd64": OK, "odd": Warning} {
 		if got, detail := judgeKernel(release); got != want {

@@ -8,6 +8,8 @@ import (
 	"github.com/google/nftables/expr"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"torpor/internal/host/network"
 )
 
 func checkNetwork(string) (Status, string) {
@@ -21,6 +23,13 @@ func checkNetwork(string) (Status, string) {
 		return failf("%v", err)
 	}
 	return okf("namespaces, veth and nftables with NAT work")
+}
+
+func checkFirewall(string) (Status, string) {
+	if err := network.CheckFirewalld(); err != nil {
+		return warnf("%v", err)
+	}
+	return okf("firewalld is not in the way")
 }
 
 // tryNetwork builds what a sandbox needs, in a network namespace that nothing else uses.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -114,6 +115,17 @@ func checkMemory(string) (Status, string) {
 		return warnf("%s is less than a sandbox's default of %s: create them with a smaller --memory", roughly(total), units.FormatSize(usual))
 	}
 	return okf("%s available of %s, and %d CPUs", roughly(available), roughly(total), runtime.NumCPU())
+}
+
+// wantedMemoryMaps is what gVisor asks for. Its kernel maps a guest's memory in many pieces, and dies if one is refused.
+const wantedMemoryMaps = 4194304
+
+func checkMemoryMaps(string) (Status, string) {
+	count, _ := strconv.Atoi(setting("/proc/sys/vm/max_map_count"))
+	if count < wantedMemoryMaps {
+		return warnf("a sandbox with many mappings may crash at %d: run `sysctl vm.max_map_count=%d`", count, wantedMemoryMaps)
+	}
+	return okf("%d for each process", count)
 }
 
 func checkTemplateTools(string) (Status, string) {

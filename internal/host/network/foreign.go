@@ -11,17 +11,25 @@ import (
 	"strings"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
 )
 
 // passForeignChains lets this server's links through forward chains that drop by default, as
-// Docker's and ufw's do: an accept in Torpor's own table cannot override those. The rules go last,
-// so that whatever the operator drops by name stays dropped.
+// Docker's and ufw's do: an accept in Torpor's own table cannot override those. The rules go last, or
+// before a last rule that refuses everything, so that whatever the operator drops by name stays dropped.
 func (f *firewall) passForeignChains(ctx context.Context) error {
-	err := f.eachForwardChain(func(conn *nftables.Conn, chain *nftables.Chain, ours []*nftables.Rule) error {
-		if len(ours) == 0 && chain.Policy != nil && *chain.Policy == nftables.ChainPolicyDrop {
-			for _, match := range []clause{from(f.prefix), to(f.prefix)} {
-				conn.AddRule(&nftables.Rule{Table: chain.Table, Chain: chain, Exprs: slices.Concat(match, accept), UserData: f.comment()})
+	err := f.eachForwardChain(func(conn *nftables.Conn, chain *nftables.Chain, ours, others []*nftables.Rule) error {
+		if len(ours) > 0 || chain.Table.Name == firewalldTable {
+			return nil
+		}
+		for _, match := range []clause{from(f.prefix), to(f.prefix)} {
+			pass := &nftables.Rule{Table: chain.Table, Chain: chain, Exprs: slices.Concat(match, accept), UserData: f.comment()}
+			if last := len(others) - 1; last >= 0 && refusesAll(others[last]) {
+				pass.Position = others[last].Handle
+				conn.InsertRule(pass)
+			} else if chain.Policy != nil && *chain.Policy == nftables.ChainPolicyDrop {
+				conn.AddRule(pass)
 			}
 		}
 		return nil
@@ -37,11 +45,29 @@ func (f *firewall) passForeignChains(ctx context.Context) error {
 	return err
 }
 
+// refusesAll recognises a rule such as `iptables -A FORWARD -j REJECT`.
+func refusesAll(rule *nftables.Rule) (refuses bool) {
+	for _, step := range rule.Exprs {
+		switch step := step.(type) {
+		case *expr.Counter, *expr.Log:
+		case *expr.Reject:
+			refuses = true
+		case *expr.Target:
+			refuses = step.Name == "REJECT"
+		case *expr.Verdict:
+			refuses = step.Kind == expr.VerdictDrop
+		default:
+			return false
+		}
+	}
+	return refuses
+}
+
 func (f *firewall) leaveForeignChains(ctx context.Context) error {
 	if f.passedLegacy {
 		_, _ = f.legacy(ctx, "-D", "-i"), f.legacy(ctx, "-D", "-o") // they may have been flushed
 	}
-	return f.eachForwardChain(func(conn *nftables.Conn, _ *nftables.Chain, ours []*nftables.Rule) (err error) {
+	return f.eachForwardChain(func(conn *nftables.Conn, _ *nftables.Chain, ours, _ []*nftables.Rule) (err error) {
 		for _, rule := range ours {
 			err = errors.Join(err, conn.DelRule(rule))
 		}
@@ -52,8 +78,8 @@ func (f *firewall) leaveForeignChains(ctx context.Context) error {
 func (f *firewall) comment() []byte { return userdata.AppendString(nil, userdata.TypeComment, f.name) }
 
 // eachForwardChain calls change for each chain that sees forwarded IPv4, with this server's rules
-// in that chain. It then commits what change has queued.
-func (f *firewall) eachForwardChain(change func(*nftables.Conn, *nftables.Chain, []*nftables.Rule) error) error {
+// in that chain and the others. It then commits what change has queued.
+func (f *firewall) eachForwardChain(change func(conn *nftables.Conn, chain *nftables.Chain, ours, others []*nftables.Rule) error) error {
 	conn, err := nftables.New()
 	if err != nil {
 		return err
@@ -69,8 +95,9 @@ func (f *firewall) eachForwardChain(change func(*nftables.Conn, *nftables.Chain,
 		}
 		rules, chainErr := conn.GetRules(chain.Table, chain)
 		if chainErr == nil {
-			ours := slices.DeleteFunc(rules, func(rule *nftables.Rule) bool { return !bytes.Equal(rule.UserData, f.comment()) })
-			chainErr = errors.Join(change(conn, chain, ours), conn.Flush())
+			isOurs := func(rule *nftables.Rule) bool { return bytes.Equal(rule.UserData, f.comment()) }
+			ours := slices.DeleteFunc(slices.Clone(rules), func(rule *nftables.Rule) bool { return !isOurs(rule) })
+			chainErr = errors.Join(change(conn, chain, ours, slices.DeleteFunc(rules, isOurs)), conn.Flush())
 		}
 		if chainErr != nil {
 			err = errors.Join(err, fmt.Errorf("chain %s of table %s: %w", chain.Name, chain.Table.Name, chainErr))

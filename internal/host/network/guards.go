@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 
@@ -11,8 +12,8 @@ import (
 )
 
 var (
-	// privateRanges are closed unless the operator opens them.
-	privateRanges = mustSet("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "198.18.0.0/15", "240.0.0.0/4")
+	// privateRanges are closed unless the operator opens them. The last is where GKE puts Services.
+	privateRanges = mustSet("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "198.18.0.0/15", "240.0.0.0/4", "34.118.224.0/20")
 	// metadataRanges hold the credentials of cloud hosts: link-local addresses, and the few
 	// that Alibaba, Azure and Oracle use instead. No wide range opens them by accident.
 	metadataRanges = mustSet("169.254.0.0/16", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.0/24")
@@ -22,21 +23,47 @@ var (
 
 // guards decide what no sandbox reaches, whatever its own rules.
 type guards struct {
-	opened addressSet
-	// named is the part of opened that the operator gave as single addresses.
+	// internal is the operator's own network, and closed is the part of it that has not been opened.
+	internal, closed addressSet
+	// named is what the operator opened as single addresses.
 	named addressSet
+	// closedIPv6 binds only the server's requests, since guests have no IPv6.
+	closedIPv6 []netip.Prefix
 }
 
-func newGuards(allowPrivate []string) (guards, error) {
-	var g guards
+// newGuards lets the narrower entry win where the two lists overlap, and the guard win a tie.
+func newGuards(allowPrivate, guard []string) (guards, error) {
+	g := guards{internal: privateRanges, closed: privateRanges}
+	type rule struct {
+		netip.Prefix
+		opens bool
+	}
+	var rules []rule
 	for _, entry := range allowPrivate {
 		prefix, ok := parseRange(entry)
 		if !ok || !prefix.Addr().Is4() {
 			return g, sandbox.Errorf(sandbox.Invalid, "--allow-private %q is not an IPv4 address or range: write it like 10.0.0.0/8", entry)
 		}
-		g.opened = g.opened.union(setOf(prefix))
-		if prefix.IsSingleIP() {
-			g.named = g.named.union(setOf(prefix))
+		rules = append(rules, rule{prefix, true})
+	}
+	for _, entry := range guard {
+		prefix, ok := parseRange(entry)
+		if !ok || prefix.Addr().Is4In6() {
+			return g, sandbox.Errorf(sandbox.Invalid, "--guard %q is not an address or range: write it like 203.0.113.0/24", entry)
+		}
+		rules = append(rules, rule{prefix, false})
+	}
+	slices.SortStableFunc(rules, func(a, b rule) int { return a.Bits() - b.Bits() })
+	for _, r := range rules {
+		switch set := setOf(r.Prefix); {
+		case r.Addr().Is6():
+			g.closedIPv6 = append(g.closedIPv6, r.Prefix)
+		case !r.opens:
+			g.internal, g.closed, g.named = g.internal.union(set), g.closed.union(set), g.named.minus(set)
+		case r.IsSingleIP():
+			g.closed, g.named = g.closed.minus(set), g.named.union(set)
+		default:
+			g.closed = g.closed.minus(set)
 		}
 	}
 	g.named = g.named.minus(sealedRanges)
@@ -45,7 +72,7 @@ func newGuards(allowPrivate []string) (guards, error) {
 
 // isInternal reports whether an address that guests may reach lies within the operator's own network.
 func (g guards) isInternal(address netip.Addr) bool {
-	return privateRanges.has(address) || g.named.has(address)
+	return g.internal.has(address) || g.named.has(address)
 }
 
 // current returns the guarded addresses. The host's firewall guards the host's own too, but
@@ -66,5 +93,5 @@ func (g guards) current() (addressSet, error) {
 		}
 	}
 	sensitive := metadataRanges.union(setOf(own...)).minus(g.named)
-	return privateRanges.minus(g.opened).union(sensitive).union(sealedRanges), nil
+	return g.closed.union(sensitive).union(sealedRanges), nil
 }

@@ -44,6 +44,8 @@ type Options struct {
 	// AllowPrivate lists guarded addresses and ranges that guests may reach after all. An address
 	// of the host, or a link-local one, is opened only by an entry that names it alone.
 	AllowPrivate []string
+	// Guard lists further addresses and ranges to treat as private.
+	Guard []string
 	// Resolvers are asked on behalf of guests, as ADDRESS or ADDRESS:PORT. The default is the host's.
 	Resolvers []string
 	// Proxies is what the links' proxies share. It may be nil if no sandbox has secrets or a proxy.
@@ -78,7 +80,7 @@ type Host struct {
 // Open prepares the host's side of the network. Links of an earlier server stay as they are,
 // for Adopt or Sweep.
 func Open(ctx context.Context, options Options) (*Host, error) {
-	guards, err := newGuards(options.AllowPrivate)
+	guards, err := newGuards(options.AllowPrivate, options.Guard)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +108,7 @@ func Open(ctx context.Context, options Options) (*Host, error) {
 	if err := h.firewall.install(); err != nil {
 		return nil, fmt.Errorf("set up nftables: %w", err)
 	}
-	if err := h.firewall.passForeignChains(ctx); err != nil {
+	if err := errors.Join(h.firewall.passForeignChains(ctx), CheckFirewalld()); err != nil {
 		h.log.Warn("the host's firewall may keep sandboxes from the internet", "error", err)
 	}
 	ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))

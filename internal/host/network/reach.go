@@ -20,9 +20,9 @@ type Reach struct {
 	loopback []netip.Addr
 }
 
-// NewReach takes the same list as Options.AllowPrivate.
-func NewReach(allowPrivate []string) (Reach, error) {
-	g, err := newGuards(allowPrivate)
+// NewReach takes the same lists as Options.
+func NewReach(allowPrivate, guard []string) (Reach, error) {
+	g, err := newGuards(allowPrivate, guard)
 	reach := Reach{guards: g}
 	for _, entry := range allowPrivate {
 		if prefix, ok := parseRange(entry); ok && prefix.IsSingleIP() && prefix.Addr().IsLoopback() {
@@ -36,7 +36,7 @@ func NewReach(allowPrivate []string) (Reach, error) {
 func (r Reach) Allows(address netip.Addr) (bool, error) {
 	address = address.Unmap()
 	if !address.Is4() {
-		return allowsIPv6(address)
+		return r.allowsIPv6(address)
 	}
 	guarded, err := r.guards.current()
 	if err != nil {
@@ -47,12 +47,12 @@ func (r Reach) Allows(address netip.Addr) (bool, error) {
 
 // allowsIPv6 wants a public address outside the host's own networks, where a cloud keeps its
 // private machines although their addresses are global.
-func allowsIPv6(address netip.Addr) (bool, error) {
+func (r Reach) allowsIPv6(address netip.Addr) (bool, error) {
 	addresses, err := net.InterfaceAddrs()
 	if err != nil {
 		return false, fmt.Errorf("list host addresses: %w", err)
 	}
-	closed := slices.Clone(tunnelledIPv6)
+	closed := slices.Concat(tunnelledIPv6, r.guards.closedIPv6)
 	for _, own := range addresses {
 		if prefix, err := netip.ParsePrefix(own.String()); err == nil {
 			closed = append(closed, prefix)

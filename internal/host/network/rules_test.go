@@ -6,13 +6,17 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"torpor/internal/sandbox"
 	"torpor/test/mocknet"
@@ -71,6 +75,12 @@ func TestAllowPrivate(t *testing.T) {
 	named.misses(mocknet.Private)
 }
 
+func TestAPublicRangeCanBeGuarded(t *testing.T) {
+	g := acquire(t, openHost(t, Options{Guard: []string{"203.0.113.0/24"}, AllowPrivate: []string{mocknet.Public2}}), sandbox.Egress{})
+	g.reaches(mocknet.Public2, mocknet.Public3)
+	g.misses(mocknet.Public)
+}
+
 func TestEitherSideGuardsTheHost(t *testing.T) {
 	host := openHost(t, Options{})
 	g := acquire(t, host, sandbox.Egress{})
@@ -108,6 +118,47 @@ func TestForwardChainThatDropsByDefault(t *testing.T) {
 	conn.FlushChain(chain)
 	check(t, conn.Flush())
 	eventually(t, "the way is open again", func() bool { return g.try("tcp", mocknet.Public, silence) == nil })
+}
+
+// rejectingChain makes a forward chain that accepts by default, drops one address by name, and ends by rejecting all.
+func rejectingChain(t *testing.T, tableName string) (table, *nftables.Chain) {
+	conn := new(nftables.Conn)
+	foreign := newTable(conn, tableName)
+	foreign.Family = nftables.TableFamilyINet
+	conn.AddTable(foreign.Table)
+	chain := foreign.chain("filter_FORWARD", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter)
+	foreign.rule(chain, destination.within(netip.MustParsePrefix(mocknet.Public2+"/32")), drop)
+	foreign.rule(chain, clause{&expr.Counter{}, &expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}})
+	check(t, conn.Flush())
+	t.Cleanup(func() {
+		conn.DelTable(foreign.Table)
+		check(t, conn.Flush())
+	})
+	return foreign, chain
+}
+
+func TestForwardChainThatEndsByRejecting(t *testing.T) {
+	rejectingChain(t, "filter")
+	g := acquire(t, openHost(t, Options{}), sandbox.Egress{})
+	g.reaches(mocknet.Public)
+	g.misses(mocknet.Public2)
+	check(t, CheckFirewalld())
+}
+
+func TestFirewalldIsToldItsCure(t *testing.T) {
+	foreign, chain := rejectingChain(t, firewalldTable)
+	g := acquire(t, openHost(t, Options{}), sandbox.Egress{})
+	g.misses(mocknet.Public)
+	if err := CheckFirewalld(); err == nil || !strings.Contains(err.Error(), "--add-source="+transitRange.String()) {
+		t.Errorf("CheckFirewalld() = %v", err)
+	}
+	conn := new(nftables.Conn)
+	for _, match := range []clause{source.within(transitRange), isReply} {
+		conn.InsertRule(&nftables.Rule{Table: foreign.Table, Chain: chain, Exprs: slices.Concat(match, accept)})
+	}
+	check(t, conn.Flush())
+	check(t, CheckFirewalld())
+	g.reaches(mocknet.Public)
 }
 
 func TestAddressRules(t *testing.T) {

@@ -63,7 +63,7 @@ func (s *Server) ExtendSandbox(w http.ResponseWriter, r *http.Request, ref strin
 	if err := readJSON(r, &body); err != nil {
 		return err
 	}
-	return changeClock(w, r, ref, "by", body.By, s.Sandboxes.Extend)
+	return s.changeClock(w, r, ref, "by", body.By, s.Sandboxes.Extend)
 }
 
 // KeepSandboxAwake holds off idle sleep.
@@ -72,12 +72,12 @@ func (s *Server) KeepSandboxAwake(w http.ResponseWriter, r *http.Request, ref st
 	if err := readJSON(r, &body); err != nil {
 		return err
 	}
-	return changeClock(w, r, ref, "for", body.For, s.Sandboxes.KeepAwake)
+	return s.changeClock(w, r, ref, "for", body.For, s.Sandboxes.KeepAwake)
 }
 
 type clockChange func(ctx context.Context, ref string, d time.Duration) (sandbox.Sandbox, error)
 
-func changeClock(w http.ResponseWriter, r *http.Request, ref, field, text string, change clockChange) error {
+func (s *Server) changeClock(w http.ResponseWriter, r *http.Request, ref, field, text string, change clockChange) error {
 	d, err := units.ParseDuration(text)
 	if err != nil {
 		return sandbox.Errorf(sandbox.Invalid, "%s: %v", field, err)
