@@ -4,7 +4,7 @@ import globals from "globals";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  globalIgnores([".cache/", "bin/", "dist/", "internal/web/dashboard/static/"]),
+  globalIgnores([".cache/", ".venv/", "bin/", "**/dist/", "internal/web/dashboard/static/"]),
   js.configs.recommended,
   typescript.configs.recommended,
   { ignores: ["internal/web/dashboard/**"], languageOptions: { globals: globals.node } },

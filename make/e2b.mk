@@ -59,7 +59,7 @@ node-modules: $(NODE_NEW) $(NODE)
 	@test -d node_modules -a ! -L node_modules || ln -sfn $(CLIENTS)/node-new/node_modules node_modules
 
 # Tests need no annotations, so mypy reads only what ships.
-PYTHON_SOURCE = $(shell find internal examples -name '*.py' ! -name 'test_*' ! -path '*/testdata/*' 2>/dev/null)
+PYTHON_SOURCE = $(shell find internal examples sdk/python/src sdk/generate -name '*.py' ! -name 'test_*' ! -path '*/testdata/*' 2>/dev/null)
 
 lint-python: $(PYTHON_NEW) ## Run ruff and mypy
 	$(<D)/bin/ruff check --no-cache .

@@ -25,6 +25,7 @@ func (s *server) route(ctx context.Context) error {
 	})
 	mux := http.NewServeMux()
 	mux.Handle(api.Prefix+"/", own)
+	mux.HandleFunc("GET "+api.Prefix+"/openapi.yaml", api.ServeOpenAPI)
 	mux.HandleFunc("GET /metrics", own.ServeMetrics)
 	mux.HandleFunc("GET "+dashboard.Prefix, dashboard.Serve)
 	mux.Handle("GET /{$}", http.RedirectHandler(dashboard.Prefix, http.StatusFound))

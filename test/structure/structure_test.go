@@ -61,7 +61,9 @@ func imports(t *testing.T) map[string][]string {
 	t.Helper()
 	all := map[string][]string{}
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
-		all[line[0]] = slices.DeleteFunc(line[1:], func(pkg string) bool { return !strings.HasPrefix(pkg, "torpor/") })
+		all[line[0]] = slices.DeleteFunc(line[1:], func(pkg string) bool {
+			return !strings.HasPrefix(pkg, "torpor/") || pkg == "torpor/api" // That one holds no code.
+		})
 	}
 	return all
 }

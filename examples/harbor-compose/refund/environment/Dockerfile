@@ -1,0 +1,2 @@
+FROM bash:5
+WORKDIR /app
