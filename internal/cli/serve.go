@@ -18,7 +18,7 @@ func (a *app) serveCommands() []*cobra.Command {
 	var config server.Config
 	var onTimeout string
 	retention, stallTimeout := "7d", units.FormatDuration(stall.DefaultTimeout)
-	grace := "1h"
+	grace, eventRetention := "1h", "30d"
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the server",
@@ -36,6 +36,9 @@ to the others when it stops.`,
 			}
 			if config.ExpiredRetention, err = units.ParseDuration(retention); err != nil {
 				return usagef("--expired-retention: %v", err)
+			}
+			if config.EventRetention, err = units.ParseDuration(eventRetention); err != nil {
+				return usagef("--event-retention: %v", err)
 			}
 			if config.StallTimeout, err = units.ParseDuration(stallTimeout); err != nil {
 				return usagef("--stall-timeout: %v", err)
@@ -73,6 +76,7 @@ to the others when it stops.`,
 	flags.StringVar(&onTimeout, "on-timeout", "kill",
 		"the `ACTION` when an E2B client asks for a sandbox to be killed at its timeout: kill expires it, and pause overrules that")
 	flags.StringVar(&retention, "expired-retention", retention, "delete expired sandboxes after this `DURATION`")
+	flags.StringVar(&eventRetention, "event-retention", eventRetention, "delete events after this `DURATION`, once the meter and webhooks have read them")
 	flags.StringVar(&grace, "timeout-grace", grace,
 		"past an E2B timeout, let work that no client waits for go on for this `DURATION` after the last request")
 	flags.StringSliceVar(&config.RetiredEngines, "retire-engine", nil,

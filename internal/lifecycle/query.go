@@ -86,7 +86,7 @@ func (m *Manager) FollowEvents(ctx context.Context, filter sandbox.EventFilter, 
 	}
 	for {
 		more := m.store.NewEvents()
-		page, err := m.store.Events(ctx, filter)
+		page, err := m.store.AnnouncedEvents(ctx, filter)
 		if err != nil {
 			return err
 		}

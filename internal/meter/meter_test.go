@@ -2,6 +2,7 @@ package meter
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -451,4 +452,26 @@ func TestEditedRatesApplyAtOnce(t *testing.T) {
 	w.tick(time.Hour)
 	w.must(os.WriteFile(w.meter.opts.RatesFile, []byte("version = 1\n[[card]]\nname = 'ours'\nper_vcpu_hour = 3"), 0o600))
 	w.near("an hour", w.report(Query{}).Cost.Bills[0].Total, 6)
+}
+
+func TestEndedGuestsAreForgottenAfterAFailure(t *testing.T) {
+	w := newWorld(t)
+	w.create("a", "t", nil)
+	w.tick(SampleInterval)
+	w.change("a", sandbox.EventHibernate, sandbox.Hibernated)
+	w.tick(SampleInterval)
+	w.tick(2 * cursorRetention)
+	db, err := sql.Open("sqlite", filepath.Join(w.dir, "db"))
+	w.must(err)
+	defer db.Close()
+	_, err = db.ExecContext(t.Context(), `CREATE TRIGGER refuse BEFORE DELETE ON usage_cursors BEGIN SELECT RAISE(ABORT, 'refused'); END`)
+	w.must(err)
+	if w.meter.forgetEndedGuests(t.Context()) == nil {
+		t.Fatal("the delete was not refused")
+	}
+	_, err = db.ExecContext(t.Context(), `DROP TRIGGER refuse`)
+	w.must(errors.Join(err, w.meter.forgetEndedGuests(t.Context())))
+	if cursors, err := w.store.Cursors(t.Context()); err != nil || len(cursors) > 0 {
+		t.Errorf("the cursors %v remain (%v)", cursors, err)
+	}
 }

@@ -160,13 +160,15 @@ func (m *Meter) forgetEndedGuests(ctx context.Context) error {
 	}
 	m.sampling.Lock()
 	defer m.sampling.Unlock()
-	before, known := m.sampledAt.Add(-cursorRetention), len(m.guests)
-	maps.DeleteFunc(m.guests, func(_ string, g guest) bool { return g.SampledAt.Before(before) })
-	if len(m.guests) == known {
+	before := m.sampledAt.Add(-cursorRetention)
+	kept := maps.Clone(m.guests)
+	maps.DeleteFunc(kept, func(_ string, g guest) bool { return g.SampledAt.Before(before) })
+	if len(kept) == len(m.guests) {
 		return nil
 	}
 	if err := m.opts.Store.DeleteCursors(ctx, before); err != nil {
 		return fmt.Errorf("forget guests: %w", err)
 	}
+	m.guests = kept // Only now, so that the next roll-up tries again after an error.
 	return nil
 }

@@ -35,6 +35,7 @@ type Config struct {
 	// PauseOnTimeout pauses even the sandboxes whose owners asked for them to be killed.
 	PauseOnTimeout   bool
 	ExpiredRetention time.Duration
+	EventRetention   time.Duration
 	// TimeoutGrace is how long after the last request work may put off a timeout that pauses.
 	TimeoutGrace   time.Duration
 	RetiredEngines []string
@@ -70,6 +71,9 @@ func (c Config) validate() error {
 	}
 	if c.ExpiredRetention != units.Never && c.ExpiredRetention < time.Second {
 		return fmt.Errorf("--expired-retention must be at least 1s, or never")
+	}
+	if c.EventRetention != units.Never && c.EventRetention < time.Hour {
+		return fmt.Errorf("--event-retention must be at least 1h, or never")
 	}
 	if c.StallTimeout < time.Second {
 		return fmt.Errorf("--stall-timeout must be at least 1s, and cannot be never")

@@ -115,7 +115,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	for _, step := range []func(context.Context) error{
 		s.openData, s.openSecrets, s.openHost, s.joinCluster, s.openArchive, s.sealVariables,
 		s.openKeys, s.openQuotas, s.openVolumes, s.openTemplates,
-		s.newManager, s.newReplicator, s.newTender, s.openThreads, s.openMeter, s.openConnections, s.openWebhooks,
+		s.newManager, s.newReplicator, s.newTender, s.openThreads, s.openMeter, s.openConnections, s.openWebhooks, s.retainEvents,
 		s.startSandboxes, s.startTemplates, s.startArchive,
 		s.route, s.servePeers, s.serve,
 	} {

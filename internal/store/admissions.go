@@ -65,9 +65,12 @@ func (s *Store) DropStaleAdmissions(ctx context.Context) error {
 
 // TeamGuests returns a team's sandboxes that may have a guest, followed by those that are admitted,
 // which count as running. A sandbox can be among both. Those of workers that are gone are left out.
-func (s *Store) TeamGuests(ctx context.Context, team string) ([]sandbox.Sandbox, error) {
-	guests, err := s.teamGuests(ctx, s.read, team)
-	return guests, s.explain(err)
+func (s *Store) TeamGuests(ctx context.Context, team string) (guests []sandbox.Sandbox, err error) {
+	err = s.retrying(ctx, func() (err error) {
+		guests, err = s.teamGuests(ctx, s.read, team)
+		return err
+	})
+	return guests, err
 }
 
 func (s *Store) teamGuests(ctx context.Context, db querier, team string) ([]sandbox.Sandbox, error) {

@@ -44,7 +44,7 @@ type ArchiveState struct {
 // ArchiveBinding returns the binding.
 func (s *Store) ArchiveBinding(ctx context.Context) (ArchiveBinding, error) {
 	var b ArchiveBinding
-	err := s.read.QueryRowContext(ctx, `SELECT archive_id, server_id, recovered FROM archive_binding`).Scan(&b.ArchiveID, &b.ServerID, &b.Recovered)
+	err := s.queryRow(ctx, `SELECT archive_id, server_id, recovered FROM archive_binding`, nil, &b.ArchiveID, &b.ServerID, &b.Recovered)
 	if errors.Is(err, sql.ErrNoRows) {
 		err = nil
 	}
@@ -67,8 +67,7 @@ func (s *Store) BindArchive(ctx context.Context, b ArchiveBinding) error {
 
 // MarkArchiveRecovered sets ArchiveBinding.Recovered.
 func (s *Store) MarkArchiveRecovered(ctx context.Context) error {
-	_, err := s.write.ExecContext(ctx, `UPDATE archive_binding SET recovered = TRUE`)
-	return err
+	return s.exec(ctx, `UPDATE archive_binding SET recovered = TRUE`)
 }
 
 const (
@@ -176,8 +175,7 @@ func (s *Store) DeletedArchiveEntries(ctx context.Context) ([]string, error) {
 
 // DeleteArchiveEntry records that the manifest is gone.
 func (s *Store) DeleteArchiveEntry(ctx context.Context, id string) error {
-	_, err := s.write.ExecContext(ctx, `DELETE FROM archive_entries WHERE id = $1`, id)
-	return err
+	return s.exec(ctx, `DELETE FROM archive_entries WHERE id = $1`, id)
 }
 
 // UnsentRun says that a sandbox has run on from a revision, and that the archive must yet be told.
@@ -188,9 +186,8 @@ type UnsentRun struct {
 
 // AddUnsentRun replaces any earlier one of the same sandbox.
 func (s *Store) AddUnsentRun(ctx context.Context, run UnsentRun) error {
-	_, err := s.write.ExecContext(ctx, `INSERT INTO archive_unsent_runs (id, revision) VALUES ($1, $2)
+	return s.exec(ctx, `INSERT INTO archive_unsent_runs (id, revision) VALUES ($1, $2)
 		ON CONFLICT (id) DO UPDATE SET revision = $2`, run.ID, run.Revision)
-	return err
 }
 
 // UnsentRuns returns every run that the archive has not been told of.
@@ -203,6 +200,5 @@ func (s *Store) UnsentRuns(ctx context.Context) ([]UnsentRun, error) {
 
 // DeleteUnsentRun forgets a run, unless a later one has replaced it.
 func (s *Store) DeleteUnsentRun(ctx context.Context, run UnsentRun) error {
-	_, err := s.write.ExecContext(ctx, `DELETE FROM archive_unsent_runs WHERE id = $1 AND revision <= $2`, run.ID, run.Revision)
-	return err
+	return s.exec(ctx, `DELETE FROM archive_unsent_runs WHERE id = $1 AND revision <= $2`, run.ID, run.Revision)
 }

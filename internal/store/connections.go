@@ -92,16 +92,8 @@ func (s *Store) Connections(ctx context.Context, sandboxID string, after *int64,
 	return lines, err
 }
 
-// DeleteConnections removes the lines from before a time, in short transactions, since wakes wait for the same writer.
+// DeleteConnections removes the lines from before a time.
 func (s *Store) DeleteConnections(ctx context.Context, before time.Time) error {
-	for {
-		result, err := s.write.ExecContext(ctx, `DELETE FROM connections WHERE (sandbox_id, seq) IN
-			(SELECT sandbox_id, seq FROM connections WHERE at < $1 LIMIT $2)`, before.UnixMicro(), MaxPage)
-		if err != nil {
-			return s.explain(err)
-		}
-		if deleted, err := result.RowsAffected(); deleted < MaxPage {
-			return err
-		}
-	}
+	return s.deleteInPages(ctx, `DELETE FROM connections WHERE (sandbox_id, seq) IN
+		(SELECT sandbox_id, seq FROM connections WHERE at < $1 LIMIT $2)`, before.UnixMicro(), MaxPage)
 }

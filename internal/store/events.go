@@ -10,20 +10,19 @@ import (
 	"torpor/internal/sandbox"
 )
 
-const eventColumns = "seq, time, sandbox_id, team, type, from_state, to_state, cause, duration_us, error, detail, key_id"
+const (
+	eventFields  = "time, sandbox_id, team, type, from_state, to_state, cause, duration_us, error, detail, key_id"
+	eventColumns = "seq, " + eventFields
+)
 
-// addEvents should come last in its transaction. Readers keep a cursor into the events, so all workers'
-// events must be committed in the order of their numbers, one transaction at a time.
 func (s *Store) addEvents(ctx context.Context, tx *sql.Tx, events []sandbox.Event) error {
-	if len(events) == 0 {
-		return nil
-	}
-	if err := s.exclude(ctx, tx, "events"); err != nil {
-		return err
+	const values = `$1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12`
+	insert := `INSERT INTO events (` + eventColumns + `, worker) VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM events), ` + values + `)`
+	if s.shared {
+		insert = `INSERT INTO new_events (` + eventFields + `, worker) VALUES (` + values + `)`
 	}
 	for _, e := range events {
-		_, err := tx.ExecContext(ctx, `INSERT INTO events (`+eventColumns+`, worker)
-			VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM events), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`,
+		_, err := tx.ExecContext(ctx, insert,
 			e.Time.UnixMicro(), e.SandboxID, e.Team, e.Type, e.From, e.To, e.Cause, e.Duration.Microseconds(), e.Error, e.Detail, e.Key, s.worker)
 		if err != nil {
 			return err
@@ -32,8 +31,16 @@ func (s *Store) addEvents(ctx context.Context, tx *sql.Tx, events []sandbox.Even
 	return nil
 }
 
-// Events returns at most MaxPage events, oldest first.
+// Events returns at most MaxPage events, oldest first, of all that were stored before the call.
 func (s *Store) Events(ctx context.Context, f sandbox.EventFilter) ([]sandbox.Event, error) {
+	if err := s.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	return s.AnnouncedEvents(ctx, f)
+}
+
+// AnnouncedEvents is a cheaper Events, for a reader that follows NewEvents. It may lack those of the last moment.
+func (s *Store) AnnouncedEvents(ctx context.Context, f sandbox.EventFilter) ([]sandbox.Event, error) {
 	if f.Limit < 0 || f.Limit > MaxPage {
 		return nil, sandbox.Errorf(sandbox.Invalid, "limit must be from 1 to %d", MaxPage)
 	}
@@ -77,34 +84,14 @@ func scanEvent(rows *sql.Rows) (e sandbox.Event, err error) {
 	return e, err
 }
 
-// NewEvents returns a channel that closes when events are next stored. Take it before reading.
-func (s *Store) NewEvents() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.newEvents
-}
-
-func (s *Store) announceEvents() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	close(s.newEvents)
-	s.newEvents = make(chan struct{})
-}
-
-// CatchUp has NewEvents announce now what other workers have stored, rather than in a moment.
-func (s *Store) CatchUp(ctx context.Context) error {
-	if !s.shared {
-		return nil
-	}
-	var seq int64
-	if err := s.read.QueryRowContext(ctx, `SELECT COALESCE(MAX(seq), 0) FROM events`).Scan(&seq); err != nil {
-		return s.explain(err)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if seq > s.seenSeq {
-		close(s.newEvents)
-		s.seenSeq, s.newEvents = seq, make(chan struct{})
-	}
-	return nil
+// DeleteEvents removes the events from before a time, but for those that the meter or a webhook has yet
+// to read. It keeps the newest event, from which the next takes its number.
+func (s *Store) DeleteEvents(ctx context.Context, before time.Time) error {
+	// Times have no index, so the search ends at the first event that is too young. One from a wrong clock must not end it.
+	return s.deleteInPages(ctx, `DELETE FROM events WHERE seq IN (SELECT seq FROM events e
+		WHERE seq < COALESCE((SELECT seq FROM events WHERE time BETWEEN $1 AND `+s.now+` ORDER BY seq LIMIT 1), (SELECT MAX(seq) FROM events))
+		AND time < $1 AND seq <= (SELECT event_seq FROM usage_progress)
+		AND NOT EXISTS (SELECT 1 FROM webhooks w WHERE w.team = e.team AND w.event_seq < e.seq
+			AND (w.types IN ('null', '[]') OR w.types LIKE '%"' || e.type || '"%'))
+		ORDER BY seq LIMIT $2)`, before.UnixMicro(), MaxPage)
 }

@@ -35,7 +35,7 @@ type Quota struct {
 
 // AddKey stores a new key.
 func (s *Store) AddKey(ctx context.Context, key Key) error {
-	err := s.exec(ctx, `INSERT INTO api_keys (id, hash, hint, name, team, role, created_at, saw_seeds) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+	_, err := s.execOnce(ctx, `INSERT INTO api_keys (id, hash, hint, name, team, role, created_at, saw_seeds) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
 		key.ID, key.Hash, key.Hint, key.Name, key.Team, key.Role, key.CreatedAt.UnixMicro(), key.SawSeeds)
 	if err != nil {
 		return fmt.Errorf("add key: %w", err)
@@ -59,9 +59,8 @@ func (s *Store) Keys(ctx context.Context) ([]Key, error) {
 
 // KeyChanges returns a number that grows whenever a key is added or revoked, which is all that can
 // happen to one.
-func (s *Store) KeyChanges(ctx context.Context) (changes int64, err error) {
-	err = s.read.QueryRowContext(ctx, `SELECT COUNT(*) + COUNT(revoked_at) FROM api_keys`).Scan(&changes)
-	return changes, s.explain(err)
+func (s *Store) KeyChanges(ctx context.Context) (int64, error) {
+	return s.queryNumber(ctx, `SELECT COUNT(*) + COUNT(revoked_at) FROM api_keys`)
 }
 
 // RevokeKey marks a key as revoked. Its record stays, since events name it.

@@ -23,11 +23,9 @@ import (
 
 const (
 	maxConnections = 12
-	// eventPollInterval is how late another worker's events are noticed.
-	eventPollInterval = 200 * time.Millisecond
-	retryInterval     = 250 * time.Millisecond
-	// outcomeTimeout is how long a commit that lost its connection waits to learn how it ended.
-	outcomeTimeout = 10 * time.Minute
+	retryInterval  = 250 * time.Millisecond
+	// maxTries bounds the connections that one call may lose.
+	maxTries = 3
 )
 
 // OpenPostgres opens the database of a cluster for one of its workers, and migrates it.
@@ -51,11 +49,7 @@ func OpenPostgres(ctx context.Context, url, worker string) (*Store, error) {
 	}
 	polling, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
-	running.Go(func() {
-		for wait.For(polling, eventPollInterval) {
-			_ = s.CatchUp(polling) // The next round tries again.
-		}
-	})
+	running.Go(func() { s.pollEvents(polling) })
 	s.stop = func() { stop(); running.Wait() }
 	return s, nil
 }
@@ -111,22 +105,26 @@ func lockKey(name string) int64 {
 	return int64(hash.Sum64() >> 1)
 }
 
-// committed finds out how a transaction ended whose commit got no answer. Callers undo their work
-// after an error, which they must not do if the records have changed.
-func (s *Store) committed(ctx context.Context, id string) bool {
-	ctx, cancel := context.WithTimeout(ctx, outcomeTimeout)
-	defer cancel()
-	for {
-		var status sql.NullString
-		err := s.read.QueryRowContext(ctx, `SELECT pg_xact_status($1::text::xid8)`, id).Scan(&status)
-		// A server that crashed before it wrote the transaction refuses its id.
-		if !isOutage(err) && status.String != "in progress" {
-			return status.String == "committed"
+// retrying makes a call again if it has lost its connection, and explains its error. It does not wait for
+// a server that takes no connections.
+func (s *Store) retrying(ctx context.Context, call func() error) error {
+	for tries := 1; ; tries++ {
+		err := call()
+		if !s.shared || !isOutage(err) || ctx.Err() != nil {
+			return s.explain(err)
 		}
-		if !wait.For(ctx, retryInterval) {
-			return false
+		s.dropIdleConnections()
+		if _, refused := errors.AsType[*pgconn.ConnectError](err); refused || tries == maxTries {
+			return s.explain(err)
 		}
 	}
+}
+
+// dropIdleConnections follows the loss of one connection. The others lead to the same server, and each
+// could take answerTimeout to fail.
+func (s *Store) dropIdleConnections() {
+	s.write.SetMaxIdleConns(0)
+	s.write.SetMaxIdleConns(maxConnections)
 }
 
 var errOutage = sandbox.Errorf(sandbox.Unavailable, "the cluster's database, PostgreSQL, cannot be reached: try again shortly")
@@ -145,8 +143,9 @@ func isOutage(err error) bool {
 	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// These are a broken connection, a lack of resources, a shutdown, and a standby or an idle limit.
-		return slices.Contains([]string{"08", "53", "57"}, refusal.Code[:2]) || refusal.Code == "25006" || refusal.Code == "25P03"
+		return slices.Contains([]string{"08", "53", "57"}, refusal.Code[:2]) || refusal.Code == readOnlyCode || refusal.Code == "25P03"
 	}
 	_, network := errors.AsType[net.Error](err)
-	return network || errors.Is(err, errOutage) || errors.Is(err, driver.ErrBadConn) || errors.Is(err, io.ErrUnexpectedEOF) || pgconn.SafeToRetry(err)
+	lost := []error{errOutage, driver.ErrBadConn, io.ErrUnexpectedEOF, pgconn.ErrConnClosed}
+	return network || pgconn.SafeToRetry(err) || slices.ContainsFunc(lost, func(kind error) bool { return errors.Is(err, kind) })
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
@@ -18,9 +19,14 @@ const (
 	// answerTimeout ends a connection to a server that has fallen silent, since most writes run under
 	// a context that never ends.
 	answerTimeout = 30 * time.Second
-	// sessionSettings free the locks of a worker that is cut off, which would hold up all the others.
+	// connectionLife makes a worker follow a name that has moved to another server.
+	connectionLife = 5 * time.Minute
+	// readOnlyCode is the SQLSTATE with which a standby refuses a write.
+	readOnlyCode = "25006"
+	// sessionSettings free the locks of a worker that is cut off, which would hold up all the others. The
+	// store's locking also counts on each statement seeing what was committed before it.
 	sessionSettings = `SET idle_in_transaction_session_timeout = '5s'; SET tcp_keepalives_idle = 10;
-		SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3`
+		SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; SET default_transaction_isolation = 'read committed'`
 )
 
 func newPool(config *pgx.ConnConfig, size int) *sql.DB {
@@ -35,12 +41,24 @@ func newPool(config *pgx.ConnConfig, size int) *sql.DB {
 		}
 		return &watchedConn{Conn: conn, silence: time.AfterFunc(answerTimeout, func() { _ = conn.Close() })}, nil
 	}
+	// After a failover the old primary may return as a reader, while the name still leads to it.
+	config.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+		if err := pgconn.ValidateConnectTargetSessionAttrsReadWrite(ctx, conn); err != nil {
+			return fmt.Errorf("%w (%w)", errOutage, err)
+		}
+		return nil
+	}
+	survives := config.OnPgError
+	config.OnPgError = func(conn *pgconn.PgConn, err *pgconn.PgError) bool {
+		return err.Code != readOnlyCode && survives(conn, err)
+	}
 	db := sql.OpenDB(textConnector{stdlib.GetConnector(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, sessionSettings)
 		return err
 	}))})
 	db.SetMaxOpenConns(size)
 	db.SetMaxIdleConns(size)
+	db.SetConnMaxLifetime(connectionLife)
 	return db
 }
 

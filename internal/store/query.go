@@ -49,9 +49,22 @@ func (c *conditions) where() string {
 }
 
 // queryAll runs a query on the read pool and scans every row.
-func queryAll[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
-	all, err := queryIn(ctx, s.read, scan, query, args...)
-	return all, s.explain(err)
+func queryAll[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) (all []T, err error) {
+	err = s.retrying(ctx, func() (err error) {
+		all, err = queryIn(ctx, s.read, scan, query, args...)
+		return err
+	})
+	return all, err
+}
+
+// queryRow runs a query on the read pool and scans its one row.
+func (s *Store) queryRow(ctx context.Context, query string, args []any, into ...any) error {
+	return s.retrying(ctx, func() error { return s.read.QueryRowContext(ctx, query, args...).Scan(into...) })
+}
+
+func (s *Store) queryNumber(ctx context.Context, query string, args ...any) (number int64, err error) {
+	err = s.queryRow(ctx, query, args, &number)
+	return number, err
 }
 
 // querier is a pool or a transaction.
@@ -68,10 +81,33 @@ func queryIn[T any](ctx context.Context, db querier, scan func(*sql.Rows) (T, er
 	return scanAll(rows, scan)
 }
 
-// exec runs one statement that writes.
+// exec runs one statement that writes. It must be safe to repeat, and after an error it may have taken effect.
 func (s *Store) exec(ctx context.Context, query string, args ...any) error {
-	_, err := s.write.ExecContext(ctx, query, args...)
-	return s.explain(err)
+	return s.retrying(ctx, func() error {
+		_, err := s.write.ExecContext(ctx, query, args...)
+		return err
+	})
+}
+
+// execOnce is exec for a statement that must take effect once, and not at all if it fails. It returns how many rows changed.
+func (s *Store) execOnce(ctx context.Context, query string, args ...any) (changed int64, err error) {
+	err = s.tx(ctx, func(tx *sql.Tx) error {
+		result, err := tx.ExecContext(ctx, query, args...)
+		if err == nil {
+			changed, err = result.RowsAffected()
+		}
+		return err
+	})
+	return changed, err
+}
+
+// deleteInPages repeats a statement that deletes up to MaxPage rows, since wakes wait for the same writer.
+func (s *Store) deleteInPages(ctx context.Context, query string, args ...any) error {
+	for {
+		if deleted, err := s.execOnce(ctx, query, args...); err != nil || deleted < MaxPage {
+			return err
+		}
+	}
 }
 
 func scanAll[T any](rows *sql.Rows, scan func(*sql.Rows) (T, error)) ([]T, error) {

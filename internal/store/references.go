@@ -18,7 +18,7 @@ func (s *Store) References(ctx context.Context) (References, error) {
 	refs := References{map[string]bool{}, map[string]bool{}, map[string]bool{}}
 	rows, err := s.read.QueryContext(ctx, `SELECT record FROM sandboxes UNION ALL SELECT record FROM snapshots`)
 	if err != nil {
-		return refs, err
+		return refs, s.explain(err)
 	}
 	defer func() { _ = rows.Close() }()
 	for rows.Next() {
@@ -38,5 +38,5 @@ func (s *Store) References(ctx context.Context) (References, error) {
 		}
 		refs.Engines[record.Build.Engine], refs.Agents[record.Build.Agent] = true, true
 	}
-	return refs, rows.Err()
+	return refs, s.explain(rows.Err())
 }

@@ -63,6 +63,7 @@ func (s *Store) AddSecret(ctx context.Context, secret Secret, limit int) (stored
 // AmendSecret changes a secret's record in one step.
 func (s *Store) AmendSecret(ctx context.Context, id string, change func(*Secret)) (secret Secret, found bool, err error) {
 	err = s.tx(ctx, func(tx *sql.Tx) error {
+		secret = Secret{}
 		if found, err = lockRecord(ctx, tx, "secrets", id, &secret); err != nil || !found {
 			return err
 		}

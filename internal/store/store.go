@@ -31,10 +31,12 @@ type Store struct {
 	// leaseLength is the time.Duration of the worker's last renewal.
 	leaseLength atomic.Int64
 
+	slots slots
+	// seenSeq is the last event that CatchUp has announced.
+	seenSeq atomic.Int64
+
 	mu        sync.Mutex
 	newEvents chan struct{}
-	// seenSeq is the last event that CatchUp has announced.
-	seenSeq int64
 }
 
 // Worker is the id of the worker that the store writes for. It is empty on one machine.
@@ -73,28 +75,4 @@ func migrate(ctx context.Context, dialect goose.Dialect, db *sql.DB, backUp func
 func (s *Store) Close() error {
 	s.stop()
 	return errors.Join(s.read.Close(), s.write.Close(), s.lease.Close())
-}
-
-// tx commits what work does, or nothing. In PostgreSQL transactions overlap, so one that reads a
-// row in order to change it must first lock it, by an UPDATE or with exclude.
-func (s *Store) tx(ctx context.Context, work func(*sql.Tx) error) error {
-	tx, err := s.write.BeginTx(ctx, nil)
-	if err != nil {
-		return s.explain(err)
-	}
-	var id string
-	if s.shared {
-		err = tx.QueryRowContext(ctx, `SELECT pg_current_xact_id()::text`).Scan(&id)
-	}
-	if err == nil {
-		err = work(tx)
-	}
-	if err != nil {
-		_ = tx.Rollback()
-		return s.explain(err)
-	}
-	if err = tx.Commit(); err != nil && s.shared && s.committed(ctx, id) {
-		return nil
-	}
-	return s.explain(err)
 }

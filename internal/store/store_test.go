@@ -76,6 +76,7 @@ var suite = map[string]func(*testing.T, *Store){
 	"sandboxes":                    sandboxesAreFound,
 	"snapshots":                    snapshotsTakeNames,
 	"events":                       eventsAreNumberedInOrder,
+	"event retention":              oldEventsGoOnceRead,
 	"awkward text":                 awkwardTextIsStored,
 	"keys and quotas":              keysAndQuotas,
 	"admissions":                   admissionsTakeTurns,

@@ -146,8 +146,3 @@ func (s *Store) TemplateBytes(ctx context.Context, team string) (int64, error) {
 	return s.queryNumber(ctx, `SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM
 		(SELECT MAX(bytes) AS bytes FROM template_layers WHERE team = $1 AND `+notBuiltIn+` GROUP BY layer) AS sizes`, team)
 }
-
-func (s *Store) queryNumber(ctx context.Context, query string, args ...any) (number int64, err error) {
-	err = s.read.QueryRowContext(ctx, query, args...).Scan(&number)
-	return number, s.explain(err)
-}

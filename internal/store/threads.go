@@ -84,8 +84,7 @@ func (s *Store) DropThreadEntry(ctx context.Context, threadID string, seq int64)
 	if seq == 1 {
 		return s.DeleteThread(ctx, threadID)
 	}
-	_, err := s.write.ExecContext(ctx, `DELETE FROM thread_entries WHERE thread_id = $1 AND seq = $2`, threadID, seq)
-	return err
+	return s.exec(ctx, `DELETE FROM thread_entries WHERE thread_id = $1 AND seq = $2`, threadID, seq)
 }
 
 // EndThreadEntry stores how a command ended and where it left its thread, and drops the output of
@@ -109,6 +108,5 @@ func (s *Store) EndThreadEntry(ctx context.Context, t Thread, e ThreadEntry, kee
 
 // DeleteThread removes a thread and its history.
 func (s *Store) DeleteThread(ctx context.Context, id string) error {
-	_, err := s.write.ExecContext(ctx, `DELETE FROM threads WHERE id = $1`, id)
-	return err
+	return s.exec(ctx, `DELETE FROM threads WHERE id = $1`, id)
 }

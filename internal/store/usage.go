@@ -169,11 +169,7 @@ func changeAccounts(ctx context.Context, tx *sql.Tx, changes []AccountChange) er
 
 // BookedEventSeq returns the last event that Book has stored.
 func (s *Store) BookedEventSeq(ctx context.Context) (int64, error) {
-	var seq int64
-	if err := s.read.QueryRowContext(ctx, `SELECT event_seq FROM usage_progress`).Scan(&seq); err != nil {
-		return 0, fmt.Errorf("read progress: %w", err)
-	}
-	return seq, nil
+	return s.queryNumber(ctx, `SELECT event_seq FROM usage_progress`)
 }
 
 // Cursors returns the cursors of all guest instances.
@@ -217,6 +213,7 @@ func (s *Store) BookedSizes(ctx context.Context, team string, since time.Time) (
 		}
 		return size, err
 	}, `SELECT a.stored_bytes, CASE WHEN s.worker = $1 AND (s.placed OR a.state_since > $2
-			OR s.id IN (SELECT sandbox_id FROM events WHERE seq > (SELECT event_seq FROM usage_progress))) THEN s.record END
+			OR s.id IN (SELECT sandbox_id FROM events WHERE seq > (SELECT event_seq FROM usage_progress)
+				UNION ALL SELECT sandbox_id FROM new_events)) THEN s.record END
 		FROM sandboxes s JOIN usage_accounts a ON a.sandbox_id = s.id WHERE s.team = $3`, s.worker, since.UnixMicro(), team)
 }

@@ -86,7 +86,15 @@ func scanSpan(row *sql.Rows) (s Span, err error) {
 }
 
 // Usage returns the accounts and the spans that overlap the filter's range, as of one instant.
-func (s *Store) Usage(ctx context.Context, filter UsageFilter) ([]Account, []Span, error) {
+func (s *Store) Usage(ctx context.Context, filter UsageFilter) (accounts []Account, spans []Span, err error) {
+	err = s.retrying(ctx, func() (err error) {
+		accounts, spans, err = s.readUsage(ctx, filter)
+		return err
+	})
+	return accounts, spans, err
+}
+
+func (s *Store) readUsage(ctx context.Context, filter UsageFilter) ([]Account, []Span, error) {
 	tx, err := s.read.BeginTx(ctx, &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead})
 	if err != nil {
 		return nil, nil, fmt.Errorf("read usage: %w", err)
@@ -120,9 +128,7 @@ func (s *Store) Usage(ctx context.Context, filter UsageFilter) ([]Account, []Spa
 
 // LastSampled returns when a sandbox's guest was last read, or the epoch.
 func (s *Store) LastSampled(ctx context.Context, sandboxID string) (time.Time, error) {
-	var at int64
-	err := s.read.QueryRowContext(ctx, `SELECT COALESCE(MAX(end_at), 0) FROM usage_spans WHERE sandbox_id = $1 AND sampled_seconds > 0`,
-		sandboxID).Scan(&at)
+	at, err := s.queryNumber(ctx, `SELECT COALESCE(MAX(end_at), 0) FROM usage_spans WHERE sandbox_id = $1 AND sampled_seconds > 0`, sandboxID)
 	if err != nil {
 		return time.Time{}, fmt.Errorf("read last sample: %w", err)
 	}

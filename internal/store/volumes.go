@@ -23,22 +23,22 @@ type Volume struct {
 
 // AddVolume stores a volume that is not yet ready. A name that is taken gives sandbox.Conflict.
 func (s *Store) AddVolume(ctx context.Context, v Volume) error {
-	result, err := s.write.ExecContext(ctx, `
+	added, err := s.execOnce(ctx, `
 		INSERT INTO volumes (id, team, name, token, size_bytes, s3, ready, created_at)
 		VALUES ($1, $2, $3, $4, $5, $6, FALSE, $7) ON CONFLICT (team, name) DO NOTHING`,
 		v.ID, v.Team, v.Name, v.Token, v.SizeBytes, v.S3, v.CreatedAt.UnixMicro())
 	if err != nil {
 		return fmt.Errorf("add volume: %w", err)
 	}
-	if added, err := result.RowsAffected(); err != nil || added > 0 {
-		return err
+	if added > 0 {
+		return nil
 	}
 	return sandbox.Errorf(sandbox.Conflict, "a volume named %q exists already: use it, or choose another name", v.Name)
 }
 
 // SetVolumeReady shows or hides a volume.
 func (s *Store) SetVolumeReady(ctx context.Context, id string, ready bool) error {
-	if _, err := s.write.ExecContext(ctx, `UPDATE volumes SET ready = $1 WHERE id = $2`, ready, id); err != nil {
+	if _, err := s.execOnce(ctx, `UPDATE volumes SET ready = $1 WHERE id = $2`, ready, id); err != nil {
 		return fmt.Errorf("update volume: %w", err)
 	}
 	return nil
@@ -46,7 +46,7 @@ func (s *Store) SetVolumeReady(ctx context.Context, id string, ready bool) error
 
 // RemoveVolume deletes a volume's record.
 func (s *Store) RemoveVolume(ctx context.Context, id string) error {
-	if _, err := s.write.ExecContext(ctx, `DELETE FROM volumes WHERE id = $1`, id); err != nil {
+	if _, err := s.execOnce(ctx, `DELETE FROM volumes WHERE id = $1`, id); err != nil {
 		return fmt.Errorf("remove volume: %w", err)
 	}
 	return nil

@@ -36,6 +36,9 @@ func (s *Store) AddWebhook(ctx context.Context, hook Webhook, limit int) (Webhoo
 	if err != nil {
 		return Webhook{}, fmt.Errorf("encode types: %w", err)
 	}
+	if err := s.CatchUp(ctx); err != nil {
+		return Webhook{}, err
+	}
 	err = s.tx(ctx, func(tx *sql.Tx) error {
 		if err := s.exclude(ctx, tx, "webhooks/"+hook.Team); err != nil {
 			return err
@@ -80,7 +83,7 @@ func (s *Store) Webhooks(ctx context.Context, team string) ([]Webhook, error) {
 
 // SaveWebhookProgress stores the fields from EventSeq on.
 func (s *Store) SaveWebhookProgress(ctx context.Context, hook Webhook) error {
-	if _, err := s.write.ExecContext(ctx, `UPDATE webhooks SET event_seq = $1, delivered = $2, dropped = $3, failures = $4,
+	if err := s.exec(ctx, `UPDATE webhooks SET event_seq = $1, delivered = $2, dropped = $3, failures = $4,
 		retry_at = $5, last_error = $6 WHERE id = $7`,
 		hook.EventSeq, hook.Delivered, hook.Dropped, hook.Failures, max(hook.RetryAt.UnixMicro(), 0), hook.LastError, hook.ID); err != nil {
 		return fmt.Errorf("save webhook: %w", err)
@@ -90,7 +93,7 @@ func (s *Store) SaveWebhookProgress(ctx context.Context, hook Webhook) error {
 
 // DeleteWebhook removes a webhook, if it exists.
 func (s *Store) DeleteWebhook(ctx context.Context, id string) error {
-	if _, err := s.write.ExecContext(ctx, `DELETE FROM webhooks WHERE id = $1`, id); err != nil {
+	if err := s.exec(ctx, `DELETE FROM webhooks WHERE id = $1`, id); err != nil {
 		return fmt.Errorf("delete webhook: %w", err)
 	}
 	return nil

@@ -86,6 +86,9 @@ func (s *Store) RenewLease(ctx context.Context, w Worker) error {
 		ON CONFLICT (id) DO UPDATE SET pool = $2, joined_at = $3, lease_until = excluded.lease_until, record = $5, draining = $7,
 			steady_since = CASE WHEN excluded.lease_until - workers.lease_until > $6 THEN excluded.steady_since ELSE workers.steady_since END`,
 		s.worker, w.Pool, w.JoinedAt.UnixMicro(), w.Lease.Microseconds(), string(record), w.Lease.Microseconds()/2, w.Phase == Draining)
+	if isOutage(err) {
+		s.dropIdleConnections()
+	}
 	return s.explain(err)
 }
 
@@ -105,9 +108,8 @@ func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
 
 // NoteRefusal records that a pool had no room for a sandbox.
 func (s *Store) NoteRefusal(ctx context.Context, pool string) error {
-	_, err := s.write.ExecContext(ctx, `UPDATE workers SET refused_at = `+s.now+`
+	return s.exec(ctx, `UPDATE workers SET refused_at = `+s.now+`
 		WHERE pool = $1 AND lease_until > `+s.now+` AND refused_at < `+s.now+` - 1000000`, pool)
-	return s.explain(err)
 }
 
 // ForgetWorkers removes the workers whose leases ended goneFor ago, with the rows that name them. A
@@ -117,7 +119,7 @@ func (s *Store) ForgetWorkers(ctx context.Context, goneFor time.Duration) error 
 		_, err := tx.ExecContext(ctx, `DELETE FROM workers WHERE lease_until < `+s.now+` - $1
 			AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE worker = workers.id AND NOT movable)`, goneFor.Microseconds())
 		for _, rows := range []string{
-			"strays WHERE", "leftovers WHERE", "admissions WHERE", "storage_holds WHERE", "snapshots WHERE reason = 'fork' AND",
+			"strays WHERE", "leftovers WHERE", "admissions WHERE", "storage_holds WHERE", "commits WHERE", "snapshots WHERE reason = 'fork' AND",
 		} {
 			if err == nil {
 				_, err = tx.ExecContext(ctx, `DELETE FROM `+rows+` worker <> '' AND worker NOT IN (SELECT id FROM workers)`)
@@ -143,11 +145,11 @@ func (s *Store) BusyCPUs(ctx context.Context, team, sandboxID string, since time
 		column, value = "sandbox_id", sandboxID
 	}
 	var busy, measured float64
-	err = s.read.QueryRowContext(ctx, `SELECT COALESCE(SUM(cpu_seconds), 0), COALESCE(SUM(sampled_seconds), 0) FROM (
+	err = s.queryRow(ctx, `SELECT COALESCE(SUM(cpu_seconds), 0), COALESCE(SUM(sampled_seconds), 0) FROM (
 		SELECT cpu_seconds, sampled_seconds FROM usage_spans WHERE `+column+` = $1 AND end_at > $2 ORDER BY end_at DESC LIMIT 2000) newest`,
-		value, since.UnixMicro()).Scan(&busy, &measured)
+		[]any{value, since.UnixMicro()}, &busy, &measured)
 	if err != nil || measured < leastSeconds {
-		return 0, false, s.explain(err)
+		return 0, false, err
 	}
 	return busy / measured, true, nil
 }

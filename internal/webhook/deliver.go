@@ -52,7 +52,7 @@ type payload struct {
 func (s *Service) deliver(ctx context.Context, hook store.Webhook) {
 	for ctx.Err() == nil {
 		arrived := s.opts.Store.NewEvents()
-		events, err := s.opts.Store.Events(ctx, sandbox.EventFilter{Team: hook.Team, AfterSeq: hook.EventSeq, Limit: eventBatch})
+		events, err := s.opts.Store.AnnouncedEvents(ctx, sandbox.EventFilter{Team: hook.Team, AfterSeq: hook.EventSeq, Limit: eventBatch})
 		if err != nil {
 			s.complain(ctx, hook, err)
 			wait.For(ctx, s.retries.first)

@@ -97,6 +97,9 @@ func (s *Server) makeDir() (err error) {
 	if s.dir, err = os.MkdirTemp("", "postgres-"); err != nil {
 		return err
 	}
+	if err := os.Chown(s.dir, s.install.uid, s.install.gid); err != nil {
+		return errors.Join(err, os.Remove(s.dir))
+	}
 	// A server that is still dying may add files, so one try may not do.
 	s.janitor = exec.Command("sh", "-c", `read _; for _ in 1 2 3 4 5; do rm -rf "$0" && break; sleep 1; done`, s.dir)
 	s.janitor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -110,15 +113,12 @@ func (s *Server) makeDir() (err error) {
 }
 
 func (s *Server) initialise() error {
-	if err := os.Chown(s.dir, s.install.uid, s.install.gid); err != nil {
-		return err
-	}
 	output, err := s.install.unprivileged("initdb", "--pgdata", s.data(), "--username", superuser, "--auth", "trust",
 		"--encoding", "UTF8", "--no-locale", "--no-sync").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("initdb: %w\n%s", err, output)
 	}
-	return os.WriteFile(filepath.Join(s.data(), "pg_hba.conf"), []byte("local all all trust\nhost all all all trust\n"), 0o600)
+	return os.WriteFile(filepath.Join(s.data(), "pg_hba.conf"), []byte("local all all trust\nlocal replication all trust\nhost all all all trust\n"), 0o600)
 }
 
 func (s *Server) data() string { return filepath.Join(s.dir, "data") }
@@ -179,6 +179,9 @@ func (s *Server) Stop(t testing.TB) {
 	s.stop(syscall.SIGINT)
 }
 
+// Crash ends the server at once, with no word to its standby.
+func (s *Server) Crash() { s.stop(syscall.SIGQUIT) }
+
 func (s *Server) stop(signal syscall.Signal) {
 	if s.process != nil {
 		_ = s.process.Signal(signal)
@@ -189,7 +192,7 @@ func (s *Server) stop(signal syscall.Signal) {
 
 // Close stops the server at once, and removes its files.
 func (s *Server) Close() {
-	s.stop(syscall.SIGQUIT)
+	s.Crash()
 	_ = s.lifeline.Close()
 	_ = s.janitor.Wait()
 }

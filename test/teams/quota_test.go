@@ -37,7 +37,9 @@ func TestAwakeQuota(t *testing.T) {
 		t.Fatalf("racing creates made %v", ids)
 	}
 	s.Fails(t, refusal, "fork", ids[0])
-	want(t, "E2B's create", s.HTTP(t, "POST", "/sandboxes", harness.Object{"templateID": "base"}).Status, 429)
+	refused := s.HTTP(t, "POST", "/sandboxes", harness.Object{"templateID": "base"})
+	want(t, "E2B's create", refused.Status, 429)
+	want(t, "its Should-Retry", refused.Header.Get("Should-Retry"), "false")
 	join(t, operator, "unlimited", "member").Create(t)
 
 	s.Exec(t, ids[0], "echo kept > f")

@@ -99,6 +99,7 @@ func (p *Peers) forward(w http.ResponseWriter, r *http.Request, id string, hops 
 			if _, unsent := errors.AsType[unreachable](err); unsent {
 				failure = unreached(err)
 			} else {
+				httpx.ForbidRetry(w)
 				failure = fmt.Errorf("worker %s was lost while it served this request (%w), which may or may not have taken effect",
 					worker.Name, cmp.Or(context.Cause(ctx), err))
 			}

@@ -115,33 +115,64 @@ func (c *callee) lend(conn net.Conn, id string, pin *lifecycle.Pin) {
 	if json.NewEncoder(conn).Encode(reply{Session: session, Boots: pin.Boots}) != nil {
 		return
 	}
-	answers, ended := make(chan bool, 1), make(chan struct{})
+	borrower := listenTo(conn, pin.Release)
+	defer c.manager.AddWaiter(id, func(ctx context.Context, _ *agentclient.Client) bool { return borrower.busy(ctx) })()
+	select {
+	case <-pin.Done():
+	case <-borrower.ended:
+	}
+}
+
+// borrower is the other end of a session. It answers every question, in the order that they were asked.
+type borrower struct {
+	conn  net.Conn
+	ended chan struct{}
+
+	mu sync.Mutex
+	// waiting has a channel for each question that is not yet answered, also if its asker has given up.
+	waiting []chan bool
+}
+
+func listenTo(conn net.Conn, release func()) *borrower {
+	b := &borrower{conn: conn, ended: make(chan struct{})}
 	go func() {
-		defer close(ended)
+		defer close(b.ended)
 		for said := make([]byte, 1); ; {
 			if _, err := conn.Read(said); err != nil {
 				return
 			}
 			if said[0] == releasePin {
-				pin.Release()
-			} else if len(answers) == 0 {
-				answers <- said[0] == sayBusy
+				release()
+			} else {
+				b.answered(said[0] == sayBusy)
 			}
 		}
 	}()
-	defer c.manager.AddWaiter(id, func(ctx context.Context, _ *agentclient.Client) bool {
-		_, _ = conn.Write([]byte{askBusy})
-		select {
-		case busy := <-answers:
-			return busy
-		case <-ended:
-			return false
-		case <-ctx.Done():
-			return true
-		}
-	})()
+	return b
+}
+
+func (b *borrower) answered(busy bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.waiting) > 0 {
+		b.waiting[0] <- busy
+		b.waiting = b.waiting[1:]
+	}
+}
+
+// busy asks whether the borrower's clients should keep the sandbox awake. Silence counts as a yes.
+func (b *borrower) busy(ctx context.Context) bool {
+	answer := make(chan bool, 1)
+	b.mu.Lock()
+	b.waiting = append(b.waiting, answer)
+	b.mu.Unlock()
+	_, _ = b.conn.Write([]byte{askBusy}) // The next read fails too.
 	select {
-	case <-pin.Done():
-	case <-ended:
+	case busy := <-answer:
+		return busy
+	case <-b.ended:
+		return false
+	case <-ctx.Done():
+		return true
 	}
 }

@@ -95,7 +95,7 @@ func (h *Handler) serve(route Route, w http.ResponseWriter, r *http.Request) err
 		return route.handle(w, r)
 	}
 	actor, err := h.Keys.Authenticate(r)
-	// Clients retry a 429 only if it has this header. No other quota than the request rate recovers by itself.
+	// Older clients retry a 429 only if it has this header. No other quota than the request rate recovers by itself.
 	if sandbox.KindOf(err) == sandbox.Exhausted {
 		w.Header().Set("Retry-After", "1")
 	}

@@ -29,6 +29,10 @@ func (h *Handler) describeError(r *http.Request, err error) errorBody {
 
 func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) {
 	body := h.describeError(r, err)
+	// Clients repeat a 429 unless told not to, and only the request rate recovers within their few tries.
+	if body.Code == http.StatusTooManyRequests && w.Header().Get("Retry-After") == "" {
+		httpx.ForbidRetry(w)
+	}
 	_ = writeJSON(w, body.Code, body) // an errorBody always encodes
 }
 

@@ -29,3 +29,6 @@ func Status(kind sandbox.Kind) int { return cmp.Or(statuses[kind], http.StatusIn
 // Abort cuts a response off, so that the client does not take a part for the whole. It does not
 // return: net/http recovers, and logs nothing.
 func Abort() { panic(http.ErrAbortHandler) }
+
+// ForbidRetry keeps E2B's clients from repeating a request, as they do after a 429, 502, 503 or 504.
+func ForbidRetry(w http.ResponseWriter) { w.Header().Set("Should-Retry", "false") }
