@@ -2,7 +2,8 @@
 //
 // Torpor manages cgroups itself, and runsc then reports the host's memory and at least two CPUs to
 // the guest. This entry point replaces those boot flags with the figures in the bundle's
-// "size" file: the number of CPUs and the bytes of memory, separated by a space.
+// "size" file: the number of CPUs and the bytes of memory, separated by a space. It also has the kernel
+// watch the shared root's "crowd" file: see patches/spin.patch.
 package main
 
 import (
@@ -11,30 +12,31 @@ import (
 	"slices"
 	"strings"
 
+	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
 	"gvisor.dev/gvisor/runsc/cli/sentrycli"
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 )
 
 func main() {
-	applySize(os.Args)
+	for _, arg := range os.Args {
+		// These files are out of reach once the sentry has confined itself.
+		if bundle, found := strings.CutPrefix(arg, "--bundle="); found {
+			applySize(os.Args, filepath.Join(bundle, "size"))
+		}
+		if shared, found := strings.CutPrefix(arg, "--shared-root="); found {
+			systrap.WatchCrowds(filepath.Join(shared, "crowd"))
+		}
+	}
 	sentrycli.Main(&gvisorbinaries.GvisorSentry)
 }
 
-func applySize(args []string) {
-	for _, arg := range args {
-		bundle, found := strings.CutPrefix(arg, "--bundle=")
-		if !found {
-			continue
-		}
-		// The file is out of reach once the sentry has confined itself and started again, and by
-		// then the flags are set.
-		text, _ := os.ReadFile(filepath.Join(bundle, "size"))
-		if size := strings.Fields(string(text)); len(size) == 2 {
-			setFlag(args, "--cpu-num", size[0])
-			setFlag(args, "--total-memory", size[1])
-			// A tmpfs takes its default size from this.
-			setFlag(args, "--total-host-memory", size[1])
-		}
+func applySize(args []string, path string) {
+	text, _ := os.ReadFile(path)
+	if size := strings.Fields(string(text)); len(size) == 2 {
+		setFlag(args, "--cpu-num", size[0])
+		setFlag(args, "--total-memory", size[1])
+		// A tmpfs takes its default size from this.
+		setFlag(args, "--total-host-memory", size[1])
 	}
 }
 

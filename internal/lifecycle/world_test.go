@@ -42,7 +42,7 @@ func inWorld(t *testing.T, test func(w *world)) {
 		defer records.Close()
 		disk := capacity.NewDisk(w.host, func() int64 { return 0 })
 		w.start(Options{
-			Store: records, Files: statefiles.New(records, w.host, datadir.Dir(dir), log), Disk: disk, Memory: capacity.NewMemory(w.host.measureMemory),
+			Store: records, Files: statefiles.New(records, w.host, datadir.Dir(dir), log), Disk: disk, Memory: capacity.NewMemory(w.host.measureMemory, nil),
 			Machines: w.host, Fleet: Solo{}, Archive: NoArchive{disk}, Quota: w.host, FinalSample: func(sandbox.Sample) {}, Log: log,
 			ExpiredRetention: time.Minute, TimeoutGrace: grace,
 		})

@@ -16,6 +16,8 @@ const (
 )
 
 // newStartGate returns the gate at which commands wait to start, grouped by team.
-func newStartGate() *fair.Gate {
-	return fair.NewGate(startsPerCore*runtime.GOMAXPROCS(0), maxStartTime)
+func newStartGate(onQueue func()) *fair.Gate {
+	gate := fair.NewGate(startsPerCore*runtime.GOMAXPROCS(0), maxStartTime)
+	gate.OnQueue = onQueue
+	return gate
 }

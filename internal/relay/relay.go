@@ -54,9 +54,9 @@ type Relay struct {
 	starts     *fair.Gate
 }
 
-// New returns a Relay.
-func New(manager *lifecycle.Manager) *Relay {
-	return &Relay{manager: manager, departures: departures{waiting: map[string]int{}}, starts: newStartGate()}
+// New returns a Relay, which calls onQueue while commands wait for their turn to start.
+func New(manager *lifecycle.Manager, onQueue func()) *Relay {
+	return &Relay{manager: manager, departures: departures{waiting: map[string]int{}}, starts: newStartGate(onQueue)}
 }
 
 // Call is work with a guest agent. It must use the context that it is given.

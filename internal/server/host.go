@@ -80,6 +80,7 @@ func (s *server) openHost(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(s.disks.Close)
-	s.reserve, s.memory = capacity.NewDisk(s.disks, s.cgroups.Unflushed), capacity.NewMemory(s.cgroups.Memory)
+	s.crowd = gvisor.NewCrowdNotice(s.data.Run("runsc"))
+	s.reserve, s.memory = capacity.NewDisk(s.disks, s.cgroups.Unflushed), capacity.NewMemory(s.cgroups.Memory, s.crowd.Post)
 	return nil
 }

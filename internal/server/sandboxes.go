@@ -53,7 +53,7 @@ func (s *server) newManager(context.Context) error {
 }
 
 func (s *server) openThreads(context.Context) error {
-	s.relay = relay.New(s.manager)
+	s.relay = relay.New(s.manager, s.crowd.Post)
 	s.threads = thread.New(s.store, s.manager, s.relay, s.log)
 	s.onClose(func() error { s.threads.Close(); return nil })
 	return nil

@@ -22,6 +22,7 @@ import (
 	"torpor/internal/host/datadir"
 	"torpor/internal/host/disk"
 	"torpor/internal/host/doctor"
+	"torpor/internal/host/gvisor"
 	"torpor/internal/host/machine"
 	"torpor/internal/host/network"
 	"torpor/internal/host/proxy"
@@ -60,6 +61,7 @@ type server struct {
 	disks    *disk.Store
 	reserve  *capacity.Disk
 	memory   *capacity.Memory
+	crowd    *gvisor.CrowdNotice
 	reach    network.Reach
 
 	// workers is cluster.Alone on one machine, and the next four are nil there.

@@ -79,7 +79,7 @@ func TestCommands(t *testing.T) {
 	})
 
 	run("the agent outlives signals, and serves nobody inside", func(t *testing.T, b *box) {
-		b.exec(`sudo bash -c 'for signal in KILL STOP TERM SEGV ABRT QUIT PWR; do kill -$signal 1; done'`)
+		b.exec(`sudo bash -c 'for signal in {1..64}; do kill -$signal 1; done'`)
 		equal(t, "status", b.exec(`curl -s -w '%{http_code}' localhost:49983/files?path=/etc/shadow || true`), "000")
 	})
 

@@ -19,7 +19,7 @@ var scenarios = []scenario{
 	{name: "delete", must: []string{"delete.committed"}, try: tryDelete(awake)},
 	{name: "resize-asleep", must: []string{"resize.disk", "resize.committed"}, try: tryResize(asleep)},
 	{name: "create-pooled", must: []string{"create.commit"}, skips: "start.launch", try: tryCreateFromThePool},
-	{name: "wake-pooled", must: []string{"start.launched", "spend.commit"}, skips: "start.cgroup", try: tryWakeFromThePool},
+	{name: "wake-pooled", must: []string{"start.launched", "spend.commit", "start.reading"}, skips: "start.cgroup", try: tryWakeFromThePool},
 
 	{name: "delete-asleep", slow: true, must: []string{"delete.committed"}, try: tryDelete(asleep)},
 	{name: "pause", slow: true, must: []string{"pause.commit"}, try: trySleep(awake, "paused", "pause")},

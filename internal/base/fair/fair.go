@@ -6,11 +6,16 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"torpor/internal/base/wait"
 )
 
 // Gate has a fixed number of places. When all are taken, the groups that wait take turns, and the
 // callers of one group go in the order that they came.
 type Gate struct {
+	// OnQueue, if set before the first Enter, is called as a caller begins to wait, and as it stops.
+	OnQueue func()
+
 	width   int
 	maxStay time.Duration
 
@@ -30,6 +35,10 @@ func NewGate(width int, maxStay time.Duration) *Gate {
 // Enter waits for a place until ctx ends. leave may be called more than once, or never.
 func (g *Gate) Enter(ctx context.Context, group string) (leave func(), err error) {
 	ticket := g.join(group)
+	if g.OnQueue != nil && !wait.Closed(ticket) {
+		g.OnQueue()
+		defer g.OnQueue()
+	}
 	select {
 	case <-ticket:
 	case <-ctx.Done():

@@ -34,6 +34,13 @@ const (
 	maxThreads = 2
 )
 
+// harmfulSignals would end or stop a Go program. Its runtime catches and drops the others by itself, and
+// asking for each of those too would slow every boot.
+var harmfulSignals = []os.Signal{
+	syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGILL, syscall.SIGTRAP, syscall.SIGABRT, syscall.SIGBUS, syscall.SIGFPE,
+	syscall.SIGSEGV, syscall.SIGPIPE, syscall.SIGTERM, syscall.SIGSTKFLT, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU, syscall.SIGSYS,
+}
+
 // agent serves torpor.agent.v1.Agent, and holds what the other services share.
 type agent struct {
 	settings atomic.Pointer[settings]
@@ -58,7 +65,7 @@ func Run() error {
 	runtime.GOMAXPROCS(min(runtime.NumCPU(), maxThreads))
 	syscall.Umask(0o022)
 	// The signals are caught, since children would inherit an ignored signal. Nobody reads the channel.
-	signal.Notify(make(chan os.Signal, 1))
+	signal.Notify(make(chan os.Signal, 1), harmfulSignals...)
 
 	if err := pinSystemFiles(); err != nil {
 		return err

@@ -41,9 +41,12 @@ type Memory struct {
 	mu sync.Mutex
 }
 
-// NewMemory takes the function that measures the host.
-func NewMemory(measure func() (total, available int64, err error)) *Memory {
-	return &Memory{measure: measure, starts: fair.NewGate(4*runtime.NumCPU(), maxStartTime), saves: make(chan struct{}, 2*runtime.NumCPU())}
+// NewMemory takes the function that measures the host, and one to call while guests wait for their turn to start.
+func NewMemory(measure func() (total, available int64, err error), onQueue func()) *Memory {
+	// A guest's kernel pays for the time that it is awake, so more at once would only take longer.
+	starts := fair.NewGate(max(4, 2*runtime.NumCPU()), maxStartTime)
+	starts.OnQueue = onQueue
+	return &Memory{measure: measure, starts: starts, saves: make(chan struct{}, 2*runtime.NumCPU())}
 }
 
 // MemoryRoom is one reading of the host's memory.

@@ -34,6 +34,8 @@ type Container struct {
 
 	created bool
 	gate    *os.File
+	// restored gets the outcome of BeginRestore's call.
+	restored chan error
 }
 
 func (c *Container) path(name string) string { return filepath.Join(c.Dir, name) }
@@ -72,12 +74,13 @@ func (c *Container) ReadBundle() error {
 // Boot starts the guest from its disk.
 func (c *Container) Boot(ctx context.Context) error {
 	if c.created {
-		return c.runsc(ctx, c.Spawn, "start")
+		return c.callToStart(ctx, "containerManager.StartRoot", c.ID)
 	}
 	return c.runsc(ctx, c.Spawn, "run", "--detach", "--bundle", c.Dir, "--pid-file", c.path("pid"))
 }
 
-// Restore starts the guest from a checkpoint, whose pages go on loading after it returns.
+// Restore starts the guest from a checkpoint, whose pages go on loading after it returns. It is not for
+// a container that CreateGated has made: see BeginRestore.
 func (c *Container) Restore(ctx context.Context, imageDir string) error {
 	return c.runsc(ctx, c.Spawn, "restore", "--detach", "--bundle", c.Dir, "--pid-file", c.path("pid"), "--image-path", imageDir)
 }
@@ -85,7 +88,7 @@ func (c *Container) Restore(ctx context.Context, imageDir string) error {
 // MayHaveRun is false after a failed Restore that left the disk as it was. The answer is final only
 // once the sentry has ended. See engine/patches/restore-mark.patch.
 func (c *Container) MayHaveRun() bool {
-	mark, err := os.Stat(c.path("may-have-run"))
+	mark, err := os.Stat(c.path(markName))
 	if err != nil {
 		return !errors.Is(err, fs.ErrNotExist)
 	}

@@ -10,6 +10,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // The calls here are those of engine/patches/control.patch. Going straight to the sentry's socket
@@ -63,12 +65,28 @@ func (c *Container) LoadPages(ctx context.Context) error {
 	return c.call(ctx, "Torpor.LoadPages", nil, nil)
 }
 
+// AwaitAgent returns when the agent of a guest that has just booted listens. Dialling it
+// again and again would take the CPU from the boot. See engine/patches/agent-socket.patch.
+func (c *Container) AwaitAgent(ctx context.Context) (err error) {
+	for listens := false; !listens && err == nil; {
+		err = c.callWithFiles(ctx, "Torpor.AwaitAgent", nil, &listens, nil)
+	}
+	return err
+}
+
 func (c *Container) abandonSaves(ctx context.Context, abandon bool) error {
 	return c.call(context.WithoutCancel(ctx), "Torpor.AbandonSaves", abandon, nil)
 }
 
 func (c *Container) call(ctx context.Context, method string, arg, result any) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, controlTimeout, ErrNoAnswer)
+	defer cancel()
+	return c.callWithFiles(ctx, method, arg, result, nil)
+}
+
+// callWithFiles has no time limit of its own.
+func (c *Container) callWithFiles(ctx context.Context, method string, arg, result any, files []*os.File) error {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	conn, err := c.dialControl(ctx)
 	if err != nil {
@@ -80,16 +98,42 @@ func (c *Container) call(ctx context.Context, method string, arg, result any) er
 		Err     string
 		Result  any
 	}{Result: result}
-	if err = json.NewEncoder(conn).Encode(map[string]any{"method": method, "arg": arg}); err == nil {
+	if err = send(conn.(*net.UnixConn), map[string]any{"method": method, "arg": arg}, files); err == nil {
 		err = json.NewDecoder(io.LimitReader(conn, maxReplyBytes)).Decode(&reply)
 	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("%s: %w", method, errors.Join(context.Cause(ctx), err))
 	case !reply.Success:
-		return fmt.Errorf("%s: %q", method, reply.Err)
+		return &refusal{method, reply.Err}
 	}
 	return nil
+}
+
+// refusal is an error that the sentry answered with.
+type refusal struct{ method, text string }
+
+func (r *refusal) Error() string { return fmt.Sprintf("%s: %q", r.method, r.text) }
+
+// send passes the files with the message's first byte, which is where the sentry looks for them.
+func send(conn *net.UnixConn, message any, files []*os.File) error {
+	text, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	var rights []byte
+	if len(files) > 0 {
+		fds := make([]int, len(files))
+		for i, file := range files {
+			fds[i] = int(file.Fd())
+		}
+		rights = unix.UnixRights(fds...)
+	}
+	sent, _, err := conn.WriteMsgUnix(text, rights, nil)
+	if err == nil && sent < len(text) {
+		_, err = conn.Write(text[sent:])
+	}
+	return err
 }
 
 // dialControl goes through a descriptor, since Dir's path may be too long for a socket's address.

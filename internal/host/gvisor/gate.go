@@ -8,8 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CreateGated starts the container's processes, which wait for OpenGate before they look at any path
-// of the bundle's mounts. See engine/patches/gate.patch.
+// CreateGated starts the container's processes, and has them do all that depends on neither files nor
+// memory. They wait for OpenGate before they look at any path of the bundle's mounts. See gate.patch
+// and work-ahead.patch in engine/patches.
 func (c *Container) CreateGated(ctx context.Context) (err error) {
 	if c.gate, err = os.OpenFile(c.path("gate"), os.O_CREATE|os.O_RDONLY, 0o600); err != nil {
 		return err

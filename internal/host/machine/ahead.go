@@ -13,8 +13,8 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// Two kinds of machine are made before a sandbox asks for them. A blank one has gVisor's processes
-// started, and can take any disks and memory of its size. A parked one has booted on empty disks.
+// Two kinds of machine are made before a sandbox asks for them. A blank one has done all of a start that
+// depends on neither disks nor memory, and can take any of its size. A parked one has booted on empty disks.
 
 // NewBlank returns a machine for Launch.
 func (h *Host) NewBlank(ctx context.Context, build sandbox.Binaries, size sandbox.Resources) (*Machine, error) {
@@ -34,6 +34,7 @@ func (h *Host) NewBlank(ctx context.Context, build sandbox.Binaries, size sandbo
 	if err != nil {
 		return nil, errors.Join(err, m.Destroy(context.WithoutCancel(ctx)))
 	}
+	m.offerStubs()
 	return m, nil
 }
 

@@ -119,7 +119,7 @@ func (h *Host) find(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err er
 		return nil, fmt.Errorf("the guest had not started: %w", err)
 	}
 	if !sb.State.Live() {
-		if err := m.watched(ctx, stallTimeout, func() bool { return false }, m.awaitRunsc); err != nil {
+		if err := m.watched(ctx, stallTimeout, func() bool { return false }, m.awaitStart); err != nil {
 			return nil, err
 		}
 	}
@@ -135,12 +135,12 @@ func (h *Host) find(ctx context.Context, sb sandbox.Sandbox) (_ *Machine, err er
 	return m, nil
 }
 
-// awaitRunsc gives a start that outlived its server the time to finish.
-func (m *Machine) awaitRunsc(ctx context.Context) error {
+// awaitStart gives a start that outlived its server the time to finish.
+func (m *Machine) awaitStart(ctx context.Context) error {
 	for ctx.Err() == nil {
 		pids, _ := m.group.PIDs()
 		if !slices.ContainsFunc(pids, gvisor.IsCommand) {
-			return nil
+			return m.container.AwaitStart(ctx)
 		}
 		time.Sleep(10 * time.Millisecond)
 	}

@@ -54,7 +54,7 @@ func (h *Host) Launch(ctx context.Context, l Launch, takeBlank func(*memimage.Im
 		// The sandbox may have been resized since the image was saved.
 		image.Launch.CPUs, image.Launch.MemoryBytes = l.Sandbox.Resources.CPUs, l.Sandbox.Resources.MemoryBytes
 	}
-	m, err := h.prepare(ctx, l.Sandbox, takeBlank(image))
+	m, err := h.prepare(ctx, l.Sandbox, image, takeBlank(image))
 	if err != nil {
 		return nil, err
 	}

@@ -34,6 +34,7 @@ type Machine struct {
 	root, scratch *disk.Mount
 	container     *gvisor.Container
 	sentry        *gvisor.Sentry
+	stubsOffered  bool
 	// image is what the guest was restored from, or nil.
 	image *memimage.Image
 

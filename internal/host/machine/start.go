@@ -75,9 +75,9 @@ func (m *Machine) makeGroup() (err error) {
 	return errors.Join(err, fault.Point("start.cgroup"))
 }
 
-// prepare mounts a sandbox's disks in a blank machine that Takes it, or in a new one if m is nil.
-// Nothing of the sandbox runs yet. After an error the machine is gone.
-func (h *Host) prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *Machine, err error) {
+// prepare mounts a sandbox's disks in a blank machine that Takes it, or in a new one if m is nil. A blank
+// one reads the image meanwhile. Nothing of the sandbox runs yet. After an error the machine is gone.
+func (h *Host) prepare(ctx context.Context, sb sandbox.Sandbox, image *memimage.Image, m *Machine) (_ *Machine, err error) {
 	var work errgroup.Group
 	if m == nil {
 		if m, err = h.makeMachine(sb); err != nil {
@@ -87,6 +87,9 @@ func (h *Host) prepare(ctx context.Context, sb sandbox.Sandbox, m *Machine) (_ *
 		work.Go(m.makeGroup)
 	} else {
 		work.Go(func() error { return m.link.SetEgress(sb.Egress) })
+		if image != nil {
+			work.Go(func() error { return m.beginRestore(ctx, image) })
+		}
 	}
 	work.Go(func() (err error) {
 		m.root, err = h.Disks.MountRoot(ctx, sb.Saved.Disk, h.layerDirs(sb.Image), m.path("disk"))
@@ -167,12 +170,28 @@ func (m *Machine) runKernel(ctx context.Context, image *memimage.Image) error {
 	if image == nil {
 		return m.container.Boot(ctx)
 	}
-	if m.deletedBytes = image.DeletedBytes; m.deletedBytes > 0 {
-		if err := m.group.SetMemory(m.memoryLimit()); err != nil {
-			return err
-		}
+	if m.container.Created() {
+		return m.container.FinishRestore(ctx)
+	}
+	if err := m.allowFor(image); err != nil {
+		return err
 	}
 	return m.container.Restore(ctx, image.Dir)
+}
+
+func (m *Machine) beginRestore(ctx context.Context, image *memimage.Image) error {
+	if err := m.allowFor(image); err != nil {
+		return err
+	}
+	return errors.Join(m.container.BeginRestore(ctx, image.Dir), fault.Point("start.reading"))
+}
+
+// allowFor raises the host's limit on memory by what the restore of an image's deleted files takes.
+func (m *Machine) allowFor(image *memimage.Image) error {
+	if m.deletedBytes = image.DeletedBytes; m.deletedBytes == 0 {
+		return nil
+	}
+	return m.group.SetMemory(m.memoryLimit())
 }
 
 // endFailedLaunch adds to err why the kernel died, if it did, and whether a restored guest may have run.
@@ -192,14 +211,26 @@ func (m *Machine) configure(ctx context.Context, config agentclient.Config) erro
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go m.cancelOnDeath(ctx, cancel)
-	if pids, err := m.group.PIDs(); err == nil {
-		gvisor.OfferStubs(pids)
+	m.offerStubs()
+	if !config.Restored {
+		_ = m.container.AwaitAgent(ctx) // Configure waits too, and says why the agent cannot be reached.
 	}
 	if err := m.agent.Configure(ctx, config); err != nil {
 		return fmt.Errorf("reach guest agent: %w", errors.Join(context.Cause(ctx), err))
 	}
 	m.startTenantClock()
 	return nil
+}
+
+// offerStubs is needed only once, since later stubs inherit the setting.
+func (m *Machine) offerStubs() {
+	if m.stubsOffered {
+		return
+	}
+	if pids, err := m.group.PIDs(); err == nil {
+		gvisor.OfferStubs(pids)
+		m.stubsOffered = true
+	}
 }
 
 func (m *Machine) cancelOnDeath(ctx context.Context, cancel context.CancelCauseFunc) {
