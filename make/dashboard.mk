@@ -9,7 +9,7 @@ BUNDLE_DASHBOARD = $(ESBUILD) internal/web/dashboard/src/main.ts --bundle --mini
 TEST_PACKAGES += chromium
 LINTERS += lint-dashboard
 
-.PHONY: dashboard lint-dashboard dashboard-screenshots
+.PHONY: dashboard lint-dashboard test-dashboard dashboard-screenshots
 
 $(ESBUILD):
 	GOBIN=$@.partial $(RETRY) go install github.com/evanw/esbuild/cmd/esbuild@$(ESBUILD_VERSION)
@@ -24,7 +24,12 @@ lint-dashboard: $(ESBUILD) node-modules ## Check the dashboard's types, and that
 
 SCREENSHOTS := dist/screenshots
 
-dashboard-screenshots: node-modules template-base ## Picture every page of the dashboard, and renew docs/dashboard.png
+# The browser tests that are too slow for `make test`. RUN narrows it, as in: make test-dashboard RUN=Managing
+test-dashboard: build test-deps
+	@mkdir -p $(SCREENSHOTS)
+	go test -vet=off -count=1 -timeout 40m -tags dashboard -run '$(or $(RUN),Managing|Crowd|Workers)' $(TEST_FLAGS) ./test/dashboard -screenshots $(abspath $(SCREENSHOTS))
+
+dashboard-screenshots: node-modules template-base ## Renew docs/dashboard.png
 	@make/packages.sh chromium
 	@mkdir -p $(SCREENSHOTS)
 	NODE=$(NODE) SCREENSHOTS=$(SCREENSHOTS) $(MAKE) shell SCRIPT=test/dashboard/stage.sh

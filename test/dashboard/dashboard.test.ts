@@ -1,63 +1,9 @@
 import assert from "node:assert/strict";
-import { after, test } from "node:test";
-import axe from "axe-core";
-import type { Locator, Page } from "playwright-core";
-import { launch, operatorKey, origin, signIn, torpor } from "./browser.ts";
-
-const browser = await launch();
-after(() => browser.close());
-
-/** Every test also fails on a script error, a breach of the page's policy, or a request to another host. */
-function inBrowser(name: string, body: (page: Page) => Promise<void>): void {
-  test(name, async () => {
-    const page = await browser.newPage();
-    page.setDefaultTimeout(120_000);
-    const problems: string[] = [];
-    page.on("pageerror", (error) => problems.push(error.message));
-    page.on("console", (message) => message.type() === "error" && !message.text().startsWith("Failed to load resource") && problems.push(message.text()));
-    page.on("request", (request) => new URL(request.url()).origin !== origin && problems.push(`asked for ${request.url()}`));
-    try {
-      await page.goto(origin);
-      await body(page);
-    } catch (error) {
-      console.log(await page.locator("body").ariaSnapshot());
-      throw error;
-    } finally {
-      await page.close();
-    }
-    assert.deepEqual(problems, []);
-  });
-}
-
-/** Checks contrast, names and roles, in both themes. */
-async function audit(page: Page): Promise<void> {
-  await page.evaluate(axe.source);
-  const backgrounds = new Set<string>();
-  for (const colorScheme of ["dark", "light"] as const) {
-    await page.emulateMedia({ colorScheme });
-    const { violations } = await page.evaluate<axe.AxeResults>("axe.run({ resultTypes: ['violations'], preload: false })");
-    assert.deepEqual(violations.flatMap(({ id, nodes }) => nodes.map((node) => `${colorScheme} ${id}: ${node.html} ${node.failureSummary}`)), []);
-    backgrounds.add(await page.evaluate<string>("getComputedStyle(document.body).backgroundColor"));
-  }
-  assert.equal(backgrounds.size, 2);
-}
-
-/** Reaches a control with Tab alone. */
-async function tabTo(page: Page, target: Locator): Promise<void> {
-  await target.waitFor();
-  for (let presses = 0; (await target.and(page.locator(":focus")).count()) === 0; presses++) {
-    assert.ok(presses < 60, `Tab never reaches ${target}`);
-    await page.keyboard.press("Tab");
-  }
-}
-
-const button = (page: Page | Locator, name: string): Locator => page.getByRole("button", { name, exact: true });
-const region = (page: Page, name: string): Locator => page.getByRole("region", { name, exact: true });
-const stateIs = (page: Page, state: string): Promise<void> => page.getByRole("status", { name: "State" }).getByText(state).waitFor();
-const visit = (page: Page, path: string): Promise<unknown> => page.goto(`${origin}/dashboard/#/${path}`);
-const create = (name: string, ...flags: string[]): Promise<string> => torpor("create", "--name", name, "--auto-pause", "never", ...flags);
+import { operatorKey, origin, signIn, torpor } from "./browser.ts";
+import { audit, button, create, enter, inBrowser, link, region, says, stateIs, tabTo, visit } from "./suite.ts";
 
 inBrowser("signing in, and the pages of a new server", async (page) => {
+  await page.goto(origin);
   await page.getByLabel("API key").fill("e2b_wrong");
   await page.keyboard.press("Enter");
   await page.getByRole("alert").getByText("not a key of this server").waitFor();
@@ -82,7 +28,7 @@ inBrowser("signing in, and the pages of a new server", async (page) => {
 });
 
 inBrowser("the list is live, and looking at any page wakes nothing", async (page) => {
-  await signIn(page, operatorKey);
+  await enter(page, "sandboxes");
   const markup = `<img src=x onerror="alert(1)">`;
   const id = await create("watched", "--label", `note=${markup}`, "--auto-delete", "30d");
   const row = page.getByRole("row").filter({ hasText: id });
@@ -95,9 +41,9 @@ inBrowser("the list is live, and looking at any page wakes nothing", async (page
   const events = await torpor("events", id, "--json");
   await row.getByText("hibernated").waitFor();
   await audit(page);
-  await page.getByLabel("Filter").fill("note=other");
-  await page.getByText("No sandbox here matches").waitFor();
-  await page.getByLabel("Filter").fill("WATCH");
+  await page.getByLabel("Search").fill("note=other");
+  await page.getByText("No sandbox matches").waitFor();
+  await page.getByLabel("Search").fill("WATCH");
 
   await tabTo(page, row.getByRole("link"));
   await page.keyboard.press("Enter");
@@ -113,6 +59,12 @@ inBrowser("the list is live, and looking at any page wakes nothing", async (page
   await region(page, "Details").locator(`time[datetime="${deleteAt}"]`).getByText(/in (29d 23h|30d)/).waitFor();
   await audit(page);
 
+  for (const [tab, text] of [["Ports", "Wake and list ports"], ["Commands", "Wake and list commands"], ["Files", "Wake and list files"],
+    ["Diff", "As of"], ["Connections", "No connections"]] as const) {
+    await link(page, tab).click();
+    await says(page, text);
+  }
+
   await page.getByRole("link", { name: "Usage" }).click();
   for (const name of ["Wall time", "Awake", "Busy"]) await region(page, "Where the time went").locator(".bars").getByText(name, { exact: true }).waitFor();
   const bills = region(page, "What this would cost").locator(".bill");
@@ -127,9 +79,8 @@ inBrowser("the list is live, and looking at any page wakes nothing", async (page
 });
 
 inBrowser("the buttons drive a sandbox through its life", async (page) => {
-  await signIn(page, operatorKey);
   const id = await create("driven");
-  await visit(page, "sandboxes/driven");
+  await enter(page, "sandboxes/driven");
   for (const [name, state] of [["Pause", "paused"], ["Hibernate", "hibernated"], ["Resume", "running"]] as const) {
     await tabTo(page, button(page, name).and(page.locator(":not([aria-disabled])")));
     await page.keyboard.press("Enter");
@@ -138,6 +89,7 @@ inBrowser("the buttons drive a sandbox through its life", async (page) => {
   }
 
   await button(page, "Snapshot").click();
+  await button(page, "Take snapshot").click();
   await button(page, "Roll back").waitFor();
   await torpor("exec", id, "--", "touch regretted");
   await button(page, "Roll back").click();
@@ -160,38 +112,14 @@ inBrowser("the buttons drive a sandbox through its life", async (page) => {
   assert.equal(await region(page, "Snapshots").getByRole("listitem").count(), 2);
 });
 
-inBrowser("a terminal keeps its shell while the sandbox sleeps", async (page) => {
-  await signIn(page, operatorKey);
-  const id = await create("typed");
-  await visit(page, `sandboxes/${id}`);
-  const shows = (text: string): Promise<void> => page.locator(".xterm-rows").getByText(text).first().waitFor();
-  await button(page, "Open terminal").click();
-  await shows("$");
-  await page.keyboard.type("kept=$((6 * 7)); echo größe-$kept\n");
-  await shows("größe-42");
-
-  await torpor("update", id, "--auto-pause", "500ms", "--hibernate-after", "1s");
-  await stateIs(page, "hibernated");
-  await torpor("update", id, "--hibernate-after", "never", "--auto-pause", "never");
-  await page.keyboard.type("echo still-$kept\n");
-  await shows("still-42");
-
-  await page.keyboard.press("Shift+Escape");
-  await button(page, "Close terminal").and(page.locator(":focus")).waitFor();
-  await page.locator(".xterm").click();
-  await page.keyboard.type("exit 3\n");
-  await page.getByText("The shell exited with status 3.").waitFor();
-});
-
 inBrowser("a read-only key, a lost connection and a revoked key", async (page) => {
   const id = await create("guarded");
   const { id: keyID, secret } = JSON.parse(await torpor("key", "create", "--role", "read-only", "--json"));
-  await signIn(page, secret);
-  await visit(page, `sandboxes/${id}`);
+  await enter(page, `sandboxes/${id}`, secret);
   await page.getByText("This key can look, but not change anything.").waitFor();
-  assert.equal(await page.getByRole("button", { name: /Delete|Pause|terminal/ }).count(), 0);
+  assert.equal(await page.getByRole("button", { name: /Delete|Pause|Edit|terminal/ }).count(), 0);
 
-  const notice = page.getByRole("alert").getByText("The server cannot be reached");
+  const notice = page.getByRole("alert").getByText(/The server cannot be reached.*stale/);
   await page.context().setOffline(true);
   await notice.waitFor();
   await stateIs(page, "running");

@@ -1,5 +1,5 @@
 // Usage: node screenshots.ts DIR
-// Saves each page, light and dark, as stage.sh leaves them.
+// Saves the main pages, light and dark, as stage.sh leaves them.
 
 import { launch, operatorKey, origin, signIn } from "./browser.ts";
 

@@ -311,6 +311,14 @@ func (s *Server) Restart(t testing.TB) {
 	s.Start(t)
 }
 
+// StartOnceStopped is the rest of Restart after Terminate, for a goroutine that is not the test's.
+func (s *Server) StartOnceStopped() error {
+	if err := s.awaitCleanExit(); err != nil {
+		return err
+	}
+	return s.TryStart()
+}
+
 // PowerOff kills the server and all its sandboxes, and frees their mounts. Unlike a real loss of
 // power, it keeps writes that were not yet synced.
 func (s *Server) PowerOff(t testing.TB) {

@@ -1,94 +1,75 @@
-// The buttons that change a sandbox, and the report of how that went.
+// Buttons that change something, and the report of how that went.
 
-import { call, request, sandboxPath } from "./api.ts";
+import { confirm } from "./dialog.ts";
 import { type Child, h, show } from "./dom.ts";
 import { messageOf } from "./format.ts";
 import { alertBox, type Page } from "./page.ts";
-import type { Sandbox, Snapshot } from "./types.ts";
-import { button, confirm, sandboxHref } from "./widgets.ts";
+import { button } from "./widgets.ts";
 
-interface Action {
+const reportLifeMs = 60_000;
+
+export interface Action {
   name: string;
   hint?: string;
   style?: string;
   off?: boolean;
   ask?: [question: string, consequence: string];
   /** Resolves to a message, where the page itself would not show the result. */
-  run: () => Promise<Child>;
+  run: () => Promise<Child | void>;
 }
 
-const send = (path: string, method: "POST" | "DELETE", json?: object): Promise<undefined> => request(path, { method, json }).then(() => undefined);
-
+/** Runs actions. A report lasts until the next action, a press of Dismiss, or for a minute. */
 export class Actions {
   private readonly failure = alertBox();
   private readonly result = h("p", { class: "notice running", role: "status" });
-  readonly element = h("div", { style: "display: contents" }, this.failure, this.result);
+  readonly element = h("div", { class: "reports" }, this.failure, this.result);
   private readonly allowed: boolean;
-  private readonly refresh: () => Promise<void>;
-  private pending: string | undefined;
+  private readonly refresh: () => Promise<void> | void;
+  private readonly pressed = new Set<EventTarget | null>();
+  private expiry: number | undefined;
 
-  constructor(page: Page, refresh: () => Promise<void>) {
-    this.allowed = page.caller.role !== "read-only";
+  constructor(page: Page, refresh: () => Promise<void> | void) {
+    this.allowed = page.canChange;
     this.refresh = refresh;
   }
 
-  buttons(sb: Sandbox): Node {
-    if (!this.allowed) return h("span", { class: "muted" }, "This key can look, but not change anything.");
-    const [path, name, expired] = [sandboxPath(sb.id), sb.name ?? sb.id, sb.state === "expired"];
-    const post = (verb: string) => () => send(`${path}/${verb}`, "POST");
-    const fork = async (): Promise<Child> => {
-      const { sandboxes } = await call<{ sandboxes: Sandbox[] }>(`${path}/fork`, { method: "POST", json: {} });
-      return sandboxes.map(({ id }) => ["Forked as ", h("a", { href: sandboxHref(id) }, id), "."]);
-    };
-    return this.row([
-      expired
-        ? { name: "Recover", style: "primary", run: post("recover") }
-        : { name: "Resume", style: "primary", off: sb.state === "running", run: post("resume") },
-      { name: "Pause", hint: "Freeze it in memory", off: sb.state !== "running", run: post("pause") },
-      { name: "Hibernate", hint: "Save it to disk and free its memory", off: expired || sb.state === "hibernated", run: post("hibernate") },
-      { name: "Snapshot", hint: "Keep its files and memory to return to", off: expired, run: post("snapshots") },
-      { name: "Fork", hint: "Copy it, with its running processes", off: expired, run: fork },
-      { name: "Reboot", off: expired, ask: [`Reboot ${name}?`, "Every process in it ends. Its files are kept."], run: post("reboot") },
-      { name: "Delete", style: "danger", ask: [`Delete ${name}?`, "Its files and memory are removed for good. Its snapshots are kept."], run: () => send(path, "DELETE") },
-    ]);
+  /** A read-only key gets no buttons. */
+  buttons(...actions: (Action | false | undefined)[]): Child {
+    return this.allowed && actions.map((action) => action && button(action.name, (event) => this.press(action, event.currentTarget),
+      { style: action.style, title: action.hint, off: action.off }));
   }
 
-  snapshotButtons(snapshot: Snapshot, sb: Sandbox | undefined): Child {
-    const name = snapshot.name ?? snapshot.id;
-    return this.allowed && this.row([
-      {
-        name: "Roll back", style: "quiet", off: !sb,
-        ask: [`Roll back to ${name}?`, "The sandbox's present state is first kept as another snapshot."],
-        run: () => send(`${sandboxPath(sb?.id ?? "")}/rollback`, "POST", { snapshot: snapshot.id }),
-      },
-      {
-        name: "Remove", style: "quiet",
-        ask: [`Remove snapshot ${name}?`, "This cannot be undone. Sandboxes made from it are not affected."],
-        run: () => send(`/snapshots/${encodeURIComponent(snapshot.id)}`, "DELETE"),
-      },
-    ]);
+  clearFailure(): void {
+    show(this.failure);
   }
 
-  private row(actions: Action[]): Node {
-    return h("div", { class: "row" }, actions.map((action) => button(
-      this.pending === action.name ? `${action.name}…` : action.name,
-      () => void this.perform(action),
-      { style: action.style, title: action.hint, off: action.off || this.pending !== undefined })));
-  }
-
-  private async perform(action: Action): Promise<void> {
-    if (action.ask && !(await confirm(...action.ask, action.name))) return;
-    if (this.pending) return;
-    this.pending = action.name;
+  private clear(): void {
+    clearTimeout(this.expiry);
     show(this.failure);
     show(this.result);
-    void this.refresh();
-    try {
-      show(this.result, await action.run());
-    } catch (error) {
-      show(this.failure, `${action.name} failed. ${messageOf(error)}`);
+  }
+
+  /** Ignores a button whose last press is still being carried out. */
+  private press(action: Action, control: EventTarget | null): void {
+    if (this.pressed.has(control)) return;
+    this.pressed.add(control);
+    void this.perform(action).finally(() => this.pressed.delete(control));
+  }
+
+  async perform(action: Action): Promise<void> {
+    if (action.ask && !(await confirm(...action.ask, action.name))) return;
+    this.clear();
+    const running = action.run();
+    // A form shows its own progress.
+    if (!document.querySelector("dialog[open]")) show(this.result, `${action.name}…`);
+    const [outcome] = await Promise.allSettled([running]);
+    show(this.result);
+    const message = outcome.status === "rejected" ? `${action.name} failed. ${messageOf(outcome.reason)}` : outcome.value;
+    if (message) {
+      show(outcome.status === "rejected" ? this.failure : this.result, h("span", {}, message), button("Dismiss", () => this.clear(), { style: "quiet" }));
+      clearTimeout(this.expiry);
+      this.expiry = setTimeout(() => this.clear(), reportLifeMs);
     }
-    this.pending = undefined;
-    await this.refresh();
+    void this.refresh();
   }
 }

@@ -1,7 +1,7 @@
 // Builds elements. Strings only ever become text nodes, so nothing that users write is parsed as HTML.
 
 export type Child = Node | string | false | undefined | Child[];
-type Attributes = Record<string, string | number | boolean | undefined | (() => void)>;
+type Attributes = Record<string, string | number | boolean | undefined | ((event: Event) => void)>;
 
 /** A function is taken as the click handler, and false or undefined leaves an attribute out. */
 export function h<Tag extends keyof HTMLElementTagNameMap>(tag: Tag, attributes: Attributes, ...children: Child[]): HTMLElementTagNameMap[Tag] {
@@ -27,18 +27,34 @@ function nodes(child: Child): Node[] {
   return [typeof child === "string" ? document.createTextNode(child) : child];
 }
 
-/** Makes parent hold children, changing as little as it can so that focus, scrolling and selections survive. */
+const keyOf = (node: Node): string | null => (node instanceof Element ? node.getAttribute("data-key") : null);
+
+/**
+ * Makes parent hold children, changing as little as it can so that focus, scrolling and selections survive. An element
+ * with a data-key is only ever updated from one with the same, so the focus stays with its row when a list shifts.
+ */
 export function show(parent: Node, ...children: Child[]): void {
   const wanted = nodes(children);
-  const present = [...parent.childNodes];
+  const wantedKeys = new Set(wanted.map(keyOf));
+  const keyed = new Map<string | null, ChildNode>();
+  for (const node of [...parent.childNodes]) {
+    if (keyOf(node) === null) continue;
+    if (wantedKeys.has(keyOf(node))) keyed.set(keyOf(node), node);
+    else node.remove();
+  }
+  const focused = document.activeElement;
   wanted.forEach((next, i) => {
-    const old = present[i];
-    if (!old) parent.appendChild(next);
-    else if (old.nodeName !== next.nodeName) old.replaceWith(next);
+    const here = parent.childNodes[i];
+    const old = keyOf(next) !== null ? keyed.get(keyOf(next)) : here && keyOf(here) === null ? here : undefined;
+    if (old !== here || !old) parent.insertBefore(old ?? next, here ?? null);
+    if (!old) return;
+    if (old.nodeName !== next.nodeName) old.replaceWith(next);
     else if (old instanceof Element && next instanceof Element) update(old, next);
     else if (old.nodeValue !== next.nodeValue) old.nodeValue = next.nodeValue;
   });
-  for (const extra of present.slice(wanted.length)) extra.remove();
+  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+  // Moving an element takes the focus from it.
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
 function update(old: Element, next: Element): void {
@@ -49,5 +65,14 @@ function update(old: Element, next: Element): void {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   if (old instanceof HTMLElement && next instanceof HTMLElement) old.onclick = next.onclick;
+  if (old instanceof HTMLInputElement && next instanceof HTMLInputElement) old.checked = next.checked;
   show(old, [...next.childNodes]);
+}
+
+/** Hands a file to the browser's downloads. */
+export function download(name: string, content: Blob): void {
+  // With its own type, a sandbox's HTML could be opened as a page of this origin.
+  const url = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  h("a", { href: url, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }

@@ -1,4 +1,6 @@
-// Writes numbers and times for people.
+// Writes numbers and times for people, and reads those that they type.
+
+import { now } from "./clock.ts";
 
 export const minute = 60;
 export const hour = 60 * minute;
@@ -21,7 +23,7 @@ export function duration(seconds: number): string {
 }
 
 export function relative(time: string): string {
-  const ahead = (Date.parse(time) - Date.now()) / 1000;
+  const ahead = (Date.parse(time) - now()) / 1000;
   if (Math.abs(ahead) < 2) return "just now";
   const distance = duration(Math.round(Math.abs(ahead)));
   return ahead > 0 ? `in ${distance}` : `${distance.split(" ")[0]} ago`;
@@ -32,6 +34,14 @@ export function size(bytes: number): string {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
   return `${Number((bytes / 1024 ** power).toFixed(1))} ${units[power]}`;
 }
+
+/** Wants a unit, since a bare 512 could mean bytes or MiB. As in the CLI, GB means GiB. */
+export function parseSize(text: string): number | undefined {
+  const [, number, unit] = /^(\d+(?:\.\d+)?) *(?:([kmgt])(?:i?b)?|b)$/.exec(text.toLowerCase()) ?? [];
+  return number ? Math.round(Number(number) * 1024 ** (unit ? "kmgt".indexOf(unit) + 1 : 0)) : undefined;
+}
+
+export const count = (n: number, one: string, many = `${one}s`): string => `${n.toLocaleString()} ${n === 1 ? one : many}`;
 
 export const percent = (share: number): string => `${Number((share * 100).toFixed(share < 0.1 ? 1 : 0))}%`;
 
@@ -44,4 +54,4 @@ export function dollars(amount: number): string {
 
 export const sentence = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
 
-export const messageOf = (error: unknown): string => sentence(error instanceof Error ? error.message : String(error));
+export const messageOf = (error: unknown): string => sentence(error instanceof Error ? error.message : String(error)).replace(/[^.?]$/, "$&.");

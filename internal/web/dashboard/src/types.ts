@@ -2,9 +2,20 @@
 
 export type State = "running" | "paused" | "hibernated" | "expired" | "deleted";
 
+export type Role = "admin" | "member" | "read-only";
+
+export interface Resources {
+  cpus: number;
+  memoryBytes: number;
+  diskBytes: number;
+}
+
+export type Policy = Partial<Record<"autoPause" | "hibernateAfter" | "maxRuntime" | "autoDelete", string>>;
+
 export interface Caller {
   team: string;
-  role: "admin" | "member" | "read-only";
+  keyId: string;
+  role: Role;
   operator: boolean;
 }
 
@@ -17,8 +28,13 @@ export interface Sandbox {
   problem?: string;
   labels: Record<string, string>;
   template?: string;
-  resources: { cpus: number; memoryBytes: number; diskBytes: number };
-  policy: { autoPause: string; hibernateAfter: string };
+  resources: Resources;
+  policy: Policy;
+  egress: { noInternet?: boolean; allow?: string[]; deny?: string[] };
+  secrets?: { variable: string; secret: string; hosts: string[] }[];
+  volumes: { volume: string; path: string }[];
+  boots: number;
+  worker?: string;
   hasMemory: boolean;
   runtimeLeft?: string;
   createdAt: string;
@@ -32,6 +48,7 @@ export interface Sandbox {
 }
 
 export interface SandboxEvent {
+  seq: number;
   time: string;
   type: string;
   from?: State;
@@ -46,6 +63,9 @@ export interface SandboxEvent {
 export interface Snapshot {
   id: string;
   name?: string;
+  sandboxId: string;
+  template?: string;
+  resources: Resources;
   reason: string;
   hasMemory: boolean;
   createdAt: string;
@@ -69,7 +89,8 @@ export interface Timeline {
 
 export interface UsageRow {
   key: string;
-  sandbox?: { name?: string; team: string; state: State };
+  sandbox?: { name?: string; team: string; state: State; labels?: Record<string, string> };
+  sandboxes: number;
   cpuSeconds: number;
   busySeconds: number;
   dutyCycle: number;
@@ -81,6 +102,9 @@ export interface UsageRow {
   storedBytes: number;
   wakes: number;
   wakeSeconds: number;
+  sentBytes: number;
+  receivedBytes: number;
+  costs?: Record<string, number>;
 }
 
 export interface Bill {
@@ -99,11 +123,135 @@ export interface UsageReport {
   rows: UsageRow[];
   total: UsageRow;
   cost: { bills: Bill[]; breakEvens: { dutyCycle: number; cheaperBelow: string; cheaperAbove: string }[] };
+  costProblem?: string;
 }
 
-export type CommandEvent =
-  | { type: "start"; id: string }
-  | { type: "stdout" | "stderr"; data: string }
-  | { type: "gap"; missed: number }
+export type TerminalEvent =
+  | { type: "alive" }
+  | { type: "start"; id: string; offset?: number }
+  | { type: "written"; id: string }
+  | { type: "output"; offset: number; data?: string }
+  | { type: "gap"; offset: number; missed: number }
   | { type: "exit"; exit: { code: number } }
-  | { type: "error"; error: { message: string } };
+  | { type: "lost" | "error"; error: { code: string; message: string } };
+
+export interface Command {
+  pid: number;
+  args: string[];
+  cwd?: string;
+}
+
+export interface Port {
+  url: string;
+  secret?: boolean;
+  private: boolean;
+}
+
+export interface GuestFile {
+  name: string;
+  path: string;
+  type: "file" | "folder" | "other";
+  size: number;
+  mode: string;
+  owner: string;
+  modifiedAt?: string;
+  linkTarget?: string;
+}
+
+export interface Diff {
+  changes: { change: string; path: string; type: string; size: number }[];
+  incomplete: boolean;
+}
+
+export interface Connection {
+  seq: number;
+  time: string;
+  protocol?: string;
+  name?: string;
+  address?: string;
+  port?: number;
+  allowed: boolean;
+  count: number;
+  sentBytes: number;
+  receivedBytes: number;
+  secrets?: string[];
+}
+
+export interface Build {
+  id: string;
+  status: "waiting" | "building" | "ready" | "failed";
+  step?: string;
+  error?: string;
+  sizeBytes?: number;
+  createdAt: string;
+  finishedAt?: string;
+}
+
+export interface Template {
+  id: string;
+  name: string;
+  builtIn: boolean;
+  ready: boolean;
+  tags: Record<string, string>;
+  builds: Build[];
+  updatedAt: string;
+}
+
+export interface LogLine {
+  level: string;
+  message: string;
+}
+
+export interface Volume {
+  id: string;
+  name: string;
+  sizeBytes: number;
+  storedBytes: number;
+  s3?: string;
+  sandboxes: string[];
+  createdAt: string;
+}
+
+export interface Secret {
+  id: string;
+  name: string;
+  version: number;
+  locked?: boolean;
+  updatedAt: string;
+}
+
+export interface Key {
+  id: string;
+  name?: string;
+  team: string;
+  role: Role;
+  hint: string;
+  createdAt: string;
+  revokedAt?: string;
+  secret?: string;
+}
+
+export type Quota = Record<"awake" | "cpus" | "memoryBytes" | "storageBytes" | "requestRate", number>;
+
+export interface Team {
+  name: string;
+  quota: Quota;
+  use: Partial<Quota>;
+}
+
+export interface Worker {
+  id: string;
+  name: string;
+  pool: string;
+  region?: string;
+  state: string;
+  version: string;
+  joinedAt: string;
+  sandboxes: number;
+  maxSandboxes?: number;
+  cpus: number;
+  busyCpus: number;
+  memoryBytes: number;
+  freeBytes: number;
+  load: number;
+}

@@ -9,6 +9,7 @@ declare module "*/xterm-6.0.0.min.js" {
     dispose(): void;
     focus(): void;
     loadAddon(addon: object): void;
+    onBinary(listener: (bytes: string) => void): void;
     onData(listener: (text: string) => void): void;
     onResize(listener: () => void): void;
     open(parent: HTMLElement): void;

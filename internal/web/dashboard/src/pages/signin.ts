@@ -1,10 +1,10 @@
 // Asks for an API key.
 
-import { ApiError, call, key } from "./api.ts";
-import { h } from "./dom.ts";
-import { messageOf } from "./format.ts";
-import { alertBox } from "./page.ts";
-import type { Caller } from "./types.ts";
+import { ApiError, call, key } from "../api.ts";
+import { h } from "../dom.ts";
+import { messageOf } from "../format.ts";
+import { alertBox } from "../page.ts";
+import type { Caller } from "../types.ts";
 
 const notAKey = "That is not a key of this server. Check that you copied all of it, and that it has not been revoked.";
 
@@ -20,6 +20,7 @@ export function signInPage(problem: string, done: (caller: Caller) => void): voi
     h("p", { class: "muted small" }, "On the server, ", h("code", {}, "sudo torpor env"),
       " prints the first key as TORPOR_API_KEY. The key is kept in this tab until you close it."));
 
+  input.oninput = () => notice.replaceChildren();
   form.onsubmit = async (event) => {
     event.preventDefault();
     // People paste the whole line that `torpor env` prints.

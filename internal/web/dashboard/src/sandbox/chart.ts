@@ -1,9 +1,9 @@
 // A sandbox's states over time, with its CPU drawn over them.
 
-import { h, show, svg } from "./dom.ts";
-import { day, hour, percent, size } from "./format.ts";
-import type { Timeline } from "./types.ts";
-import { legend } from "./widgets.ts";
+import { h, show, svg } from "../dom.ts";
+import { day, hour, percent, size } from "../format.ts";
+import type { Timeline } from "../types.ts";
+import { legend } from "../widgets.ts";
 
 // The drawing is 100 units each way, stretched to fit. The strip of states lies below the plot.
 const plotHeight = 88;
