@@ -14,7 +14,7 @@ NICE := nice -n 19
 STEP = @make/step.sh $@
 FUZZ_TIME ?= 20s
 
-.PHONY: test check quick go-modules go-standard test-packages test-deps lint lint-go lint-deadcode test-quick test-unit test-sandboxes e2e fuzz shell
+.PHONY: test check quick go-modules go-standard test-packages test-deps lint lint-go lint-deadcode test-quick test-unit test-sandboxes e2e bench-archive fuzz shell
 
 # Each stage is one job graph, so that downloads overlap compiles. The second goes on after a
 # failure, to report them all.
@@ -83,6 +83,10 @@ test-sandboxes: build build-faults build-race test-deps
 # One package of test/, as in: make e2e P=archive RUN=Evict. With RACE=1 its servers have the race detector.
 e2e: build $(if $(filter faults archive lifecycle,$(or $(P),faults)),build-faults) $(if $(RACE),build-race)
 	$(if $(RACE),TORPOR_TEST_RACE='$(or $(P),$(RACE_PACKAGES))') go test -vet=off -count=1 -parallel 4 $(if $(RUN),-run '$(RUN)') $(TEST_FLAGS) ./test/$(or $(P),...)
+
+# What copies to the archive read, send and delay. It needs 12 GB of disk. See docs/storage.md.
+bench-archive: build
+	go test -vet=off -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x -timeout 30m ./test/archive
 
 # Every fuzz target, or some, as in: make fuzz RUN=Manifest FUZZ_TIME=10m
 fuzz:

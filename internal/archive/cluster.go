@@ -12,11 +12,7 @@ import (
 	"torpor/internal/store"
 )
 
-const (
-	// firstCopyAfter is when a new sandbox is copied. Until then it is lost with its worker.
-	firstCopyAfter   = 10 * time.Second
-	fullScanInterval = 30 * time.Second
-)
+const fullScanInterval = 30 * time.Second
 
 // clustered is the Protocol of a cluster. Each copy of a sandbox has a manifest under a new name, which counts
 // only once the fenced record names it.
@@ -47,10 +43,6 @@ func (c clustered) recover(ctx context.Context) error {
 
 // isCopyOf cannot compare names, since each worker gives the files its own. The manifest's key identifies the copy.
 func (clustered) isCopyOf(_, _ sandbox.Saved) bool { return true }
-
-func (clustered) IsFirstCopyDue(sb sandbox.Sandbox) bool {
-	return sb.Archive.At.IsZero() && time.Since(sb.CreatedAt) >= firstCopyAfter
-}
 
 // SecureVolumes waits for the uploads, but fails for them only in a drain, which stops every sandbox. At other
 // times another sandbox may keep a file open for ever.

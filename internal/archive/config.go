@@ -10,7 +10,8 @@ import (
 
 // The defaults of Config.
 const (
-	DefaultEvery        = 5 * time.Minute
+	// DefaultEvery leaves a copy 5 s to be noticed and made, within 15 s of a write.
+	DefaultEvery        = 10 * time.Second
 	DefaultCollectEvery = time.Hour
 )
 
@@ -20,7 +21,7 @@ const minInterval = time.Second
 type Config struct {
 	// URL is empty when there is no archive.
 	URL string
-	// Every is how often the files of an awake sandbox are copied. It may be units.Never.
+	// Every is how often the changed files of an awake sandbox are copied. With units.Never its pauses are not copied either.
 	Every time.Duration
 	// CollectEvery is how often unused objects are deleted, and the age that they must have. It may
 	// be units.Never.

@@ -7,6 +7,14 @@ import (
 	"torpor/internal/sandbox"
 )
 
+// firstCopyAfter is when a sandbox that could be made again is copied, whatever the interval.
+const firstCopyAfter = 10 * time.Second
+
+// IsFirstCopyDue reports whether an awake sandbox must be copied before its first interval is over.
+func (v *Vault) IsFirstCopyDue(sb sandbox.Sandbox) bool {
+	return sb.Archive.At.IsZero() && (!v.Protocol.canRemake(sb) || time.Since(sb.CreatedAt) >= firstCopyAfter)
+}
+
 // firstCopies lets a create wait for its sandbox's first copy.
 type firstCopies func(id string) (done <-chan struct{})
 

@@ -55,7 +55,7 @@ func (v *Vault) fetch(ctx context.Context, id string, saved sandbox.Saved) (lost
 		return nil, err
 	}
 	defer release()
-	err = v.Disks.Import(ctx, saved.Disk, func(image *os.File) error { return v.Chunks.GetFile(ctx, m.Disk, image) })
+	err = v.fetchDisk(ctx, saved.Disk, m.Disk)
 	if err != nil || saved.Memory == "" || lostMemory != nil {
 		return lostMemory, err
 	}

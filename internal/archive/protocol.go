@@ -29,8 +29,6 @@ type Protocol interface {
 	canRemake(sb sandbox.Sandbox) bool
 	// FullScanInterval is how long a change to only the record of an archived sleeper may go unnoticed.
 	FullScanInterval() time.Duration
-	// IsFirstCopyDue reports whether an awake sandbox must be copied before its first interval is over.
-	IsFirstCopyDue(sb sandbox.Sandbox) bool
 	// SecureVolumes calls whichever function gets a sleeper's writes to its volumes off this host.
 	SecureVolumes(copyLocal, awaitUploads func() error) error
 	// NextCopyName returns the name, for ManifestKey, of a record's next manifest.

@@ -105,6 +105,20 @@ func (r Record) Portable() Record {
 	return Record{Sandbox: &sb}
 }
 
+// Digest changes with a record, whenever that is worth a new manifest. Of a live sandbox it leaves out
+// what each request, pause and wake changes.
+func (r Record) Digest() string {
+	r = r.Portable()
+	if sb := r.Sandbox; sb != nil && sb.State.Live() {
+		var none time.Time
+		sb.State, sb.Cause, sb.Problem, sb.Timer, sb.RuntimeLeft = sandbox.Running, "", "", sandbox.JobTimer{}, 0
+		sb.StateSince, sb.AsleepSince, sb.LastUsedAt, sb.WorkUntil, sb.DeleteAt = none, none, none, none, none
+		sb.SavedInPause = false
+		r.DropMemory()
+	}
+	return DigestOf(r)
+}
+
 // DigestOf hashes a record or rows, to tell whether they have changed.
 func DigestOf(value any) string {
 	text, _ := json.Marshal(value) // The value was read from JSON or SQL.

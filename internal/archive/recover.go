@@ -208,7 +208,7 @@ func (v *Vault) adopt(ctx context.Context, unknown unknownRecord) error {
 	}
 	f := unknown.Facts()
 	return v.Store.ApplyRecovered(ctx, commit, store.ArchiveEntry{
-		ID: f.ID, Kind: f.Kind, Digest: DigestOf(unknown.Portable()), Files: f.FilesID(), Asleep: true,
+		ID: f.ID, Kind: f.Kind, Digest: unknown.Digest(), Files: f.FilesID(), Asleep: true,
 	})
 }
 

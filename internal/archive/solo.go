@@ -19,7 +19,6 @@ func (solo) Leads() bool                                   { return true }
 func (solo) startsInOutage(hasData bool) bool              { return hasData }
 func (solo) FullScanInterval() time.Duration               { return 0 }
 func (solo) canRemake(sandbox.Sandbox) bool                { return false }
-func (solo) IsFirstCopyDue(sandbox.Sandbox) bool           { return false }
 func (solo) SecureVolumes(copyLocal, _ func() error) error { return copyLocal() }
 func (solo) NextCopyName(Facts) string                     { return "" }
 func (solo) DependsOnCopy(f Facts) bool                    { return f.Archive.Evicted }

@@ -74,7 +74,6 @@ func (v *Vault) treeDir(key string) string {
 // PutTrees stores those of the trees that the archive lacks.
 func (v *Vault) PutTrees(ctx context.Context, upload *chunk.Upload, keys []string) error {
 	for _, key := range keys {
-		upload.Keep(key)
 		if err := v.putTree(ctx, upload, key); err != nil {
 			return fmt.Errorf("copy %s: %w", key, err)
 		}
@@ -83,6 +82,9 @@ func (v *Vault) PutTrees(ctx context.Context, upload *chunk.Upload, keys []strin
 }
 
 func (v *Vault) putTree(ctx context.Context, upload *chunk.Upload, key string) error {
+	if err := upload.Keep(ctx, key); err != nil {
+		return err
+	}
 	unlock, err := v.locks.Lock(ctx, key)
 	if err != nil {
 		return err

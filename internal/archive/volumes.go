@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -124,7 +123,7 @@ func (v *Vault) recoverVolume(ctx context.Context, key string) error {
 	}
 	defer release()
 	v.Log.Info("fetching a volume from the archive", "volume", id, "copied", m.At, "bytes", m.Disk.Allocated())
-	if err := v.Disks.Import(ctx, id, func(image *os.File) error { return v.Chunks.GetFile(ctx, m.Disk, image) }); err != nil {
+	if err := v.fetchDisk(ctx, id, m.Disk); err != nil {
 		return err
 	}
 	modified, err := v.Disks.Modified(id)

@@ -18,7 +18,10 @@ func addClusterFlags(serve *cobra.Command, c *server.ClusterConfig) {
 	c.Worker.Lease, c.DrainTimeout, c.DrainArchiveTimeout = cluster.DefaultLease, 5*time.Minute, 10*time.Minute
 	flags.StringVar(&c.Database, "database", "",
 		"be a worker of the cluster whose records are at this PostgreSQL `URL` (default $"+server.DatabaseVariable+")")
-	flags.BoolVar(&c.DataSlots, "data-slots", false, "use the first directory slot-N within --data that no other server is using")
+	flags.BoolVar(&c.DataSlots, "data-slots", false,
+		"use the first directory slot-N within --data that no other server is using; a worker empties it once it has handed everything over")
+	flags.IntVar(&c.KeepFreePercent, "keep-free-percent", 0,
+		"leave `N` percent of the disk free for others: evictions, refusals and pauses for space all begin above it")
 	flags.StringVar(&c.PeerListen, "peer-listen", ":7701", "the `ADDRESS` at which a worker serves the others")
 	flags.StringVar(&c.Worker.Address, "peer-address", "", "the `ADDRESS` at which the others reach this worker (default --peer-listen)")
 	flags.StringVar(&c.Worker.Name, "worker-name", "", "the worker's `NAME` in lists and events (default the host's)")

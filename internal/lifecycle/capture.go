@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 
-	"torpor/internal/base/fault"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/statefiles"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -34,46 +35,118 @@ func (p Capturer) Busy(id string) bool {
 	return c.inTransition()
 }
 
-// Capture calls open while a sandbox cannot change, with the path of a temporary copy of its disk.
-//
-// A sandbox that has a guest is captured only if wantedAwake returns true for it. open is then given
-// a version, if one can be told, that changes with its files. If that equals known, no copy is made
-// and diskPath is empty.
-func (p Capturer) Capture(ctx context.Context, id, known string, wantedAwake func(sandbox.Sandbox) bool, open func(sb sandbox.Sandbox, diskPath, version string) error) error {
-	files, copied := p.m.files, sandbox.Saved{Disk: statefiles.NewDiskName()}
-	recorded := false
-	err := p.do(ctx, id, func(ctx context.Context, c *controller) error {
-		sb, guest := c.current(), c.liveGuest()
-		if guest != nil && !wantedAwake(sb) {
-			return nil
-		}
-		if known != "" && guest != nil && guest.machine.FilesVersion() == known {
-			return open(sb, "", known)
-		}
-		if err := files.RecordPending(ctx, store.Files(copied)); err != nil {
-			return err
-		}
-		recorded = true
-		var version string
-		var err error
-		if guest == nil {
-			err = files.Clone(sb.Saved.Disk, copied.Disk)
-		} else {
-			err = copyLiveDisk(guest, copied.Disk)
-		}
-		// Copying itself writes a little, and only a frozen guest is sure to have added nothing.
-		if guest != nil && sb.State == sandbox.Paused {
-			version = guest.machine.FilesVersion()
-		}
-		if err := errors.Join(err, fault.Point("archive.captured")); err != nil {
-			return err
-		}
-		return open(sb, files.Path(copied.Disk), version)
-	})
-	if recorded {
-		files.Discard(ctx, store.Files(copied))
+// OpenFunc is given one instant of a sandbox. It must close disk, which is a copy that vanishes then. Any memory
+// image that sb names stays until it returns. version is that of a live guest's files, if it can be told.
+type OpenFunc = func(sb sandbox.Sandbox, disk *os.File, version string) error
+
+// live returns the guest that a sandbox has on this host, if any, with its record. It takes no turn.
+func (p Capturer) live(id string) (sandbox.Sandbox, *Guest) {
+	c := p.m.controllers.ref(id)
+	defer c.unref()
+	sb, _, guest := c.published()
+	return sb.Clone(), guest
+}
+
+// FilesVersion changes whenever the files of a sandbox's guest do. It is empty if that cannot be told.
+func (p Capturer) FilesVersion(id string) string {
+	if _, guest := p.live(id); guest != nil {
+		return guest.machine.FilesVersion()
 	}
-	return err
+	return ""
+}
+
+// Capture calls open with a sleeper, or with the files of a live sandbox if evenLive. Those are copied
+// without the turn, so that no pause or wake waits for the flush.
+func (p Capturer) Capture(ctx context.Context, id string, evenLive bool, open OpenFunc) error {
+	openLive := func(sb sandbox.Sandbox, guest *Guest) (opened bool, err error) {
+		disk, version, err := guest.machine.OpenDiskClone()
+		if err != nil {
+			return false, err
+		}
+		return true, open(sb, disk, version)
+	}
+	if sb, guest := p.live(id); guest != nil && evenLive {
+		if opened, err := openLive(sb, guest); opened {
+			return err
+		} // Otherwise the guest may have just ended, which the turn will tell.
+	}
+	return p.do(ctx, id, func(_ context.Context, c *controller) (err error) {
+		sb, guest := c.current(), c.liveGuest()
+		if guest != nil {
+			if evenLive {
+				_, err = openLive(sb, guest)
+			}
+			return err
+		}
+		disk, err := p.m.files.OpenClone(sb.Saved.Disk)
+		if err != nil {
+			return err
+		}
+		return open(sb, disk, "")
+	})
+}
+
+// CapturePause saves a paused sandbox's memory with its files, and calls open with a record that names
+// that image. It does nothing if the sandbox needs no such copy, and gives up as soon as a request arrives.
+func (p Capturer) CapturePause(ctx context.Context, id string, open OpenFunc) error {
+	files, saved := p.m.files, sandbox.Saved{Disk: statefiles.NewDiskName(), Memory: statefiles.NewMemoryName()}
+	if err := files.RecordPending(ctx, store.Files(saved)); err != nil {
+		return err
+	}
+	defer files.Discard(ctx, store.Files(saved))
+	var sb sandbox.Sandbox
+	var version string
+	err := p.do(ctx, id, func(ctx context.Context, c *controller) (err error) {
+		guest := c.liveGuest()
+		if guest == nil || !c.current().NeedsCopyOfPause() || p.m.life.Err() != nil {
+			return errYielded
+		}
+		if saved.MemoryBytes, err = c.savePause(ctx, guest, saved); err != nil {
+			return err
+		}
+		sb, version = c.withOverhead(), guest.machine.FilesVersion()
+		sb.SavedInPause = true
+		return c.commit(ctx, "archived", sb, store.Commit{})
+	})
+	if errors.Is(err, errYielded) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	disk, err := files.OpenClone(saved.Disk)
+	if err != nil {
+		return err
+	}
+	sb = sb.Clone()
+	sb.Saved.Memory, sb.Saved.MemoryBytes = saved.Memory, saved.MemoryBytes
+	return open(sb, disk, version)
+}
+
+// savePause is copyLiveState for a paused guest, but it yields, and evicts nothing to make room.
+func (c *controller) savePause(ctx context.Context, guest *Guest, to sandbox.Saved) (bytes int64, err error) {
+	work, stop := c.yielding(ctx)
+	defer stop()
+	defer func() {
+		if err != nil && errors.Is(context.Cause(work), errYielded) {
+			err = errYielded
+		}
+	}()
+	mach := guest.machine
+	leave, err := c.m.opts.Memory.ReserveSave(work)
+	if err != nil {
+		return 0, err
+	}
+	defer leave()
+	release, err := c.m.opts.Disk.Reserve(work, capacity.ForNewData, mach.ImageBytes())
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	defer func() { c.logFailure("restore a memory limit", mach.RestoreLimit(to.Memory)) }()
+	return mach.Snapshot(ctx, work, to, work.Err, func() error {
+		c.continueGuest(ctx, guest)
+		return mach.Freeze(ctx)
+	})
 }
 
 // SetArchived records the time and revision of the archive's copy of a sandbox or snapshot. A

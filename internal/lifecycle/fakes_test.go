@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -87,6 +88,7 @@ func (*fakeHost) Clone(string, string) error                  { return nil }
 func (*fakeHost) Remove(string) error                         { return nil }
 func (*fakeHost) Allocated(string) (int64, error)             { return 0, nil }
 func (*fakeHost) Path(name string) string                     { return name }
+func (*fakeHost) OpenClone(string) (*os.File, error)          { return nil, errInjected }
 func (*fakeHost) Reclaim() error                              { return nil }
 
 func (h *fakeHost) Space() (disk.Space, error) {

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"os"
 	"time"
 
 	"torpor/internal/guest/agentclient"
@@ -56,6 +57,7 @@ type Machine interface {
 	SyncDisks() error
 	FlushDisk() error
 	CopyDisk(name string) error
+	OpenDiskClone() (clone *os.File, version string, err error)
 	FilesVersion() string
 	ChangesDir() string
 

@@ -42,6 +42,7 @@ func (m *Manager) spawn(ctx context.Context, sb sandbox.Sandbox, from source) (s
 	defer releaseSlot()
 
 	sb.Boots, sb.Revision, sb.Build, sb.Owner = 1, 1, m.opts.Binaries, m.fleet.Self()
+	sb.BeganWithFiles = from.saved.Disk != ""
 	err = c.do(context.WithoutCancel(ctx), turn{unchecked: true}, func(ctx context.Context) error {
 		if err := c.createGuest(ctx, sb, from, start); err != nil {
 			told := sandbox.Report(m.log.With("sandbox", sb.ID, "team", sb.Team), "create failed", err)

@@ -115,6 +115,14 @@ func (w *watcher) thawForTimers(ctx context.Context) error {
 		}
 		return nil
 	}
+	if sb := w.current(); sb.SavedInPause && timerDueWithin(sb, minPause) {
+		// A job is about to take a step, which the memory in the archive would take again.
+		w.spendCopyOfPause(ctx, sb)
+		sb.SpendSavedPause()
+		if err := w.commit(ctx, "update", sb, store.Commit{}); err != nil {
+			return err
+		}
+	}
 	work, stop := w.yielding(ctx)
 	defer stop()
 	packets := mach.Packets()

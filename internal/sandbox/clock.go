@@ -79,9 +79,7 @@ func (s *Sandbox) Enter(state State, cause Cause, now time.Time) {
 	switch {
 	case state == Running:
 		s.AsleepSince, s.Timer = time.Time{}, JobTimer{}
-		if s.SavedInPause {
-			s.SavedInPause, s.Revision = false, s.Revision+1
-		}
+		s.SpendSavedPause()
 	case s.State == Running:
 		s.AsleepSince = now
 	}

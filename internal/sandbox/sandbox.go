@@ -73,6 +73,8 @@ type Sandbox struct {
 	Revision int64 `json:"revision"`
 	// SavedInPause means that its memory was saved for the archive while it was paused, and that it has not woken since.
 	SavedInPause bool `json:"savedInPause,omitempty"`
+	// BeganWithFiles means that its first disk was a copy, as of one on which its template's start command had run.
+	BeganWithFiles bool `json:"beganWithFiles,omitempty"`
 
 	Saved   Saved     `json:"saved"`
 	Scratch string    `json:"scratch,omitempty"`

@@ -29,7 +29,7 @@ func (s *server) openArchive(ctx context.Context) (err error) {
 		if binding.ArchiveID != "" {
 			s.log.Warn("this data directory was used with --archive: without it that copy goes stale, and evicted sandboxes cannot wake")
 		}
-		return errors.Join(err, s.disks.RemoveBaselines(func(string) bool { return true }))
+		return errors.Join(err, s.disks.TrimBaselines(0))
 	}
 	s.vault, err = archive.Open(ctx, archive.Options{
 		Config: s.config.Archive, Data: s.data, Store: s.store, Disks: s.disks, Reserve: s.reserve,

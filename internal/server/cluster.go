@@ -21,6 +21,8 @@ const (
 	// quietTime lets load balancers learn that a worker is stopping, before its port closes.
 	quietTime    = 3 * time.Second
 	leaveTimeout = 10 * time.Second
+
+	maxKeepFreePercent = 50
 )
 
 // The variables that hold a cluster's secrets, which flags would show to all.
@@ -45,9 +47,14 @@ type ClusterConfig struct {
 	RegionDomains map[string]string
 	// DataSlots makes Data a directory of data directories, of which the worker takes a free one.
 	DataSlots bool
+	// KeepFreePercent is the share of the disk that the server treats as used by others.
+	KeepFreePercent int
 }
 
 func (c Config) validateCluster() error {
+	if c.KeepFreePercent < 0 || c.KeepFreePercent > maxKeepFreePercent {
+		return fmt.Errorf("--keep-free-percent must be from 0 to %d", maxKeepFreePercent)
+	}
 	if c.Database == "" {
 		return nil
 	}
@@ -176,6 +183,7 @@ func (s *server) drain(ctx context.Context) {
 		err := errors.Join(s.tender.HandOver(ctx, time.Now()), s.replicator.Sync(ctx), s.volumes.AwaitAllUploads(ctx))
 		// Waiting cures neither a takeover of the archive nor damage to it.
 		if kind := sandbox.KindOf(err); err == nil || kind == sandbox.Conflict || kind == sandbox.Damaged {
+			s.handedOver = err == nil && s.tender.HasCleared(ctx)
 			return
 		} else if !reported {
 			s.log.Warn("waiting to archive all that this worker has", "error", err)

@@ -44,6 +44,14 @@ func (s *server) openData(ctx context.Context) error {
 	}
 	s.onClose(func() error { unlock(); return nil })
 	s.data = data
+	s.onClose(func() error {
+		// The next pod on this node may run in another slot, and could not evict what lies in this one.
+		if s.config.DataSlots && s.handedOver && !s.closeFailed {
+			s.log.Info("removing the files that were handed over")
+			return data.Retire()
+		}
+		return nil
+	})
 	if s.store, err = s.openStore(ctx); err != nil {
 		return err
 	}
@@ -82,5 +90,6 @@ func (s *server) openHost(ctx context.Context) (err error) {
 	s.onClose(s.disks.Close)
 	s.crowd = gvisor.NewCrowdNotice(s.data.Run("runsc"))
 	s.reserve, s.memory = capacity.NewDisk(s.disks, s.cgroups.Unflushed), capacity.NewMemory(s.cgroups.Memory, s.crowd.Post)
+	s.reserve.KeepFree(s.config.KeepFreePercent)
 	return nil
 }

@@ -46,6 +46,8 @@ type server struct {
 	config  Config
 	log     *slog.Logger
 	closers []func() error
+	// handedOver means that a drain left nothing which the cluster lacks, and closeFailed that the stop has had an error.
+	handedOver, closeFailed bool
 
 	listener net.Listener
 	// client holds the server's own URL and domain, and the operator's key.
@@ -109,6 +111,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer func() {
 		for _, closer := range slices.Backward(s.closers) {
 			err = errors.Join(err, closer())
+			s.closeFailed = err != nil
 		}
 	}()
 

@@ -1,8 +1,11 @@
 package archive
 
 import (
+	"fmt"
+	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"torpor/test/harness"
 )
@@ -26,6 +29,11 @@ func TestASecondCopySendsOnlyWhatChanged(t *testing.T) {
 	archive(t, s, w)
 	full := b.chunkBytes(t)
 	w.files = s.Exec(t, w.id, changeFiles)
+	before := bytesRead(t, s)
+	s.CLI(t, "archive", "sync")
+	if read := bytesRead(t, s) - before; read > 24<<20 {
+		t.Errorf("a copy of 1.5 MB of changes beside 32 MiB read %d bytes", read)
+	}
 	archive(t, s, w)
 	changed := b.chunkBytes(t)
 	s.CLI(t, "snapshot", "create", w.id)
@@ -42,37 +50,62 @@ func TestASecondCopySendsOnlyWhatChanged(t *testing.T) {
 	}
 }
 
+// bytesRead is all that a server has read so far, from files and sockets.
+func bytesRead(t testing.TB, s *harness.Server) (bytes int64) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", s.PID()))
+	must(t, err)
+	_, err = fmt.Sscanf(string(text), "rchar: %d", &bytes)
+	must(t, err)
+	return bytes
+}
+
 func TestAwakeSandboxesAreCopiedAndLeftAsTheyAre(t *testing.T) {
 	t.Parallel()
 	b := newBucket(t)
-	first := start(t, b.options("--archive-every", "1s"))
-	running, paused := newWork(t, first, "--auto-pause", "never"), newWork(t, first)
-	first.CLI(t, "pause", paused.id)
-	// The second copy from now began after the last write.
-	waitCopies := func(id string, count int) {
-		for range count {
-			last := first.Inspect(t, id).Time("archivedAt")
-			harness.Until(t, "it is copied again", func() bool { return first.Inspect(t, id).Time("archivedAt").After(last) })
-		}
+	first := start(t, b.defaults("--archive-every", "1s"))
+	running, paused, woken := newWork(t, first, "--auto-pause", "never"), newWork(t, first), newWork(t, first, "--auto-pause", "never")
+	for _, w := range []work{paused, woken} {
+		first.CLI(t, "pause", w.id)
+		waitEvent(t, first, w.id, "copied files and memory")
 	}
-	waitCopies(paused.id, 3) // The first to find nothing changed is the one after that.
-	events := len(first.Events(t, paused.id))
-	running.files = first.Exec(t, running.id, changeFiles)
-	waitCopies(running.id, 2)
-	waitCopies(paused.id, 1)
-	if since := first.Events(t, paused.id)[events:]; len(since) > 0 {
-		t.Errorf("a paused sandbox whose files had not changed was disturbed: %v", since)
+	atRest := first.WantState(t, paused.id, "paused").Time("archivedAt")
+	woken.check(t, first)
+	for _, w := range []*work{&running, &woken} {
+		w.files = first.Exec(t, w.id, changeFiles)
+		// Any copy from now on has that write, and the next gives a reason for one.
+		written := time.Now()
+		first.Exec(t, w.id, "date >/tmp/later")
+		harness.Until(t, "it is copied again", func() bool { return first.Inspect(t, w.id).Time("archivedAt").After(written) })
 	}
-	expect(t, "state", first.Inspect(t, paused.id).String("state"), "paused")
+	if at := first.WantState(t, paused.id, "paused").Time("archivedAt"); !at.Equal(atRest) {
+		t.Errorf("a paused sandbox was copied at %v, and again at %v", atRest, at)
+	}
 	running.check(t, first)
-	paused.files = first.Exec(t, paused.id, changeFiles)
-	first.CLI(t, "pause", paused.id)
-	waitCopies(paused.id, 2)
+	born := first.CLI(t, "create", "--template", "tiny", "--disk", "64M")
+	copiedAtCreate := !first.Inspect(t, born).Time("archivedAt").IsZero()
 	destroy(t, first)
 
 	second := harness.StartWith(t, b.options())
 	running.withoutMemory().check(t, second)
-	paused.withoutMemory().check(t, second)
+	woken.withoutMemory().check(t, second)
+	paused.check(t, second)
+	if copiedAtCreate { // A create waits only so long for a slow archive.
+		second.WantOutput(t, born, "echo alive", "alive")
+	}
+}
+
+func TestMemoryThatHasRunOnFromItsPauseIsNotRestored(t *testing.T) {
+	t.Parallel()
+	b := newBucket(t)
+	first := start(t, b.options())
+	w := newWork(t, first)
+	first.CLI(t, "pause", w.id)
+	first.CLI(t, "archive", "sync")
+	waitEvent(t, first, w.id, "copied files and memory")
+	w.check(t, first)
+	harness.Until(t, "the archive is told of the wake", func() bool { return b.has(t, "ran/"+w.id) })
+	destroy(t, first)
+	w.withoutMemory().check(t, harness.StartWith(t, b.options()))
 }
 
 func TestCollectionTakesOnlyWhatNothingNames(t *testing.T) {

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // evictAll makes a server short of space whatever its disk.
 const evictAll = "--archive-evict-below=1000TiB"
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -40,9 +40,14 @@ func expect(t *testing.T, what, got, want string) {
 // bucket is an archive in S3, seen as its operator would see it.
 type bucket struct{ harness.Bucket }
 
-func newBucket(t *testing.T) bucket { return bucket{harness.S3(t)} }
+func newBucket(t testing.TB) bucket { return bucket{harness.S3(t)} }
 
+// options copy an awake sandbox only at its creation and at a sync, so that a test knows what the archive has.
 func (b bucket) options(flags ...string) harness.Options {
+	return b.defaults(append([]string{"--archive-every", "never"}, flags...)...)
+}
+
+func (b bucket) defaults(flags ...string) harness.Options {
 	return harness.Options{Flags: append([]string{"--archive", b.URL}, flags...), Env: slices.Clone(b.Env)}
 }
 
@@ -123,7 +128,7 @@ func (b bucket) manifest(t *testing.T, key string) (m manifest) {
 	return m
 }
 
-func buildTemplate(t *testing.T, s *harness.Server, name, dockerfile string, flags ...string) {
+func buildTemplate(t testing.TB, s *harness.Server, name, dockerfile string, flags ...string) {
 	t.Helper()
 	dir := t.TempDir()
 	busybox, err := os.ReadFile("/bin/busybox")
@@ -134,7 +139,7 @@ func buildTemplate(t *testing.T, s *harness.Server, name, dockerfile string, fla
 }
 
 // start gives a server the template "tiny", which spares each test an upload of all of Debian.
-func start(t *testing.T, options harness.Options) *harness.Server {
+func start(t testing.TB, options harness.Options) *harness.Server {
 	t.Helper()
 	s := harness.StartWith(t, options)
 	buildTemplate(t, s, "tiny", `FROM scratch

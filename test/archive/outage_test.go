@@ -22,7 +22,7 @@ func (l *link) failIf(match func(*http.Request) bool) { l.intercept.Store(&match
 func (l *link) mend()                                 { l.intercept.Store(nil) }
 
 // throughLink returns the bucket as a server on the far side of the link knows it.
-func (b bucket) throughLink(t *testing.T) (bucket, *link) {
+func (b bucket) throughLink(t testing.TB) (bucket, *link) {
 	l, proxy := &link{}, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: b.Address})
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

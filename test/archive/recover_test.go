@@ -23,7 +23,7 @@ func TestTheArchiveAloneBringsEverythingBack(t *testing.T) {
 
 	asleep := newWork(t, first, "--template", "slim", "--name", "asleep", "--label", "job=7")
 	snapshot := first.CLI(t, "snapshot", "create", asleep.id)
-	ranOn, filesOnly, awake, deleted := newWork(t, first), newWork(t, first), newWork(t, first), newWork(t, first)
+	ranOn, filesOnly, awake, deleted := newWork(t, first), newWork(t, first), newWork(t, first, "--auto-pause", "never"), newWork(t, first)
 	mounting := newWork(t, first, "--volume", "local:/data")
 	const listVolume = `cd /data; stat -c '%N %F %a %u %h' * folder/*; cat symbolic`
 	first.Exec(t, mounting.id, `cd /data; mkdir -m 710 empty folder; echo kept >folder/file; chmod 741 folder/file; ln folder/file hard; ln -s hard symbolic`)

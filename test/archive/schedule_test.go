@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"torpor/test/harness"
 )
@@ -17,44 +18,48 @@ func (s faulty) trace(t *testing.T) []string {
 	return strings.Fields(string(text))
 }
 
-// withCopiesHeld starts a server whose first background copy waits for release.
-func withCopiesHeld(t *testing.T, flags ...string) (s faulty, awaitDue, release func()) {
-	options, dir := withFaults(t, newBucket(t).options(flags...))
-	s = faulty{start(t, options), dir}
-	s.arm(t, "archive.capture", "stall")
-	awaitDue = func() {
-		harness.Until(t, "a copy is due", func() bool { return slices.Contains(s.trace(t), "archive.capture") })
-	}
-	return s, awaitDue, func() { must(t, os.Remove(filepath.Join(dir, "archive.capture"))) }
-}
-
-func TestASandboxThatWakesBeforeItsCopyWaitsForTheInterval(t *testing.T) {
+func TestAPauseIsCopiedAtOnceAndAWakeWaitsForTheInterval(t *testing.T) {
 	t.Parallel()
-	s, awaitDue, release := withCopiesHeld(t, "--archive-every", "1h")
-	woken, witness := newWork(t, s.Server, "--hibernate-after", "never"), newWork(t, s.Server, "--hibernate-after", "never")
+	options, dir := withFaults(t, newBucket(t).options("--archive-every", "1h"))
+	s := faulty{start(t, options), dir}
+	woken, witness := newWork(t, s.Server, "--auto-pause", "never"), newWork(t, s.Server, "--auto-pause", "never")
+	s.CLI(t, "archive", "sync")
+	copiedAt := s.Inspect(t, woken.id).Time("archivedAt")
+	captures := func() int {
+		return len(slices.DeleteFunc(s.trace(t), func(point string) bool { return point != "archive.capture" }))
+	}
+	before := captures()
+	s.arm(t, "archive.capture", "stall")
 	s.CLI(t, "hibernate", woken.id)
-	awaitDue()
+	harness.Until(t, "a copy is due", func() bool { return captures() > before })
 	woken.check(t, s.Server)
-	release()
+	must(t, os.Remove(filepath.Join(dir, "archive.capture")))
 
-	s.CLI(t, "hibernate", witness.id)
-	waitEvent(t, s.Server, witness.id, "copied files and memory")
-	if at := s.Inspect(t, woken.id).Time("archivedAt"); !at.IsZero() {
+	s.Exec(t, witness.id, changeFiles)
+	written := time.Now()
+	s.CLI(t, "pause", witness.id)
+	harness.Until(t, "the paused one is copied", func() bool { return s.Inspect(t, witness.id).Time("archivedAt").After(written) })
+	if at := s.Inspect(t, woken.id).Time("archivedAt"); !at.Equal(copiedAt) {
 		t.Errorf("it was copied at %v, while awake", at)
 	}
 }
 
 func TestANapTooShortForACopyDoesNotPutItOff(t *testing.T) {
 	t.Parallel()
-	s, awaitDue, release := withCopiesHeld(t, "--archive-every", "2s")
-	w := newWork(t, s.Server)
-	awaitDue()
+	options, dir := withFaults(t, newBucket(t).options("--archive-every", "2s"))
+	s := faulty{start(t, options), dir}
+	w := newWork(t, s.Server, "--auto-pause", "never")
+	s.CLI(t, "archive", "sync")
+	before := len(s.trace(t))
+	s.arm(t, "archive.capture", "stall")
+	s.Exec(t, w.id, "date >/tmp/later")
+	harness.Until(t, "a copy is due", func() bool { return slices.Contains(s.trace(t)[before:], "archive.capture") })
 	s.CLI(t, "hibernate", w.id)
 	w.check(t, s.Server)
-	release()
+	must(t, os.Remove(filepath.Join(dir, "archive.capture")))
 
-	waitEvent(t, s.Server, w.id, "copied files")
-	trace := s.trace(t)
+	harness.Until(t, "it is copied", func() bool { return slices.Contains(s.trace(t)[before:], "archive.captured") })
+	trace := s.trace(t)[before:]
 	if slices.Contains(trace[slices.Index(trace, "archive.capture")+1:slices.Index(trace, "archive.captured")], "archive.capture") {
 		t.Error("the copy that was due waited for another interval")
 	}

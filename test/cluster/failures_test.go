@@ -17,10 +17,9 @@ const shortLease = 12 * time.Second
 
 func TestFailures(t *testing.T) {
 	f := newFleet(t)
-	// With frequent copies, a worker that is cut off has one to publish.
 	f.deploy(t, deploySpec{
 		Pools: []poolSpec{{Name: "default", Workers: 2}}, Lease: shortLease,
-		Flags: []string{slimByDefault, "--archive-every", "4s", "--archive-collect-every", "15s"},
+		Flags: []string{slimByDefault, "--archive-collect-every", "15s"},
 	})
 	collected := leaveGarbage(t, f)
 	f.run(t, "dead worker", deadWorker)
@@ -42,10 +41,24 @@ func (f *fleet) cutFromDatabase(w worker) (heal func()) {
 }
 
 func deadWorker(t *testing.T, f *fleet) {
-	host, there, _ := f.crowd(t, 3)
-	asleep, awake, deleted := there[0], there[1], there[2]
+	host, there, _ := f.crowd(t, 4)
+	asleep, paused, awake, deleted := there[0], there[1], there[2], there[3]
+	f.Exec(t, awake.id, heartbeat)
+	beats(t, f.client, awake.id, 1)
 	f.CLI(t, "hibernate", asleep.id)
-	f.CLI(t, "archive", "sync")
+	f.CLI(t, "pause", paused.id)
+	var nextCopy time.Time
+	if long {
+		nextCopy = f.awaitRoutineCopies(t, awake.id, asleep.id, paused.id)
+	} else {
+		f.CLI(t, "archive", "sync")
+	}
+	born := f.Create(t, small()...)
+	for f.ownerOf(t, born) != host {
+		born = f.Create(t, small()...)
+	}
+	time.Sleep(time.Until(nextCopy))
+	killedAt := time.Now()
 	f.Destroy(t, host)
 	lostAt := time.Now()
 
@@ -63,8 +76,32 @@ func deadWorker(t *testing.T, f *fleet) {
 		t.Errorf("the event says %q, of a copy made at %v by a worker lost at %v", detail, copiedAt, lostAt)
 	}
 
+	_, lastKept := beats(t, f.client, awake.id, 1)
+	t.Logf("the steady writer lost %.1f s of its writes", killedAt.Sub(lastKept).Seconds())
+	if long && killedAt.Sub(lastKept) > 15*time.Second {
+		t.Error("the promise is at most 15 s")
+	}
+
+	paused.checkWhole(t, f.client)
+	f.wantMoved(t, paused.id, host)
+	f.WantOutput(t, born, "echo alive", "alive")
+	f.WaitEvent(t, born, "memory-lost")
+
 	f.CLI(t, "rm", deleted.id)
 	f.Fails(t, "no sandbox", "inspect", deleted.id)
+}
+
+// awaitRoutineCopies waits until the archive has the sleepers' memory unasked, and then for a copy of the writer.
+// It returns the time of the writer's next copy, just before which a loss costs most.
+func (f *fleet) awaitRoutineCopies(t *testing.T, writer string, sleepers ...string) time.Time {
+	for _, id := range sleepers {
+		harness.Until(t, id+" is copied with its memory", func() bool {
+			return strings.Contains(fmt.Sprint(f.EventsOfType(t, id, "archive")), "copied files and memory")
+		})
+	}
+	last := f.Inspect(t, writer).Time("archivedAt")
+	harness.Until(t, "the writer is copied", func() bool { return f.Inspect(t, writer).Time("archivedAt").After(last) })
+	return f.Inspect(t, writer).Time("archivedAt").Add(10 * time.Second)
 }
 
 // heartbeat runs at every boot, and notes the time in a new file for as long as that guest runs.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -92,6 +93,9 @@ func (d *processDeployment) start(t *testing.T, pool poolSpec) {
 		Env:       slices.Concat([]string{"TORPOR_OPERATOR_KEY=" + d.spec.OperatorKey}, d.spec.S3Env, d.build),
 		Namespace: "/run/netns/" + name, Listen: ip + ":7700", Binary: d.spec.Earlier,
 	})
+	// The chart gives a worker a slot within its directory.
+	p.server.Flags = append(p.server.Flags, "--data", p.server.Data, "--data-slots")
+	p.server.Data = filepath.Join(p.server.Data, "slot-0")
 	p.server.Start(t)
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -210,6 +214,11 @@ func (d *processDeployment) Drain(t *testing.T, w worker) {
 	p := d.find(w)
 	p.server.Stop(t)
 	d.forget(p)
+	for _, name := range []string{"WORKER", "disks", "disks.xfs", "memory", "layers"} {
+		if _, err := os.Stat(filepath.Join(p.server.Data, name)); err == nil {
+			t.Errorf("%s has handed everything over, and left %s behind", w.Name, name)
+		}
+	}
 }
 
 func (d *processDeployment) Destroy(t *testing.T, w worker) {

@@ -86,6 +86,8 @@ poolDefaults:
     kind: hostPath
     # Each pool uses HOSTPATH/NAMESPACE/RELEASE/POOL.
     hostPath: /var/lib/torpor-pods
+    # The share of the node's disk that a hostPath or emptyDir leaves free. Kubelet evicts pods below 15 by default.
+    keepFreePercent: 15
     # Of a volumeClaim.
     size: 100Gi
     storageClassName: ""

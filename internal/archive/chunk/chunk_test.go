@@ -2,6 +2,7 @@ package chunk
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"torpor/internal/archive/bucket"
 	"torpor/internal/base/units"
@@ -193,4 +195,38 @@ func TestSweepSparesWhatAnUploadCountedOn(t *testing.T) {
 	if deleted, err := sweep.Delete(t.Context(), key); !deleted || err != nil {
 		t.Errorf("in the next sweep, Delete = %v, %v", deleted, err)
 	}
+}
+
+// slowDeletes is a bucket whose deletes end when told to.
+type slowDeletes struct {
+	bucket.Bucket
+	end chan struct{}
+}
+
+func (b slowDeletes) Delete(context.Context, string) error {
+	<-b.end
+	return nil
+}
+
+func TestADeleteHoldsUpOnlyThoseWhoWantItsObject(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := slowDeletes{end: make(chan struct{})}
+		store, err := NewStore(b)
+		must(t, err)
+		sweep := store.BeginSweep()
+		for _, key := range []string{"going", "going too"} {
+			go func() { _, _ = sweep.Delete(t.Context(), key) }()
+		}
+		synctest.Wait()
+		upload := store.BeginUpload()
+		must(t, upload.Keep(t.Context(), "other"))
+		kept := make(chan error, 1)
+		go func() { kept <- upload.Keep(t.Context(), "going") }()
+		synctest.Wait()
+		if len(kept) > 0 {
+			t.Error("an upload counts on an object that is being deleted")
+		}
+		close(b.end)
+		must(t, <-kept)
+	})
 }

@@ -28,10 +28,11 @@ type Store struct {
 	encoder *zstd.Encoder
 	decoder *zstd.Decoder
 
-	// sweepMu is kept while an object is deleted, so that an upload never counts on one that is going.
 	sweepMu sync.Mutex
 	uploads map[*Upload]bool // A closed upload maps to true, and stays until the sweeps that it overlapped end.
 	sweeps  int
+	// deleting has a channel for each object that is going, which is closed once it has gone.
+	deleting map[string]chan struct{}
 
 	damaged sync.Map // hashes that the next upload must send again
 }
@@ -44,7 +45,7 @@ func NewStore(b bucket.Bucket) (*Store, error) {
 		return nil, err
 	}
 	decoder, err := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(uint64(Size)))
-	return &Store{bucket: b, encoder: encoder, decoder: decoder, uploads: map[*Upload]bool{}}, err
+	return &Store{bucket: b, encoder: encoder, decoder: decoder, uploads: map[*Upload]bool{}, deleting: map[string]chan struct{}{}}, err
 }
 
 // LoadDamaged recalls which chunks earlier servers found damaged.
@@ -69,15 +70,34 @@ func (s *Store) BeginSweep() Sweep {
 
 // Delete reports whether it deleted the object.
 func (w Sweep) Delete(ctx context.Context, key string) (bool, error) {
-	w.store.sweepMu.Lock()
-	defer w.store.sweepMu.Unlock()
-	for upload := range w.store.uploads {
-		if upload.kept[key] {
-			return false, nil
-		}
+	if !w.store.beginDelete(key) {
+		return false, nil
 	}
+	defer w.store.endDelete(key)
 	err := w.store.bucket.Delete(ctx, key)
 	return err == nil, err
+}
+
+func (s *Store) beginDelete(key string) bool {
+	s.sweepMu.Lock()
+	defer s.sweepMu.Unlock()
+	for upload := range s.uploads {
+		if upload.kept[key] {
+			return false
+		}
+	}
+	if s.deleting[key] != nil {
+		return false
+	}
+	s.deleting[key] = make(chan struct{})
+	return true
+}
+
+func (s *Store) endDelete(key string) {
+	s.sweepMu.Lock()
+	defer s.sweepMu.Unlock()
+	close(s.deleting[key])
+	delete(s.deleting, key)
 }
 
 // End ends the sweep.

@@ -33,6 +33,10 @@ var buffers = sync.Pool{New: func() any { return new([Size]byte) }}
 // Upload stores the files of one manifest. Close it only after that manifest is stored: until then
 // it alone keeps their chunks from being swept.
 type Upload struct {
+	// ExpectNew sends chunks without asking whether the bucket has them, which halves the requests when few
+	// are there. It may be changed between files.
+	ExpectNew bool
+
 	store  *Store
 	began  time.Time
 	kept   map[string]bool // guarded by store.sweepMu
@@ -44,11 +48,7 @@ type Upload struct {
 // to be stored.
 func (s *Store) BeginUpload(previous ...File) *Upload {
 	upload := &Upload{store: s, began: time.Now(), kept: map[string]bool{}}
-	for _, file := range previous {
-		for _, chunk := range file.Chunks {
-			upload.stored.Store(chunk.Hash, true)
-		}
-	}
+	upload.noteStored(previous)
 	s.sweepMu.Lock()
 	defer s.sweepMu.Unlock()
 	s.uploads[upload] = false
@@ -63,11 +63,22 @@ func (u *Upload) Close() {
 	u.store.dropClosedUploads()
 }
 
-// Keep protects any object from being swept. Call it before looking whether the object is there.
-func (u *Upload) Keep(key string) {
+// Keep protects any object from being swept. Call it before looking whether the object is there. If a sweep
+// is deleting that very object, Keep waits until it has gone.
+func (u *Upload) Keep(ctx context.Context, key string) error {
 	u.store.sweepMu.Lock()
-	defer u.store.sweepMu.Unlock()
 	u.kept[key] = true
+	gone := u.store.deleting[key]
+	u.store.sweepMu.Unlock()
+	if gone == nil {
+		return nil
+	}
+	select {
+	case <-gone:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // Kept returns the keys of the objects that the upload counts on so far.
@@ -188,15 +199,19 @@ func (u *Upload) putAll(ctx context.Context, next func(buffer []byte) (offset in
 }
 
 func (u *Upload) put(ctx context.Context, chunk Chunk, data []byte) error {
-	u.Keep(chunk.Key())
+	if err := u.Keep(ctx, chunk.Key()); err != nil {
+		return err
+	}
 	// If another goroutine is still sending this hash and fails, the whole upload fails with it.
 	_, known := u.stored.Swap(chunk.Hash, true)
-	if _, damaged := u.store.damaged.Load(chunk.Hash); !damaged {
+	if !u.store.isDamaged(chunk) {
 		if known {
 			return nil
 		}
-		if found, err := u.store.bucket.Has(ctx, chunk.Key()); found || err != nil {
-			return err
+		if !u.ExpectNew {
+			if found, err := u.store.bucket.Has(ctx, chunk.Key()); found || err != nil {
+				return err
+			}
 		}
 	}
 	if err := fault.Point("archive.chunk"); err != nil {

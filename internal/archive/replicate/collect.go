@@ -28,9 +28,12 @@ type collector struct {
 	began   time.Time
 	deleted atomic.Int64
 
-	// usedMu guards used while it is filled. The sweeps only read it, and need no lock.
+	// usedMu guards the next two while they are filled. The sweeps only read them, and need no lock.
 	usedMu sync.Mutex
-	used   map[string]bool
+	// used has the manifests, trees and run markers. The far more numerous chunks are in usedChunks. The few
+	// unused ones that it spares go at a later collection.
+	used       map[string]bool
+	usedChunks *filter
 
 	checkMu   sync.Mutex
 	checkedAt time.Time
@@ -38,7 +41,7 @@ type collector struct {
 
 // collect deletes nothing unless it could read every manifest.
 func (r *Replicator) collect(ctx context.Context) error {
-	c := &collector{Replicator: r, sweep: r.vault.Chunks.BeginSweep(), began: time.Now(), used: map[string]bool{}}
+	c := &collector{Replicator: r, sweep: r.vault.Chunks.BeginSweep(), began: time.Now(), used: map[string]bool{}, usedChunks: newFilter()}
 	defer c.sweep.End()
 	// Trees go first, and the chunks of those that stayed are then kept, since an upload that
 	// keeps a tree does not keep its chunks.
@@ -64,7 +67,7 @@ func (c *collector) keep(keys []string, files ...chunk.File) {
 	}
 	for _, file := range files {
 		for _, piece := range file.Chunks {
-			c.used[piece.Key()] = true
+			c.usedChunks.add(piece.Key())
 		}
 	}
 }
@@ -139,7 +142,12 @@ func (c *collector) keepTrees(ctx context.Context) error {
 }
 
 func (c *collector) sweepChunks(ctx context.Context) error {
-	return c.eachObject(ctx, []string{chunk.Folder}, c.deleteIfUnused)
+	return c.eachObject(ctx, []string{chunk.Folder}, func(ctx context.Context, object bucket.Object) error {
+		if c.usedChunks.mayHave(object.Key) {
+			return nil
+		}
+		return c.deleteIfUnused(ctx, object)
+	})
 }
 
 // sweepRuns deletes the markers of sandboxes that are gone from here and from the archive.

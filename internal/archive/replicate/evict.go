@@ -12,6 +12,7 @@ import (
 	"torpor/internal/base/fault"
 	"torpor/internal/base/units"
 	"torpor/internal/base/wait"
+	"torpor/internal/host/capacity"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -19,9 +20,11 @@ import (
 const (
 	// busyPollInterval is how often an eviction looks whether its sandbox has been asked to do something else.
 	busyPollInterval = 50 * time.Millisecond
-	// The default of EvictBelow is a tenth of the disk, but no more than this.
+	// The default of EvictBelow is a tenth of the disk, but no more than this where the disk is not shared.
 	maxDefaultEvictBelow = 20 * units.GiB
-	evictJobPrefix       = "eviction of "
+	// costlyBaseline is how much a baseline must hold for a full disk to give it up.
+	costlyBaseline = 16 * units.MiB
+	evictJobPrefix = "eviction of "
 )
 
 // serveRoom evicts for each reservation that does not fit. It serves requests side by side, since one
@@ -41,16 +44,21 @@ func (r *Replicator) serveRoom(requests <-chan archive.RoomRequest) {
 
 // keepFree evicts until there is as much free space as the operator wants.
 func (r *Replicator) keepFree(ctx context.Context) error {
-	isShort := func() bool {
-		room := r.Reserve.Room()
-		// Eviction must begin well before creates are refused.
-		return room.Free < cmp.Or(r.EvictBelow, max(min(room.Total/10, maxDefaultEvictBelow), 2*room.Reserve))
-	}
+	isShort := func() bool { return isShortOfRoom(r.Reserve.Room(), r.EvictBelow) }
 	if !isShort() {
 		r.forgetEvictionsBut(nil)
 		return nil
 	}
 	return r.evictWhile(ctx, isShort, false)
+}
+
+// isShortOfRoom takes the operator's threshold, or zero. Eviction must begin well before creates are refused.
+func isShortOfRoom(room capacity.Room, evictBelow int64) bool {
+	margin := room.Total / 10
+	if room.Kept == 0 {
+		margin = min(margin, maxDefaultEvictBelow)
+	}
+	return room.Free < cmp.Or(evictBelow, max(margin, 2*room.Reserve))
 }
 
 // candidate is a sleeper or snapshot whose files are on this host.
@@ -96,6 +104,11 @@ func (r *Replicator) evictionOrder(ctx context.Context) (copied, uncopied []stri
 // evictWhile evicts until isShort is false. If urgent, it goes on to copy and evict what the archive
 // does not have yet. It returns only the errors that would stop every eviction.
 func (r *Replicator) evictWhile(ctx context.Context, isShort func() bool, urgent bool) error {
+	if urgent || r.Reserve.Room().Lacks(capacity.ForNewData) > 0 {
+		if err := r.Disks.TrimBaselines(costlyBaseline); err != nil {
+			r.Log.Warn("cannot remove the baselines of disks", "error", err)
+		}
+	}
 	ids, uncopied, err := r.evictionOrder(ctx)
 	if err != nil {
 		return err
@@ -159,7 +172,7 @@ func (r *Replicator) evict(ctx context.Context, id string, mayCopy bool) error {
 	}
 	defer unlock()
 	if mayCopy {
-		if err := r.copy(ctx, id, func(sandbox.Sandbox) bool { return false }); err != nil {
+		if err := r.copy(ctx, id, onlySleepers); err != nil {
 			return err
 		}
 	}

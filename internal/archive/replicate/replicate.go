@@ -12,22 +12,24 @@ package replicate
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"torpor/internal/archive"
 	"torpor/internal/base/keyed"
 	"torpor/internal/base/units"
+	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
 )
 
 // Host is the lifecycle, which alone changes records and touches the files of sandboxes.
 type Host interface {
-	// Capture calls open while the sandbox cannot change. diskPath is a copy of its disk, which is
-	// removed when open returns. For a sandbox with a guest, version names the state of its files,
-	// and diskPath is empty if that equals known. If wantedAwake refuses such a sandbox,
-	// open is not called.
-	Capture(ctx context.Context, id, known string, wantedAwake func(sandbox.Sandbox) bool,
-		open func(sb sandbox.Sandbox, diskPath, version string) error) error
+	// FilesVersion changes whenever the files of a sandbox's guest do. It is empty if that cannot be told.
+	FilesVersion(id string) string
+	// Capture calls open with a sleeper, or with the files of a live sandbox if evenLive.
+	Capture(ctx context.Context, id string, evenLive bool, open lifecycle.OpenFunc) error
+	// CapturePause calls open with the files and memory of a paused sandbox, unless it wakes or needs no such copy.
+	CapturePause(ctx context.Context, id string, open lifecycle.OpenFunc) error
 	// SetArchived records the time and revision of the archive's copy of a sandbox or snapshot. It
 	// gives sandbox.ErrMoved unless a sandbox is still this worker's, under that fence.
 	SetArchived(ctx context.Context, id string, fence int64, copied sandbox.Archive) error
@@ -61,6 +63,13 @@ type Replicator struct {
 	// copied tells eviction that it has a new candidate.
 	copied chan struct{}
 
+	// The files of awake sandboxes have a lane of their own, so that they never wait behind memory images.
+	filesLane, memoryLane lane
+	// copiesFail is set from a failed copy until one succeeds. Creates do not wait for their copies meanwhile.
+	copiesFail atomic.Bool
+	// awake has what is remembered of each live sandbox, by id.
+	awake awakeSet
+
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
@@ -76,6 +85,7 @@ func New(vault *archive.Vault, host Host, volumes Volumes) *Replicator {
 	return &Replicator{
 		Options: vault.Options, vault: vault, host: host, volumes: volumes,
 		volumesCopiedAt: time.Now(), copied: make(chan struct{}, 1), stop: func() {}, written: map[string]string{},
+		filesLane: lane{slots: make(chan struct{}, parallelFileCopies)}, memoryLane: lane{slots: make(chan struct{}, parallelCopies)},
 	}
 }
 
@@ -84,6 +94,7 @@ func (r *Replicator) Start() {
 	ctx, cancel := context.WithCancel(sandbox.AsSystem(context.Background()))
 	r.stop = cancel
 	go r.serveRoom(r.vault.RoomRequests())
+	r.vault.CopyNewWith(func(id string) <-chan struct{} { return r.copyNew(ctx, id) })
 	r.running.Go(func() { r.copyChanges(ctx) })
 	r.running.Go(func() {
 		if err := r.noteSnapshotSizes(ctx); err != nil {

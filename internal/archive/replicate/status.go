@@ -18,8 +18,8 @@ type Status struct {
 	Evicted int
 	// Awake counts the sandboxes that are copied periodically, and Waiting the rest.
 	Awake, Waiting int
-	// OldestCopy is the time of the stalest copy among the awake and the waiting, or their creation
-	// if there is none yet.
+	// OldestCopy is the last instant whose files the archive is known to have, of the stalest among the awake
+	// and the waiting. It is the creation of one that has no copy yet.
 	OldestCopy time.Time
 	// Problems are the last errors of the jobs that are failing.
 	Problems []string
@@ -50,7 +50,7 @@ func (r *Replicator) Status(ctx context.Context) (Status, error) {
 		default:
 			status.Waiting++
 		}
-		copiedAt := f.Archive.At
+		copiedAt := sandbox.Latest(f.Archive.At, r.awake.get(f.ID).checkedAt)
 		if copiedAt.IsZero() {
 			copiedAt = f.CreatedAt
 		}

@@ -87,7 +87,9 @@ func (r *Replicator) putTemplateTrees(ctx context.Context, upload *chunk.Upload,
 	slices.Sort(trees)
 	var added []string
 	for _, tree := range slices.Compact(trees) {
-		upload.Keep(tree)
+		if err := upload.Keep(ctx, tree); err != nil {
+			return nil, err
+		}
 		if _, found := slices.BinarySearch(known, tree); found {
 			stored = append(stored, tree)
 		} else if r.vault.HasTree(tree) {

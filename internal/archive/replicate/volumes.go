@@ -18,7 +18,7 @@ import (
 	"torpor/internal/store"
 )
 
-// copyDueVolumes copies each volume whose record is new or changed, and at each interval all the others.
+// copyDueVolumes copies each volume whose record is new or changed, and at each interval all whose files have changed.
 func (r *Replicator) copyDueVolumes(ctx context.Context) error {
 	volumes, err := r.Store.LocalVolumes(ctx, "")
 	periodic := r.Every != units.Never && time.Since(r.volumesCopiedAt) >= r.Every
@@ -110,12 +110,16 @@ func (r *Replicator) uploadVolume(ctx context.Context, v store.LocalVolume) erro
 	defer image.Close()
 	upload := r.vault.Chunks.BeginUpload(known)
 	defer upload.Close()
-	if next.Disk, err = upload.PutFile(ctx, image); err != nil {
+	if next.Disk, err = r.putDisk(ctx, upload, v.ID, image, known, ""); err != nil {
 		return err
 	}
 	// A new machine is no use without the keys of the volume's team.
 	if err := r.copySettings(ctx); err != nil {
 		return err
 	}
-	return r.vault.PutVolume(ctx, upload, next, modified)
+	if err := r.vault.PutVolume(ctx, upload, next, modified); err != nil {
+		return err
+	}
+	r.vault.KeepBaseline(v.ID, next.Disk, image)
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -107,6 +108,12 @@ func (t *Tender) clearMoved(ctx context.Context) {
 	if err != nil && ctx.Err() == nil {
 		t.opts.Log.Warn("cannot clear the files of sandboxes that have moved", "error", err)
 	}
+}
+
+// HasCleared reports whether this worker holds no newer files of a moved sandbox that have yet to become a snapshot.
+func (t *Tender) HasCleared(ctx context.Context) bool {
+	moved, err := t.opts.Store.MovedFiles(ctx)
+	return err == nil && !slices.ContainsFunc(moved, func(one store.MovedFiles) bool { return one.Newer != nil })
 }
 
 // sweepOrphans acts for the sandboxes that no worker looks after.

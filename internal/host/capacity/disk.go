@@ -43,6 +43,8 @@ const (
 type Room struct {
 	// Free leaves out what guests have written and the kernel has not yet flushed.
 	Free, Total, Reserve int64
+	// Kept is the free space that is left for others, which Free leaves out too.
+	Kept int64
 }
 
 // Lacks returns how much must be freed to reach a level.
@@ -63,6 +65,8 @@ func (r Room) Check(level Level) error {
 type Disk struct {
 	store     Measurer
 	unflushed func() int64
+	// keptPercent is the share of the disk that is left free for others.
+	keptPercent int64
 
 	// short lasts from when writers are paused until they are resumed.
 	short atomic.Bool
@@ -82,13 +86,18 @@ func NewDisk(store Measurer, unflushed func() int64) *Disk {
 	return &Disk{store: store, unflushed: unflushed}
 }
 
+// KeepFree makes every level lie above a share of the disk, such as that below which kubelet evicts pods.
+// It must come before any other call.
+func (d *Disk) KeepFree(percent int) { d.keptPercent = int64(percent) }
+
 // Room takes a disk that cannot be measured to have room, so that its own errors reach the user.
 func (d *Disk) Room() Room {
 	space, err := d.store.Space()
 	if err != nil {
 		return Room{Free: 1 << 60}
 	}
-	return Room{Free: space.Free - d.unflushed(), Total: space.Total, Reserve: min(maxReserve, max(minReserve, space.Total/10))}
+	kept := space.Total * d.keptPercent / 100
+	return Room{Free: space.Free - kept - d.unflushed(), Total: space.Total, Kept: kept, Reserve: min(maxReserve, max(minReserve, space.Total/10))}
 }
 
 // Reserve sets room aside for a write that leaves the disk at or above a level. Call release once the

@@ -13,7 +13,9 @@ import (
 
 const (
 	workerFile = "WORKER"
-	maxSlots   = 1000
+	// retiredFile is what workerFile is called while its worker's files are being removed.
+	retiredFile = "RETIRED"
+	maxSlots    = 1000
 )
 
 // WorkerID returns the id by which a cluster knows this directory's files. A directory that
@@ -49,5 +51,35 @@ func OpenSlot(path string) (dir Dir, unlock func(), err error) {
 			break
 		}
 	}
-	return dir, unlock, err
+	if err != nil {
+		return dir, unlock, err
+	}
+	if err := dir.finishRetiring(); err != nil {
+		unlock()
+		return dir, nil, err
+	}
+	return dir, unlock, nil
+}
+
+// Retire removes a worker's id and then its sandboxes' and templates' files, so that the next server here
+// is a new worker. The archive must have them all, and nothing may be mounted.
+func (d Dir) Retire() error {
+	if err := durable.Rename(d.Join(workerFile), d.Join(retiredFile)); err != nil {
+		return err
+	}
+	return d.finishRetiring()
+}
+
+func (d Dir) finishRetiring() error {
+	if _, err := os.Stat(d.Join(retiredFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for _, name := range []string{"disks", "disks.xfs", "memory", "layers", "downloads", retiredFile} {
+		if err := os.RemoveAll(d.Join(name)); err != nil {
+			return fmt.Errorf("remove the files of a retired worker: %w", err)
+		}
+	}
+	return durable.Sync(string(d))
 }

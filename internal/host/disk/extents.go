@@ -57,14 +57,12 @@ func extentsOf(file *os.File) (all []extent, err error) {
 // Changes visits, in order, the ranges in which two clones may differ, and reads no data. Neither may be
 // written to meanwhile. A block that they share is equal, since a write to a shared block goes to a new one.
 //
-// After an error nothing is known. Only XFS is trusted to give each block an address of its own.
+// After an error nothing is known.
 func Changes(before, after *os.File, visit func(offset, length int64)) error {
-	var system unix.Statfs_t
 	var first, second unix.Stat_t
-	err := errors.Join(unix.Fstatfs(int(after.Fd()), &system), unix.Fstat(int(before.Fd()), &first), unix.Fstat(int(after.Fd()), &second))
-	if err != nil {
+	if err := errors.Join(unix.Fstat(int(before.Fd()), &first), unix.Fstat(int(after.Fd()), &second)); err != nil {
 		return err
-	} else if system.Type != unix.XFS_SUPER_MAGIC || first.Dev != second.Dev {
+	} else if !tellsChanges(after) || first.Dev != second.Dev || first.Size != second.Size {
 		return errors.ErrUnsupported
 	}
 	old, oldErr := extentsOf(before)
@@ -82,6 +80,12 @@ func Changes(before, after *os.File, visit func(offset, length int64)) error {
 		at = until
 	}
 	return nil
+}
+
+// tellsChanges trusts only XFS to give each block an address of its own, which never moves.
+func tellsChanges(file *os.File) bool {
+	var system unix.Statfs_t
+	return unix.Fstatfs(int(file.Fd()), &system) == nil && system.Type == unix.XFS_SUPER_MAGIC
 }
 
 // The places that are no address.
@@ -109,9 +113,7 @@ func placeOf(extents *[]extent, at int64) (place, until int64) {
 	}
 }
 
-// Unshared returns the space that removing an image would free, or zero if that cannot be told.
-func (s *Store) Unshared(name string) int64 { return unsharedBytes(s.Path(name)) }
-
+// unsharedBytes returns the space that removing a file would free, or zero if that cannot be told.
 func unsharedBytes(path string) (bytes int64) {
 	file, err := os.Open(path)
 	if err != nil {

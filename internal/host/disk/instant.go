@@ -1,8 +1,11 @@
 package disk
 
 import (
+	"context"
 	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // clockTick is longer than the step in which the kernel's times of modification advance.
@@ -31,12 +34,28 @@ func (s *Store) OpenCopy(name string) (copied *os.File, modified time.Time, err 
 		return nil, modified, err
 	}
 	defer release(source)
-	if copied, err = nameless(s.dir); err != nil {
-		return nil, modified, err
+	copied, err = s.namelessClone(source)
+	return copied, modified, err
+}
+
+// OpenClone is Clone for a copy that vanishes when it is closed.
+func (s *Store) OpenClone(name string) (*os.File, error) {
+	source, err := s.lock(context.Background(), name, unix.LOCK_SH)
+	if err != nil {
+		return nil, err
 	}
-	if err := reflink(copied, source); err != nil {
-		release(copied)
-		return nil, modified, err
+	defer release(source)
+	return s.namelessClone(source)
+}
+
+func (s *Store) namelessClone(source *os.File) (*os.File, error) {
+	clone, err := nameless(s.dir)
+	if err != nil {
+		return nil, err
 	}
-	return copied, modified, nil
+	if err := reflink(clone, source); err != nil {
+		release(clone)
+		return nil, err
+	}
+	return clone, nil
 }

@@ -139,10 +139,11 @@ func (s *Store) Remove(name string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("remove disk: %w", err)
 	}
+	err = s.RemoveBaseline(name)
 	if s.xfs != nil {
 		s.xfs.reclaimSoon()
 	}
-	return durable.Sync(s.dir)
+	return errors.Join(err, durable.Sync(s.dir))
 }
 
 // lock opens an image and takes its flock. A missing image is sandbox.Damaged and fs.ErrNotExist.

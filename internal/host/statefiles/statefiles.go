@@ -21,6 +21,7 @@ import (
 type Disks interface {
 	Create(ctx context.Context, name string, bytes int64) error
 	Clone(from, to string) error
+	OpenClone(name string) (*os.File, error)
 	// Grow is for a copy that no record names yet, since a crash may damage it.
 	Grow(ctx context.Context, name string, bytes int64) error
 	Remove(name string) error

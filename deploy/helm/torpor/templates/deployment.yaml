@@ -77,6 +77,9 @@ spec:
             {{- if eq $pool.data.kind "hostPath" }}
             - --data-slots
             {{- end }}
+            {{- if ne $pool.data.kind "volumeClaim" }}
+            - --keep-free-percent={{ int $pool.data.keepFreePercent }}
+            {{- end }}
             - --template-cache=/usr/local/share/torpor/templates
             - --listen=:7700
             - --peer-listen=:7701
