@@ -11,6 +11,7 @@ cd "$(dirname "$0")"
 export CGO_ENABLED=0 LC_ALL=C
 cc=${CC:-gcc}
 cache=${TORPOR_CACHE:?run this through make}/engine
+shared=(../internal/host/pagepack/{chain,index,pack,save}.go)
 
 compile() {
 	local out=$1 module=gvisor.dev/gvisor source version
@@ -22,6 +23,9 @@ compile() {
 	cp -R go.mod go.sum sentry precompile "$out/source"
 	go mod vendor -o "$out/source/vendor"
 	cat patches/*.patch | patch --quiet --fuzz=0 -p1 -d "$out/source/vendor/$module"
+	# The server and gVisor share the code that reads and writes saved pages.
+	install -D -m 644 -t "$out/source/vendor/$module/pkg/pagepack" "${shared[@]}"
+	sed -i "\\|^$module/pkg/sync\$|a $module/pkg/pagepack" "$out/source/vendor/modules.txt"
 	go run -C "$out/source" -mod=vendor -trimpath -buildvcs=false ./precompile "vendor/$module"
 	go build -C "$out/source" -mod=vendor -trimpath -buildvcs=false \
 		-ldflags "-s -w -X $module/runsc/version.version=$version" -o "$out/engine/" $module/runsc ./sentry
@@ -37,7 +41,7 @@ compile() {
 	printf '\nThis build of gVisor is modified: see engine/patches in the source of Torpor.\n' >>"$out/LICENSE.gvisor"
 }
 
-key=$({ cat go.mod go.sum build.sh sentry/*.go precompile/*.go patches/*; go env GOVERSION GOARCH; "$cc" --version; } | sha256sum | cut -c1-16)
+key=$({ cat go.mod go.sum build.sh sentry/*.go precompile/*.go patches/* "${shared[@]}"; go env GOVERSION GOARCH; "$cc" --version; } | sha256sum | cut -c1-16)
 if [[ -x $target/engine/runsc && $(cat "$target/.engine-inputs" 2>/dev/null) == "$key" ]]; then
 	exit 0
 fi

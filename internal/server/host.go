@@ -12,6 +12,7 @@ import (
 	"torpor/internal/host/datadir"
 	"torpor/internal/host/disk"
 	"torpor/internal/host/gvisor"
+	"torpor/internal/host/memimage"
 	"torpor/internal/host/network"
 )
 
@@ -91,5 +92,6 @@ func (s *server) openHost(ctx context.Context) (err error) {
 	s.crowd = gvisor.NewCrowdNotice(s.data.Run("runsc"))
 	s.reserve, s.memory = capacity.NewDisk(s.disks, s.cgroups.Unflushed), capacity.NewMemory(s.cgroups.Memory, s.crowd.Post)
 	s.reserve.KeepFree(s.config.KeepFreePercent)
+	s.reserve.Shed = func() bool { return memimage.ShedBases(s.data.Base("")) }
 	return nil
 }

@@ -37,7 +37,7 @@ func (s *server) newManager(context.Context) error {
 	}
 	files := statefiles.New(s.store, s.disks, s.data, s.log)
 	s.machines = &machine.Host{
-		Data: s.data, Disks: s.disks, Cgroups: s.cgroups, Network: s.network, Volumes: s.volumes, Keys: s.sealing, Log: s.log, NoSpin: s.config.NoSpin,
+		Data: s.data, Disks: s.disks, Reserve: s.reserve, Cgroups: s.cgroups, Network: s.network, Volumes: s.volumes, Keys: s.sealing, Log: s.log, NoSpin: s.config.NoSpin,
 	}
 	s.pool = warm.New(warm.Options{
 		Host: s.machines, Files: files, Disk: s.reserve, Memory: s.memory, Worker: others, Log: s.log,

@@ -67,7 +67,7 @@ func TestDamageIsReportedAndKept(t *testing.T) {
 	waitEvicted(t, s, w.id)
 
 	t.Run("damaged memory costs only the memory", func(t *testing.T) {
-		chunk := ownChunk(t, b.manifest(t, otherKey).Memory["pages.img"], b.manifest(t, key).Memory["pages.img"])
+		chunk := ownChunk(t, b.manifest(t, otherKey).Memory["checkpoint.img"], b.manifest(t, key).Memory["checkpoint.img"])
 		_, spoilt := b.spoil(t, chunk)
 		other.withoutMemory().check(t, s)
 		expect(t, "event", waitEvent(t, s, other.id, chunk).String("type"), "memory-lost")

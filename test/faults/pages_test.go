@@ -2,7 +2,8 @@ package faults
 
 import (
 	"bytes"
-	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,17 +17,17 @@ func TestNoPageReachesAGuestUnchecked(t *testing.T) {
 	wakeDamaged := func(damage func(pages []byte) []byte) harness.Result {
 		r.CLI(t, "hibernate", r.id)
 		return <-r.wakeWith(t, "start.launch", func() {
-			path := only(t, r.Data, "memory/*/pages.img")
-			pages, err := os.ReadFile(path)
-			must(t, err)
-			must(t, os.WriteFile(path, damage(pages), 0o600))
+			packs, _ := filepath.Glob(filepath.Join(filepath.Dir(only(t, r.Data, "memory/*/pages.index")), "pack-*"))
+			for _, pack := range packs {
+				harness.Rewrite(t, pack, damage)
+			}
 		})
 	}
 	wantLosses := func(count int) {
 		t.Helper()
 		harness.Until(t, "the loss is reported", func() bool { return len(r.EventsOfType(t, r.id, "memory-lost")) == count })
-		const want = "the memory image is damaged: pages.img does not match its checksum"
-		if detail := r.EventsOfType(t, r.id, "memory-lost")[count-1].String("detail"); !strings.Contains(detail, want) {
+		want := regexp.MustCompile(`the memory image is damaged: pack-\w+\.img does not match its checksum`)
+		if detail := r.EventsOfType(t, r.id, "memory-lost")[count-1].String("detail"); !want.MatchString(detail) {
 			t.Errorf("the event says %q", detail)
 		}
 	}

@@ -67,7 +67,7 @@ func (r *rig) passed() []step {
 	var steps []step
 	count := map[string]int{}
 	for point := range strings.FieldsSeq(string(trace)) {
-		if point != poolPoint {
+		if point != poolPoint && point != compactionPoint {
 			steps = append(steps, step{point, count[point]})
 			count[point]++
 		}

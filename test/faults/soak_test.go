@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"torpor/internal/host/memimage"
 	"torpor/test/harness"
 )
 
@@ -79,6 +80,10 @@ func TestHibernationsInARow(t *testing.T) {
 		} else if cycle%100 == 0 {
 			t.Logf("after %d: %v", cycle, last)
 		}
+		// The guest never has more than 256 MiB, and a pack may be four times what is needed of it.
+		if last.packs < 1 || last.packs > memimage.MaxPacks || last.imageBytes > 1<<30 {
+			t.Fatalf("after hibernation %d: %v", cycle, last)
+		}
 		answer := s.Exec(t, id, "cat </dev/tcp/127.0.0.1/7000 || cat log")
 		var gotPID, whole string
 		before := ticks
@@ -104,12 +109,13 @@ func TestHibernationsInARow(t *testing.T) {
 // footprint is what must not grow with the number of hibernations.
 type footprint struct {
 	imageBytes int64
+	packs      int
 	openFiles  int
 	serverRSS  string
 }
 
 func (f footprint) String() string {
-	return fmt.Sprintf("memory image %.1f MiB; server with %d open files and %s resident", float64(f.imageBytes)/(1<<20), f.openFiles, f.serverRSS)
+	return fmt.Sprintf("memory image %.1f MiB in %d packs; server with %d open files and %s resident", float64(f.imageBytes)/(1<<20), f.packs, f.openFiles, f.serverRSS)
 }
 
 var residentLine = regexp.MustCompile(`RssAnon:\s*(.*)`)
@@ -120,6 +126,9 @@ func measure(t *testing.T, s *harness.Server) (f footprint) {
 	for _, file := range files {
 		if info, err := os.Stat(file); err == nil {
 			f.imageBytes += info.Size()
+		}
+		if memimage.IsPack(filepath.Base(file)) {
+			f.packs++
 		}
 	}
 	open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.PID()))

@@ -179,6 +179,7 @@ func wantNoLeaks(t *testing.T, server *harness.Server, disks, memories int) {
 			{"network namespaces in use", links, pool.Guests()},
 			{"disks", list(server.Data + "/disks/[^.]*"), disks + pool.Disks()},
 			{"memory images", list(server.Data + "/memory/*"), memories},
+			{"bases of no guest", slices.DeleteFunc(list(server.Data+"/bases/*"), func(dir string) bool { return slices.Contains(guests, filepath.Base(dir)) }), 0},
 		} {
 			if len(kind.found) != kind.want {
 				return fmt.Errorf("want %d %s, found %v", kind.want, kind.name, kind.found)

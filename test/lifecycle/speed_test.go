@@ -111,7 +111,7 @@ func TestRequestAbandonsAnIdleHibernation(t *testing.T) {
 		return false
 	}
 	saving := func() bool {
-		pages, _ := filepath.Glob(filepath.Join(s.Data, "memory", "*", "pages.img"))
+		pages, _ := filepath.Glob(filepath.Join(s.Data, "memory", "*", "checkpoint.img"))
 		return len(pages) > 0
 	}
 	harness.Until(t, "a request meets a hibernation", func() bool {

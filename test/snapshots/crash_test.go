@@ -55,7 +55,7 @@ func TestCrashCostsOnlyMemory(t *testing.T) {
 	l.after(func() { l.PowerOff(t); l.Start(t) }, "")
 }
 
-// imageFile hibernates a server's one sandbox, and returns a file of its memory image.
+// imageFile hibernates a server's one sandbox, and returns the one file of its memory image that matches name.
 func imageFile(t *testing.T, s *harness.Server, id, name string) (path string) {
 	s.CLI(t, "hibernate", id)
 	harness.Until(t, "one memory image remains", func() bool {
@@ -74,11 +74,11 @@ func flipBit(content []byte) []byte {
 func TestDamagedMemoryIsDetected(t *testing.T) {
 	t.Parallel()
 	l := newLoss(t)
-	for _, name := range []string{"pages.img", "pages.sums", "checkpoint.img", "manifest.json"} {
-		l.after(func() { harness.Rewrite(t, imageFile(t, l.Server, l.id, name), flipBit) }, name)
+	for _, name := range []string{"pack-*", "pages.index", "checkpoint.img", "manifest.json"} {
+		l.after(func() { harness.Rewrite(t, imageFile(t, l.Server, l.id, name), flipBit) }, strings.TrimSuffix(name, "*"))
 	}
 	l.after(func() {
-		harness.Rewrite(t, imageFile(t, l.Server, l.id, "pages.img"), func(content []byte) []byte { return content[:len(content)/2] })
+		harness.Rewrite(t, imageFile(t, l.Server, l.id, "pack-*"), func(content []byte) []byte { return content[:len(content)/2] })
 	}, "bytes instead of")
 }
 
@@ -87,9 +87,9 @@ func TestDamageInLargeMemoryIsFoundWhileItLoads(t *testing.T) {
 	s := harness.Start(t)
 	id := s.Create(t)
 	s.Exec(t, id, "yes | head -c 300M > /dev/shm/large; echo kept > notes")
-	harness.Rewrite(t, imageFile(t, s, id, "pages.img"), flipBit)
+	harness.Rewrite(t, imageFile(t, s, id, "pack-*"), flipBit)
 	s.Try("resume", id)
-	if detail := s.WaitEvent(t, id, "memory-lost").String("detail"); !strings.Contains(detail, "pages.img") {
+	if detail := s.WaitEvent(t, id, "memory-lost").String("detail"); !strings.Contains(detail, "pack-") {
 		t.Errorf("the event says %q", detail)
 	}
 	s.WantOutput(t, id, "ls /dev/shm; cat notes", "kept")

@@ -67,6 +67,8 @@ type Disk struct {
 	unflushed func() int64
 	// keptPercent is the share of the disk that is left free for others.
 	keptPercent int64
+	// Shed, unless it is nil, removes caches when the disk is short. It reports whether there were any.
+	Shed func() bool
 
 	// short lasts from when writers are paused until they are resumed.
 	short atomic.Bool
@@ -100,6 +102,16 @@ func (d *Disk) Room() Room {
 	return Room{Free: space.Free - kept - d.unflushed(), Total: space.Total, Kept: kept, Reserve: min(maxReserve, max(minReserve, space.Total/10))}
 }
 
+// roomFor measures the disk as it would be after a write, once caches have made way for that.
+func (d *Disk) roomFor(level Level, bytes int64) Room {
+	room := d.Room()
+	if room.Free -= bytes; room.Lacks(level) > 0 && d.Shed != nil && d.Shed() {
+		room = d.Room()
+		room.Free -= bytes
+	}
+	return room
+}
+
 // Reserve sets room aside for a write that leaves the disk at or above a level. Call release once the
 // bytes are flushed, and before the next reservation. If only others' reservations are in the way, Reserve waits,
 // since what those have written so far is counted twice.
@@ -110,11 +122,7 @@ func (d *Disk) Reserve(ctx context.Context, level Level, bytes int64) (release f
 			return nil, err
 		}
 		if reserved {
-			return sync.OnceFunc(func() {
-				d.mu.Lock()
-				defer d.mu.Unlock()
-				d.reserved -= bytes
-			}), nil
+			return d.releaser(bytes), nil
 		}
 		if !wait.For(ctx, reserveRetryInterval) {
 			return nil, context.Cause(ctx)
@@ -122,11 +130,30 @@ func (d *Disk) Reserve(ctx context.Context, level Level, bytes int64) (release f
 	}
 }
 
-func (d *Disk) tryReserve(level Level, bytes int64) (reserved bool, err error) {
+// TryReserve is Reserve for a write that can be left out. It neither waits nor removes caches.
+func (d *Disk) TryReserve(level Level, bytes int64) (release func(), ok bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	room := d.Room()
-	room.Free -= bytes
+	if room.Free -= bytes + d.reserved; room.Lacks(level) > 0 {
+		return nil, false
+	}
+	d.reserved += bytes
+	return d.releaser(bytes), true
+}
+
+func (d *Disk) releaser(bytes int64) func() {
+	return sync.OnceFunc(func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.reserved -= bytes
+	})
+}
+
+func (d *Disk) tryReserve(level Level, bytes int64) (reserved bool, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	room := d.roomFor(level, bytes)
 	if err := room.Check(level); err != nil {
 		return false, err
 	}
@@ -152,7 +179,7 @@ func (d *Disk) Short() bool { return d.short.Load() }
 
 // Update measures the disk, and reports whether that changed Short.
 func (d *Disk) Update() (room Room, changed bool) {
-	room = d.Room()
+	room = d.roomFor(ForNewData, 0)
 	short := room.Lacks(ForWriters) > 0 || (d.Short() && room.Lacks(ForResumingWriters) > 0)
 	return room, d.short.Swap(short) != short
 }

@@ -29,5 +29,8 @@ func (d Dir) Agent(digest string) string { return d.Join("agents", digest) }
 // Memory holds one memory image: a flat directory of files that never change.
 func (d Dir) Memory(name string) string { return d.Join("memory", name) }
 
+// Base holds the packs of a live guest's last memory image.
+func (d Dir) Base(instance string) string { return d.Join("bases", instance) }
+
 // Run holds mounts, sockets and namespaces. Nothing in it outlives a reboot.
 func (d Dir) Run(names ...string) string { return d.Join(append([]string{"run"}, names...)...) }

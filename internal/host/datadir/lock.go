@@ -94,7 +94,7 @@ func (d Dir) checkFormat() error {
 
 // initialise refuses a directory that already has entries with Torpor's names, since the server deletes files beneath those.
 func (d Dir) initialise() error {
-	for _, name := range []string{"run", "layers", "engines", "agents", "memory", "disks", "volumes"} {
+	for _, name := range []string{"run", "layers", "engines", "agents", "memory", "bases", "disks", "volumes"} {
 		if _, err := os.Lstat(d.Join(name)); err == nil {
 			return fmt.Errorf("%s holds %q but is not a Torpor data directory: pass an empty or new directory as --data", d, name)
 		}

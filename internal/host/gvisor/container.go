@@ -111,12 +111,19 @@ func (c *Container) Resume(ctx context.Context) error {
 // Checkpoint writes the guest's memory to a new directory, without syncing it. The guest is always
 // left alive, since gVisor would otherwise destroy it even when the checkpoint fails.
 func (c *Container) Checkpoint(ctx context.Context, imageDir string) error {
+	return c.abandonable(ctx, func() error {
+		return c.Run(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path", imageDir)
+	})
+}
+
+// abandonable runs a save, which the sentry gives up when ctx ends.
+func (c *Container) abandonable(ctx context.Context, save func() error) error {
 	// If this fails while saves are being abandoned, so does the checkpoint.
 	_ = c.abandonSaves(ctx, false)
-	// Ending runsc alone would leave the sentry writing, and the guest standing still, to the end.
+	// Ending the call alone would leave the sentry writing, and the guest standing still, to the end.
 	abandoned := make(chan error)
 	stop := context.AfterFunc(ctx, func() { abandoned <- c.abandonSaves(ctx, true) })
-	err := c.Run(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path", imageDir)
+	err := save()
 	if !stop() {
 		return errors.Join(context.Cause(ctx), <-abandoned)
 	}

@@ -2,10 +2,10 @@ package gvisor
 
 import "strings"
 
-// checksPagesAnnotation is in the Launch of a guest whose engine has engine/patches/verified-pages.patch.
+// checksPagesAnnotation is in the Launch of a guest whose engine checks pages of format 1 against pages.sums.
 const checksPagesAnnotation = "dev.torpor.checks-pages"
 
-// ChecksPages reports whether the guest's engine checks each page of a memory image as it loads it.
+// ChecksPages reports whether the guest's engine checks each page of format 1 as it loads it.
 func (l Launch) ChecksPages() bool { return l.Spec.Annotations[checksPagesAnnotation] != "" }
 
 // Damage returns what the sentry found wrong with its memory image, if that is why it ended.

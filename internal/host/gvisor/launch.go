@@ -67,7 +67,7 @@ func NewLaunch(size sandbox.Resources) Launch {
 			{Type: specs.MountNamespace}, {Type: specs.NetworkNamespace},
 		}},
 	}
-	spec.Annotations = map[string]string{skipsHolesAnnotation: "true", checksPagesAnnotation: "true"}
+	spec.Annotations = map[string]string{skipsHolesAnnotation: "true", packsPagesAnnotation: "true"}
 	if runtime.GOARCH == "amd64" {
 		spec.Annotations["dev.gvisor.internal.cpufeatures"] = levelledFeatures
 	}

@@ -63,9 +63,11 @@ func (s *Sentry) Dying() bool {
 }
 
 // DeletedBytes is the size of the files on disk that the guest holds open but has deleted. A
-// checkpoint and its restore pass them through the sentry's heap. pages, which may be nil, is the file
-// that the guest's memory is loaded from, and is left out. So are holes, if the engine skips them.
-func (s *Sentry) DeletedBytes(pages os.FileInfo, skipsHoles bool) int64 {
+// checkpoint and its restore pass them through the sentry's heap. Files on the device of imagesDir
+// are memory images and not the guest's, and are left out. So are holes, if the engine skips them.
+func (s *Sentry) DeletedBytes(imagesDir string, skipsHoles bool) int64 {
+	var images syscall.Stat_t
+	_ = syscall.Stat(imagesDir, &images)
 	fds, _ := filepath.Glob(procPath(s.PID, "fd/*"))
 	sizes := map[[2]uint64]int64{}
 	for _, fd := range fds {
@@ -75,7 +77,7 @@ func (s *Sentry) DeletedBytes(pages os.FileInfo, skipsHoles bool) int64 {
 		if !deleted || (strings.HasPrefix(name, "/memfd:") && name != "/memfd:deleted-file") {
 			continue
 		}
-		if info, err := os.Stat(fd); err == nil && !os.SameFile(info, pages) {
+		if info, err := os.Stat(fd); err == nil && info.Sys().(*syscall.Stat_t).Dev != images.Dev {
 			stat := info.Sys().(*syscall.Stat_t)
 			if skipsHoles {
 				stat.Size = min(stat.Size, stat.Blocks*512)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 
@@ -19,7 +18,7 @@ const markName = "may-have-run"
 // restoreArgs is the engine's sentryapi.RestoreOpts.
 type restoreArgs struct {
 	HavePagesFile, Background bool
-	PageSumsBytes             int64
+	ChainFiles                int
 
 	files []*os.File
 }
@@ -65,11 +64,7 @@ func (c *Container) FinishRestore(ctx context.Context) error {
 	}
 }
 
-func (a *restoreArgs) close() {
-	for _, file := range a.files {
-		_ = file.Close()
-	}
-}
+func (a *restoreArgs) close() { closeAll(a.files) }
 
 // openImage opens the files in the order in which the sentry takes them.
 func (a *restoreArgs) openImage(dir string) error {
@@ -78,25 +73,16 @@ func (a *restoreArgs) openImage(dir string) error {
 		return err
 	}
 	defer unix.Close(tree)
-	add := func(name string) error {
-		fd, err := unix.Openat(tree, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	for _, name := range []string{stateName, metadataName} {
+		file, err := openIn(tree, name)
 		if err != nil {
-			return &fs.PathError{Op: "open", Path: name, Err: err}
+			return err
 		}
-		a.files = append(a.files, os.NewFile(uintptr(fd), name))
-		return nil
+		a.files = append(a.files, file)
 	}
-	if err := errors.Join(add("checkpoint.img"), add("pages_meta.img"), add("pages.img")); err != nil {
-		return err
-	}
-	var sums unix.Stat_t
-	if err := unix.Fstatat(tree, "pages.sums", &sums, 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if a.PageSumsBytes = sums.Size; sums.Size == 0 {
-		return nil
-	}
-	return add("pages.sums")
+	chain, err := openChain(tree)
+	a.files, a.ChainFiles = append(a.files, chain...), len(chain)
+	return err
 }
 
 // openReadOnly opens dir on a read-only copy of its mount, since the sentry could otherwise open its
@@ -128,9 +114,12 @@ func (c *Container) makeMark() (*os.File, error) {
 	return mark, nil
 }
 
-// callToStart words a refusal as runsc would.
 func (c *Container) callToStart(ctx context.Context, method string, arg any, files ...*os.File) error {
-	err := c.callWithFiles(ctx, method, arg, nil, files)
+	return likeRunsc(c.callWithFiles(ctx, method, arg, nil, files))
+}
+
+// likeRunsc words a refusal as runsc would.
+func likeRunsc(err error) error {
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		line, _, _ := strings.Cut(refused.text, "\n")
 		return errors.New("gVisor: " + line[:min(len(line), maxErrorLen)])

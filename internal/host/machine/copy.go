@@ -13,6 +13,10 @@ import (
 // Hibernate leaves the guest halted, with its disks and a memory image of that name durable. It
 // gives up as soon as work ends. Unless the machine is then destroyed, call Continue, also after an error.
 func (m *Machine) Hibernate(ctx, work context.Context, memory string) (bytes int64, err error) {
+	dir := m.host.Data.Memory(memory)
+	if err := m.beginImage(dir); err != nil {
+		return 0, err
+	}
 	if err := m.halt(ctx); err != nil {
 		return 0, err
 	}
@@ -21,7 +25,6 @@ func (m *Machine) Hibernate(ctx, work context.Context, memory string) (bytes int
 	if err := m.link.SetDown(); err != nil {
 		return 0, err
 	}
-	dir := m.host.Data.Memory(memory)
 	writing, stop := context.WithCancel(work)
 	go memimage.WriteBehind(writing, dir)
 	manifest, err := m.checkpoint(work, dir)
@@ -39,7 +42,7 @@ func (m *Machine) sealWithDisks(ctx context.Context, dir string, manifest memima
 	m.host.background.Go(func() { results <- m.SyncDisks() })
 	m.host.background.Go(func() {
 		var err error
-		size, err = memimage.Seal(ctx, dir, manifest)
+		size, err = m.seal(ctx, dir, manifest)
 		results <- errors.Join(err, fault.Point("save.sealed"))
 	})
 	var failure error
@@ -58,10 +61,18 @@ func (m *Machine) sealWithDisks(ctx context.Context, dir string, manifest memima
 // work ends. Once beforeHalt has succeeded it calls resume, which must call Continue, as soon as the guest
 // need no longer stand still, also after an error.
 func (m *Machine) Snapshot(ctx, work context.Context, to sandbox.Saved, beforeHalt, resume func() error) (bytes int64, err error) {
+	dir := m.host.Data.Memory(to.Memory)
+	if err := m.beginImage(dir); err != nil {
+		return 0, err
+	}
+	release, err := m.copyAhead(work, dir)
+	defer release()
+	if err != nil {
+		return 0, err
+	}
 	if err := beforeHalt(); err != nil {
 		return 0, err
 	}
-	dir := m.host.Data.Memory(to.Memory)
 	var manifest memimage.Manifest
 	if err = m.halt(ctx); err == nil {
 		manifest, err = m.checkpoint(work, dir)
@@ -72,7 +83,10 @@ func (m *Machine) Snapshot(ctx, work context.Context, to sandbox.Saved, beforeHa
 	if err := errors.Join(err, resume()); err != nil {
 		return 0, err
 	}
-	bytes, err = memimage.Seal(work, dir, manifest)
+	if bytes, err = m.seal(work, dir, manifest); err == nil && manifest.Launch.PacksPages() {
+		m.keepAsBase(dir)
+		m.tidyBase()
+	}
 	return bytes, errors.Join(err, fault.Point("copy.sealed"))
 }
 

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"torpor/internal/base/seal"
+	"torpor/internal/host/capacity"
 	"torpor/internal/host/cgroup"
 	"torpor/internal/host/datadir"
 	"torpor/internal/host/disk"
@@ -38,6 +39,7 @@ type Volumes interface {
 type Host struct {
 	Data    datadir.Dir
 	Disks   *disk.Store
+	Reserve *capacity.Disk
 	Cgroups *cgroup.Tree
 	Network *network.Host
 	Volumes Volumes
@@ -48,6 +50,8 @@ type Host struct {
 
 	// background counts the syncs and removals that outlast their callers.
 	background sync.WaitGroup
+	// tidying is held while a base is compacted.
+	tidying sync.Mutex
 }
 
 func (h *Host) newLaunch(size sandbox.Resources) gvisor.Launch {
@@ -66,7 +70,7 @@ func (h *Host) instanceDir(instance string) string { return h.Data.Run("guests",
 
 func (h *Host) newMachine(instance string, sb sandbox.Sandbox) *Machine {
 	return &Machine{
-		host: h, instance: instance, size: sb.Resources, build: sb.Build,
+		host: h, instance: instance, size: sb.Resources, build: sb.Build, base: memimage.NewBase(h.Data.Base(instance)),
 		container: &gvisor.Container{ID: instance, Dir: h.instanceDir(instance), Shared: h.Data.Run("runsc"), Engine: h.Data.Engine(sb.Build.Engine), HoldPages: true},
 	}
 }
@@ -154,6 +158,8 @@ func (h *Host) Sweep(keep []sandbox.Placement) error {
 		instances, groups, links = append(instances, placement.Instance), append(groups, placement.Cgroup), append(links, placement.Link)
 	}
 	entries, _ := os.ReadDir(h.instanceDir(""))
+	bases, _ := os.ReadDir(h.Data.Base(""))
+	entries = append(entries, bases...)
 	entries = slices.DeleteFunc(entries, func(entry os.DirEntry) bool { return slices.Contains(instances, entry.Name()) })
 	if err := h.Cgroups.Sweep(groups); err != nil {
 		return fmt.Errorf("end stray guests: %w", err)
@@ -167,6 +173,9 @@ func (h *Host) Sweep(keep []sandbox.Placement) error {
 
 // removeInstance deletes nothing unless every mount is gone, since users' files lie beneath them.
 func (h *Host) removeInstance(instance string) error {
+	if err := os.RemoveAll(h.Data.Base(instance)); err != nil {
+		return err
+	}
 	dir := h.instanceDir(instance)
 	if err := h.Volumes.Detach(dir + "/volumes"); err != nil {
 		return fmt.Errorf("detach volumes: %w", err)

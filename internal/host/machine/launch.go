@@ -76,9 +76,25 @@ func (h *Host) Launch(ctx context.Context, l Launch, takeBlank func(*memimage.Im
 	}
 	_ = fault.Point("start.configured")
 	if image != nil {
-		go m.loadRest(l.Crowded)
+		m.finishRestore(l)
 	}
 	return m, nil
+}
+
+// finishRestore starts what follows a restore. A copy shares its image with other guests, so it leaves on
+// disk the pages that it does not touch, and makes no compacted packs of its own.
+func (m *Machine) finishRestore(l Launch) {
+	if m.image.Launch.PacksPages() {
+		m.keepAsBase(m.image.Dir)
+		if l.From.Copied {
+			// If the call fails, the guest loads all of its pages after a while.
+			go func() { _ = m.container.LoadOnDemand(context.Background()) }()
+			return
+		}
+		m.tidyBase()
+	}
+	m.countLoadingAsOverhead()
+	go m.loadRest(l.Crowded)
 }
 
 // loadRest has a restored guest load its untouched pages, once that no longer competes with its

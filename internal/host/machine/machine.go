@@ -37,6 +37,7 @@ type Machine struct {
 	stubsOffered  bool
 	// image is what the guest was restored from, or nil.
 	image *memimage.Image
+	base  *memimage.Base
 
 	limitMu sync.Mutex
 	// deletedBytes is the most that deleted files have added to the sentry's heap.
@@ -56,8 +57,8 @@ type Machine struct {
 	// clockStopped stops the tenant's clock at tenantCPU.
 	clockStopped bool
 	tenantCPU    time.Duration
-	// While the sentry is loading pages, overhead includes its CPU time up to sentryCPU.
-	loading   bool
+	// While the sentry has chores, which are loading and copying pages, overhead includes its CPU time up to sentryCPU.
+	chores    int
 	sentryCPU time.Duration
 }
 
@@ -170,6 +171,7 @@ func (m *Machine) findSentry() error {
 
 // Release lets go of the machine and leaves the guest as it is, for Sweep or another server.
 func (m *Machine) Release() {
+	m.base.Close()
 	if m.sentry != nil {
 		m.sentry.Close()
 	}

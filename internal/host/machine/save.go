@@ -42,30 +42,50 @@ func (m *Machine) Continue(ctx context.Context) error {
 	return nil
 }
 
-// checkpoint writes a halted guest's memory to a new directory, and returns the manifest with which
+// beginImage makes the directory of an image, with the packs that it may share. The guest may be running.
+func (m *Machine) beginImage(dir string) error {
+	// A new checksum would vouch for pages that were damaged when they were loaded.
+	if err := m.CheckPages(); err != nil {
+		return err
+	}
+	if err := errors.Join(m.lendMemory(dir, 0), os.MkdirAll(dir, 0o700)); err != nil || !m.container.Launch.PacksPages() {
+		return err
+	}
+	return m.base.Begin(dir)
+}
+
+// checkpoint writes a halted guest's memory to the directory of beginImage, and returns the manifest with which
 // to seal it.
 func (m *Machine) checkpoint(ctx context.Context, dir string) (memimage.Manifest, error) {
 	manifest := memimage.Manifest{Build: m.build, Launch: m.container.Launch}
-	// A new checksum would vouch for pages that were damaged when they were loaded.
-	if err := m.CheckPages(); err != nil {
-		return manifest, err
-	}
 	if deleted := m.heldDeleted(); deleted > smallDeletedBytes {
 		if _, available, err := cgroup.HostMemory(); err == nil && available < 2*deleted {
 			return manifest, sandbox.Errorf(sandbox.Exhausted, "the host has too little free memory to save the %s of deleted files that the sandbox holds open: close them, or hibernate with --files-only", units.FormatSize(deleted))
 		}
 		manifest.DeletedBytes = deleted
-	}
-	if err := m.lendMemory(dir, manifest.DeletedBytes); err != nil {
-		return manifest, err
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return manifest, err
+		if err := m.lendMemory(dir, deleted); err != nil {
+			return manifest, err
+		}
 	}
 	if err := fault.Point("save.checkpoint"); err != nil {
 		return manifest, err
 	}
-	return manifest, errors.Join(nameUnsavable(m.container.Checkpoint(ctx, dir)), fault.Point("save.checkpointed"))
+	save := m.container.Checkpoint
+	if manifest.Launch.PacksPages() {
+		save = m.container.SavePack
+	}
+	return manifest, errors.Join(nameUnsavable(save(ctx, dir)), fault.Point("save.checkpointed"))
+}
+
+// seal completes what checkpoint wrote. The guest may be running.
+func (m *Machine) seal(ctx context.Context, dir string, manifest memimage.Manifest) (int64, error) {
+	if manifest.Launch.PacksPages() {
+		if err := memimage.Advance(dir); err != nil {
+			return 0, err
+		}
+	}
+	size, err := memimage.Seal(ctx, dir, manifest)
+	return size, m.base.DropIfDamaged(err)
 }
 
 // unsavable finds the engine's words for an object of the guest's that it cannot save.
@@ -80,11 +100,7 @@ func nameUnsavable(err error) error {
 }
 
 func (m *Machine) heldDeleted() int64 {
-	var pages os.FileInfo
-	if m.image != nil {
-		pages = m.image.Pages
-	}
-	return m.sentry.DeletedBytes(pages, m.container.Launch.SkipsHoles())
+	return m.sentry.DeletedBytes(m.host.Data.Memory(""), m.container.Launch.SkipsHoles())
 }
 
 // lendMemory makes room for an image, which is charged to the guest's cgroup until it has been written out.

@@ -143,9 +143,6 @@ func (m *Machine) start(ctx context.Context, image *memimage.Image, config agent
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrGuestRan, err)
 	}
-	if image != nil {
-		m.countLoadingAsOverhead()
-	}
 	return nil
 }
 

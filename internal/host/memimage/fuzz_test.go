@@ -16,7 +16,7 @@ func FuzzManifest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		manifest, err := parseManifest(fmt.Appendf(nil, `{"crc32c":%d,"manifest":%s}`, crc32.Checksum(body, castagnoli), body))
 		if err != nil {
-			if sandbox.KindOf(err) != sandbox.Damaged && manifest.Format <= format {
+			if sandbox.KindOf(err) != sandbox.Damaged && manifest.Format <= chainFormat {
 				t.Errorf("damage would be taken for a passing failure: %v", err)
 			}
 			return

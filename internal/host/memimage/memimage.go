@@ -1,6 +1,7 @@
 // Package memimage gives gVisor's checkpoints what they lack: checksums and a commit marker.
 //
-// An image is a flat directory of files that never change, with a manifest that is written last.
+// An image is a flat directory of files that never change, with a manifest that is written last. In format 2
+// its pages are a chain of packs, which it shares with other images. Older engines write format 1, with one file of pages.
 package memimage
 
 import (
@@ -17,12 +18,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"torpor/internal/base/durable"
+	"torpor/internal/base/fault"
 	"torpor/internal/host/gvisor"
 	"torpor/internal/sandbox"
 )
 
 const (
-	format       = 1
+	flatFormat   = 1
+	chainFormat  = 2
 	manifestName = "manifest.json"
 	pagesName    = "pages.img"
 	readSize     = 256 << 10
@@ -36,11 +39,13 @@ type Manifest struct {
 	Build  sandbox.Binaries `json:"build"`
 	Launch gvisor.Launch    `json:"launch"`
 	Files  map[string]File  `json:"files"`
+	// ChainBytes is the size of the pages in format 2, whose packs may hold others as well.
+	ChainBytes int64 `json:"chainBytes,omitempty"`
 	// DeletedBytes is the size of the deleted files that the guest held open, which the image holds.
 	DeletedBytes int64 `json:"deletedBytes,omitempty"`
 }
 
-// File is the size and CRC-32C of one file of an image.
+// File is the size and CRC-32C of one file of an image. A pack has checksums of its own instead.
 type File struct {
 	Size   int64  `json:"size"`
 	CRC32C uint32 `json:"crc32c"`
@@ -52,8 +57,17 @@ type envelope struct {
 	CRC32C   uint32          `json:"crc32c"`
 }
 
-// Seal syncs and checksums the files in dir, then writes the manifest. It returns their size.
+// Seal syncs and checksums the files in dir, then writes the manifest. It returns the size of the
+// guest's state and pages, whether or not other images share them.
 func Seal(ctx context.Context, dir string, manifest Manifest) (int64, error) {
+	manifest.Format, manifest.Files = flatFormat, map[string]File{}
+	if manifest.Launch.PacksPages() {
+		index, err := boundChain(ctx, dir)
+		if err := errors.Join(err, fault.Point("save.bounded")); err != nil {
+			return 0, fmt.Errorf("compact the saved pages: %w", err)
+		}
+		manifest.Format, manifest.ChainBytes = chainFormat, pagesBytes(index)
+	}
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return 0, err
@@ -65,6 +79,13 @@ func Seal(ctx context.Context, dir string, manifest Manifest) (int64, error) {
 		path := filepath.Join(dir, entry.Name())
 		work.Go(func() error { return durable.Sync(path) })
 		work.Go(func() error {
+			if IsPack(entry.Name()) {
+				info, err := entry.Info()
+				if err == nil {
+					files[i].Size = info.Size()
+				}
+				return err
+			}
 			file, err := os.Open(path)
 			if err != nil {
 				return err
@@ -82,11 +103,15 @@ func Seal(ctx context.Context, dir string, manifest Manifest) (int64, error) {
 	if err := work.Wait(); err != nil {
 		return 0, err
 	}
-	size := int64(len(sums))
-	manifest.Format, manifest.Files = format, map[string]File{sumsName: {size, crc32.Checksum(sums, castagnoli)}}
+	size := manifest.ChainBytes + int64(len(sums))
+	if manifest.Format == flatFormat {
+		manifest.Files[sumsName] = File{int64(len(sums)), crc32.Checksum(sums, castagnoli)}
+	}
 	for i, entry := range entries {
 		manifest.Files[entry.Name()] = files[i]
-		size += files[i].Size
+		if !IsPack(entry.Name()) {
+			size += files[i].Size
+		}
 	}
 	body, err := json.Marshal(manifest)
 	if err != nil {

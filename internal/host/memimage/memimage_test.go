@@ -21,12 +21,19 @@ func check(t testing.TB, err error) {
 	}
 }
 
+// flatLaunch is that of an engine which writes format 1.
+func flatLaunch() gvisor.Launch {
+	launch := gvisor.NewLaunch(sandbox.DefaultResources)
+	launch.Spec.Annotations = map[string]string{"dev.torpor.checks-pages": "true"}
+	return launch
+}
+
 func sealed(t testing.TB) string {
 	dir := t.TempDir()
 	for _, name := range []string{stateName, pagesName} {
 		check(t, os.WriteFile(filepath.Join(dir, name), bytes.Repeat([]byte(name), readSize/4), 0o600))
 	}
-	_, err := Seal(t.Context(), dir, Manifest{Launch: gvisor.NewLaunch(sandbox.DefaultResources)})
+	_, err := Seal(t.Context(), dir, Manifest{Launch: flatLaunch()})
 	check(t, err)
 	return dir
 }
@@ -111,7 +118,7 @@ func TestLargeImagesAreCheckedUnlessTheEngineDoesIt(t *testing.T) {
 	check(t, err)
 	defer pages.Close()
 	check(t, pages.Truncate(checkedAhead+pageBytes))
-	_, err = Seal(t.Context(), dir, Manifest{Launch: gvisor.NewLaunch(sandbox.DefaultResources)})
+	_, err = Seal(t.Context(), dir, Manifest{Launch: flatLaunch()})
 	check(t, err)
 	text, err := os.ReadFile(filepath.Join(dir, manifestName))
 	check(t, err)

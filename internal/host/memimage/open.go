@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"torpor/internal/host/pagepack"
 	"torpor/internal/sandbox"
 )
 
@@ -19,7 +20,7 @@ import (
 type Image struct {
 	Manifest
 	Dir string
-	// Pages identifies the file of pages, even once it has been removed.
+	// Pages identifies a file of pages, even once it has been removed.
 	Pages fs.FileInfo
 
 	checked  chan struct{}
@@ -44,33 +45,72 @@ func Open(ctx context.Context, dir string) (*Image, error) {
 			continue
 		}
 		file, err := image.open(name)
-		if err == nil {
+		if err == nil && IsPack(name) {
+			err = file.Close()
+		} else if err == nil {
 			err = image.check(ctx, name, file)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	pages, err := image.open(pagesName)
+	openPages := image.openFlat
+	if manifest.Format == chainFormat {
+		openPages = image.openChain
+	}
+	finish, err := openPages(context.WithoutCancel(ctx))
 	if err != nil {
 		return nil, err
 	}
-	if image.Pages, err = pages.Stat(); err != nil {
-		return nil, errors.Join(unreadable(pagesName, err), pages.Close())
-	}
-	if manifest.leftToEngine() {
-		close(image.checked)
-		return image, pages.Close()
-	}
 	go func() {
 		defer close(image.checked)
-		image.pagesErr = image.check(context.WithoutCancel(ctx), pagesName, pages)
+		image.pagesErr = finish()
 	}()
 	return image, nil
 }
 
+// openFlat opens the pages of format 1. finish checks them unless they are left to the engine, and closes them.
+func (i *Image) openFlat(ctx context.Context) (finish func() error, err error) {
+	pages, err := i.open(pagesName)
+	if err != nil {
+		return nil, err
+	}
+	if i.Pages, err = pages.Stat(); err != nil {
+		return nil, errors.Join(unreadable(pagesName, err), pages.Close())
+	}
+	if i.leftToEngine() {
+		return pages.Close, nil
+	}
+	return func() error { return i.check(ctx, pagesName, pages) }, nil
+}
+
+// openChain is openFlat for format 2.
+func (i *Image) openChain(ctx context.Context) (finish func() error, err error) {
+	chain, err := openChain(i.Dir)
+	if err != nil {
+		return nil, unreadable(pagepack.IndexName, err)
+	}
+	if len(chain.Files) > 0 {
+		if i.Pages, err = chain.Files[0].(*os.File).Stat(); err != nil {
+			chain.Close()
+			return nil, unreadable(chain.Packs[0].FileName(), err)
+		}
+	}
+	return func() error {
+		defer chain.Close()
+		if i.ChainBytes > checkedAhead {
+			return nil
+		}
+		err := checkChain(ctx, chain)
+		if damage, ok := errors.AsType[*pagepack.Damage](err); ok {
+			return damaged(damage.File, damage.What)
+		}
+		return err
+	}, nil
+}
+
 // PagesBytes is the size of the guest's memory as saved.
-func (i *Image) PagesBytes() int64 { return i.Files[pagesName].Size }
+func (i *Image) PagesBytes() int64 { return i.ChainBytes + i.Files[pagesName].Size }
 
 // CheckPages returns what is wrong with the pages. Once it has returned nil, no damaged page can reach a guest.
 func (i *Image) CheckPages() error {
@@ -85,8 +125,8 @@ func parseManifest(text []byte) (Manifest, error) {
 		json.Unmarshal(outer.Manifest, &manifest) != nil {
 		return manifest, damaged(manifestName, "does not match its checksum")
 	}
-	if manifest.Format > format {
-		return manifest, fmt.Errorf("the memory image was written by a newer Torpor (format %d; this build knows %d)", manifest.Format, format)
+	if manifest.Format > chainFormat {
+		return manifest, fmt.Errorf("the memory image was written by a newer Torpor (format %d; this build knows %d)", manifest.Format, chainFormat)
 	}
 	for name := range manifest.Files {
 		if filepath.Base(name) != name || !filepath.IsLocal(name) {

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// sumsName holds the little-endian CRC-32C of each page. See engine/patches/verified-pages.patch.
+	// sumsName holds the little-endian CRC-32C of each page of format 1, for the engines that read it.
 	sumsName  = "pages.sums"
 	pageBytes = 4096
 

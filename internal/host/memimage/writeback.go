@@ -22,10 +22,16 @@ func WriteBehind(ctx context.Context, dir string) {
 			return
 		case <-tick.C:
 		}
-		if pages, err := os.Open(filepath.Join(dir, pagesName)); err == nil {
-			// Without a flag to wait, this leaves a write error for the next fsync to report.
-			_ = unix.SyncFileRange(int(pages.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
-			_ = pages.Close()
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if entry.Name() != pagesName && !IsPack(entry.Name()) {
+				continue
+			}
+			if pages, err := os.Open(filepath.Join(dir, entry.Name())); err == nil {
+				// Without a flag to wait, this leaves a write error for the next fsync to report.
+				_ = unix.SyncFileRange(int(pages.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+				_ = pages.Close()
+			}
 		}
 	}
 }
