@@ -61,4 +61,4 @@ sdk-packages: $(PYTHON_NEW) $(NODE) ## Build the libraries' packages in dist/sdk
 test-sdk-packages: build template-base sdk-packages node-modules
 	dir=$$(mktemp -d /var/tmp/torpor-sdk-XXXXXX); trap 'rm -rf "$$dir"' EXIT; \
 	PATH="$(dir $(NODE)):$$PATH" test/sdk/install.sh "$$dir"; \
-	go test -vet=off -count=1 -timeout 20m -tags packages -run Installed $(TEST_FLAGS) ./test/sdk -installed "$$dir"
+	go test -vet=off -count=1 -timeout 20m -tags packages -run 'Installed|E2BsSuites' $(TEST_FLAGS) ./test/sdk -installed "$$dir"

@@ -41,7 +41,7 @@ func TestTheHarborProvider(t *testing.T) {
 			"PYTHONPATH="+harness.Root("sdk", "python", "src"), "PYTHONPYCACHEPREFIX="+harness.Cache("e2b", "bytecode"),
 			"PATH="+harness.Cache("e2b", "harbor", "bin")+":"+os.Getenv("PATH"))
 		t.Log(clients.Run(t, cmd))
-		trials, _ := filepath.Glob(filepath.Join(cmd.Dir, "jobs", "job", "refund*"))
+		trials, _ := filepath.Glob(filepath.Join(cmd.Dir, "jobs", "job", "*__*"))
 		if len(trials) != count {
 			t.Fatalf("the trials are %v, want %d", trials, count)
 		}
@@ -49,7 +49,8 @@ func TestTheHarborProvider(t *testing.T) {
 			var result harness.Object
 			must(t, json.Unmarshal([]byte(read(trial, "result.json")), &result))
 			if result.Get("exception_info") != nil || result.Number("verifier_result.rewards.reward") != reward {
-				t.Fatalf("want a reward of %v: %v\n%v", reward, result.Get("verifier_result"), result.Get("exception_info"))
+				output, _ := os.ReadFile(filepath.Join(trial, "verifier", "test-stdout.txt"))
+				t.Fatalf("want a reward of %v: %v\n%s\n%v", reward, result.Get("verifier_result"), output, result.Get("exception_info"))
 			}
 			t.Log("its start took", result.Time("environment_setup.finished_at").Sub(result.Time("environment_setup.started_at")))
 		}
@@ -75,4 +76,12 @@ func TestTheHarborProvider(t *testing.T) {
 	kept := s.CLI(t, "ls", "-q")
 	s.WantState(t, kept, "hibernated")
 	s.WantOutput(t, kept, "docker exec task-main-1 sh -c 'wget -qO- shop/cgi-bin/refund?1; wget -qO- "+mocknet.Public+" 2>&1 | grep -o refused'", "refunded\nrefused")
+
+	// This task has a ready image, files to upload, and other outbound rules in each phase. Its test names what is wrong.
+	rules := []string{"--path", harness.Root("test", "docker", "testdata", "rules"), "--n-attempts", "2"}
+	run(2, 1, rules...)
+	run(2, 1, append(rules, "--force-build")...)
+	if snapshots := s.List(t, "snapshot", "ls"); len(snapshots) != 3 {
+		t.Errorf("want a stack for each task, and one more that was forced: %v", snapshots)
+	}
 }

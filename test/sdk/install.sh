@@ -23,3 +23,7 @@ install() {
 git -C "$root" ls-files -z --cached --others --exclude-standard sdk | tar -C "$root" --null -T - -c | tar -C "$1" -x
 install "$1/path" "$1/sdk/python" "$1/sdk/typescript"
 install "$1/package" "$root"/dist/sdk/*.whl "$root"/dist/sdk/*.tgz
+
+# The README's own line, as it is printed. TestInstalled runs those that follow it.
+cd "$1"
+"$root/make/retry.sh" bash -ec "$(grep '^python3 -m venv' "$root/README.md")" >/dev/null

@@ -12,6 +12,13 @@ export class Secret extends e2b.Secret {
   }
 }
 
+/** E2B's SecretPaginator, on Torpor. */
+export class SecretPaginator extends e2b.SecretPaginator {
+  constructor(opts?: e2b.SecretListOpts) {
+    super(resolve(opts));
+  }
+}
+
 /** E2B's TemplateBase, on Torpor. */
 export class TemplateBase extends e2b.TemplateBase {
   protected static override resolveOpts<T extends e2b.ConnectionOpts>(opts?: T): T {

@@ -2,7 +2,7 @@
 
 // The classes named below take the place of E2B's.
 export * from "e2b";
-export { E2B, Secret, Template, TemplateBase } from "./bound.ts";
+export { E2B, Secret, SecretPaginator, Template, TemplateBase } from "./bound.ts";
 export { type Client, createClient, type Models } from "./client.ts";
 export { ConnectionConfig } from "./connection.ts";
 export { Sandbox, Sandbox as default } from "./sandbox.ts";

@@ -14,6 +14,10 @@ export class Sandbox extends e2b.Sandbox {
   readonly client: Client = createClient(this.connectionConfig);
   readonly #params = { path: { sandbox: this.sandboxId } };
 
+  constructor(opts: ConstructorParameters<typeof e2b.Sandbox>[0]) {
+    super(resolve(opts));
+  }
+
   protected static override resolveOpts<T extends e2b.ConnectionOpts>(opts?: T): T {
     return resolve(super.resolveOpts(opts));
   }

@@ -185,6 +185,8 @@ for (const [variable, value, message] of [
       () => Secret.list(),
       () => Volume.list(),
       () => new E2B().Sandbox.create(),
+      () => new Sandbox({ sandboxId: "id", envdVersion: "0.6.13" }),
+      () => new torpor.SecretPaginator(),
       () => new torpor.ConnectionConfig(),
       () => createClient(),
     ]) {
