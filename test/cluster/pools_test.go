@@ -25,6 +25,9 @@ func TestPools(t *testing.T) {
 	f.run(t, "a single machine moves in", movedIn)
 	f.run(t, "placement", placement)
 	f.run(t, "regions", moveBetweenRegions)
+	if long {
+		f.run(t, "regions with the archive away", moveNeedsTheArchive)
+	}
 	f.run(t, "doctor", doctorWritesToBothServices)
 	f.run(t, "templates", templatesEverywhere)
 	f.run(t, "snapshots", snapshotsEverywhere)

@@ -81,3 +81,17 @@ func moveBetweenRegions(t *testing.T, f *fleet) {
 	w.checkWhole(t, f.client)
 	expect(t, "moves", len(f.EventsOfType(t, w.id, "move")), 3)
 }
+
+func moveNeedsTheArchive(t *testing.T, f *fleet) {
+	w := newWork(t, f.client)
+	restore := f.archiveGate.refuse(everyone)
+	defer restore()
+	w.write(t, f.client)
+	f.Fails(t, "was not moved", "update", w.id, "--pool", "batch")
+	sandbox := f.Inspect(t, w.id)
+	expect(t, "its pool and state", sandbox.String("pool")+" "+sandbox.String("state"), "default running")
+	restore()
+	f.CLI(t, "update", w.id, "--pool", "batch")
+	w.checkWhole(t, f.client)
+	f.CLI(t, "rm", w.id)
+}

@@ -40,6 +40,7 @@ func newNode(t testing.TB, api *API, name string, number int) *Node {
 	files, err := fs.Sub(nodeFiles, "node")
 	must(t, err)
 	must(t, os.CopyFS(n.dir, files))
+	n.makeDisk(t)
 	writeFile(t, n.path("kubeconfig"), api.credentials.kubeconfig(t, api.url, nodeUser(name)))
 	writeFile(t, n.path("resolv.conf"), []byte("nameserver "+Host+"\n"))
 	writeFile(t, n.path("cni", "pods.conflist"), encode(t, Map{
@@ -118,16 +119,6 @@ func (n *Node) Kill(t testing.TB) {
 	must(t, n.cgroup.Kill(n.dir))
 	<-n.init.exited
 	must(t, n.cgroup.Remove())
-}
-
-// HostPath returns where the tests find what the node has beneath /var/lib.
-func (n *Node) HostPath(t testing.TB, path string) string {
-	t.Helper()
-	rest, ok := strings.CutPrefix(path, "/var/lib/")
-	if !ok {
-		t.Fatalf("%s is not on the node's own disk", path)
-	}
-	return n.path("lib", rest)
 }
 
 // Runtimes names the OCI runtimes that say that they are running the pod's container.

@@ -49,14 +49,14 @@ mount -t devpts -o newinstance,ptmxmode=666 devpts /dev/pts
 ln -s pts/ptmx /dev/ptmx
 ln -s /proc/self/fd /dev/fd
 
-# Only the node's directory can be written. Its parts stand in for the host's.
+# Only the node's directory and disk can be written. Its parts stand in for the host's.
 mount --bind "$node" "$node"
 cd "$node"
-mkdir -p tools lib log
+mkdir -p tools log
 touch kubelet
 mount --bind -o ro "$tools" tools
 mount --bind -o ro "$kubelet" kubelet
-mount --bind lib /var/lib
+mount --bind "$node.disk" /var/lib
 mount --bind log /var/log
 mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs /tmp

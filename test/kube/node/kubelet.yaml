@@ -20,5 +20,3 @@ nodeLeaseDurationSeconds: 16
 
 # An image that was collected could not be pulled again.
 imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 100Mi}
-localStorageCapacityIsolation: false
