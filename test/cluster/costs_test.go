@@ -99,7 +99,7 @@ func median(t *testing.T, rounds int, work func(round int)) time.Duration {
 	return times[rounds/2].Round(100 * time.Microsecond)
 }
 
-// TestCosts prints the figures behind the capacity plan in docs/kubernetes.md.
+// TestCosts prints the figures behind the capacity plan in docs/capacity.md.
 func TestCosts(t *testing.T) {
 	const sandboxes = 20
 	m := &costMeter{fleet: newFleet(t), s3: tally{}}
@@ -120,6 +120,21 @@ func TestCosts(t *testing.T) {
 			m.live(t)
 		}
 	}))
+
+	first.check(t, m.client)
+	m.CLI(t, "archive", "sync")
+	const copies = 10
+	for what, pause := range map[string]bool{"a write and its copy": false, "a write, a pause, and the copy of files and memory": true} {
+		report(t, what, m.measure(t, atRest, copies, func() {
+			for range copies {
+				first.write(t, m.client)
+				if pause {
+					m.CLI(t, "pause", first.id)
+				}
+				m.CLI(t, "archive", "sync")
+			}
+		}))
+	}
 
 	owner := m.ownerOf(t, first.id)
 	for _, w := range m.Workers(t) {
