@@ -1633,8 +1633,8 @@ components:
           type: string
           description: >-
             create, pause, wake, hibernate, expire, recover, delete, delete-soon,
-            memory-lost, adopt, update, snapshot, rollback, fork, hook, archive or
-            move.
+            memory-lost, adopt, update, snapshot, rollback, fork, hook, archive, move
+            or volume.
         from: {$ref: "#/components/schemas/State"}
         to: {$ref: "#/components/schemas/State"}
         cause: {type: string, description: "idle, user, timeout, pressure, shutdown,
@@ -2191,9 +2191,10 @@ components:
         name: {type: string}
         team: {type: string, description: The default is the caller's.}
         sizeBytes: {type: integer, format: int64, description: "The limit on its files,
-            10 GiB by default. For S3, on its local cache."}
+            10 GiB by default. With s3, on those that have yet to be uploaded."}
         s3: {type: string, description: "s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION
-            if needed. Without it the volume is local."}
+            if needed, and access=read for a bucket that is only read. Without it
+            the volume is local."}
     Volume:
       type: object
       required: [id, name, team, sizeBytes, storedBytes, sandboxes, createdAt]
@@ -2205,6 +2206,8 @@ components:
         storedBytes: {type: integer, format: int64, description: The room that it
             takes on the server.}
         s3: {type: string}
+        problem: {type: string, description: "Why a file has not reached the bucket.
+            In a cluster, that of the worker which answers."}
         sandboxes: {type: array, items: {type: string}, description: "The ids of the
             sandboxes that mount it, in any state."}
         createdAt: {type: string, format: date-time}

@@ -16,4 +16,5 @@ test-upgrade: build template-base $(EARLIER)/built
 
 # Its workers are processes, so it needs no image of the earlier commit.
 test-cluster-upgrade: build template-base $(EARLIER)/built
+	@make/packages.sh rclone fuse3 s3fs
 	go test -vet=off -count=1 -timeout 20m -tags upgrade -run UpgradeFromEarlier $(TEST_FLAGS) ./test/cluster -earlier $(EARLIER)/bin/torpor

@@ -433,7 +433,7 @@ components:
           type: string
           description: >-
             create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot,
-            rollback, fork, hook, archive or move.
+            rollback, fork, hook, archive, move or volume.
         from: {$ref: "#/components/schemas/State"}
         to: {$ref: "#/components/schemas/State"}
         cause: {type: string, description: "idle, user, timeout, pressure, shutdown, request, timer, crash or retention."}

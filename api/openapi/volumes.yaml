@@ -61,8 +61,8 @@ components:
       properties:
         name: {type: string}
         team: {type: string, description: The default is the caller's.}
-        sizeBytes: {type: integer, format: int64, description: "The limit on its files, 10 GiB by default. For S3, on its local cache."}
-        s3: {type: string, description: "s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed. Without it the volume is local."}
+        sizeBytes: {type: integer, format: int64, description: "The limit on its files, 10 GiB by default. With s3, on those that have yet to be uploaded."}
+        s3: {type: string, description: "s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed, and access=read for a bucket that is only read. Without it the volume is local."}
     Volume:
       type: object
       required: [id, name, team, sizeBytes, storedBytes, sandboxes, createdAt]
@@ -73,6 +73,7 @@ components:
         sizeBytes: {type: integer, format: int64}
         storedBytes: {type: integer, format: int64, description: The room that it takes on the server.}
         s3: {type: string}
+        problem: {type: string, description: "Why a file has not reached the bucket. In a cluster, that of the worker which answers."}
         sandboxes: {type: array, items: {type: string}, description: "The ids of the sandboxes that mount it, in any state."}
         createdAt: {type: string, format: date-time}
     VolumeList:

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 suite=trixie
-packages=ca-certificates,debian-archive-keyring,e2fsprogs,xfsprogs,rclone,fuse3,mmdebstrap,mount
+packages=ca-certificates,debian-archive-keyring,e2fsprogs,xfsprogs,s3fs,fuse3,mmdebstrap,mount
 
 work=$(mktemp -d "$1.XXXXXX")
 trap 'rm -rf --one-file-system "$work"' EXIT

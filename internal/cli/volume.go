@@ -6,11 +6,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"torpor/internal/base/units"
+	"torpor/internal/host/bucketfs"
 	"torpor/internal/web/apiv1"
 )
 
 func (a *app) volumeCommands() []*cobra.Command {
-	return []*cobra.Command{group("volume", "Manage folders that sandboxes share", a.volumeCreate(), a.volumeList(), a.volumeRemove())}
+	return []*cobra.Command{group("volume", "Manage folders that sandboxes share", a.volumeCreate(), a.volumeList(), a.volumeRemove()), volumeMountCommand()}
+}
+
+func volumeMountCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: bucketfs.Command, Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error { return bucketfs.Serve(args[0]) },
+	}
 }
 
 func (a *app) volumeCreate() *cobra.Command {
@@ -33,7 +41,7 @@ credentials, so only the operator can name one.`,
 			return a.printLine(v, v.ID)
 		},
 	}
-	cmd.Flags().Var(sizeFlag{&request.SizeBytes}, "size", "the limit on its files, or with --s3 on its local cache (default 10GiB)")
+	cmd.Flags().Var(sizeFlag{&request.SizeBytes}, "size", "the limit on its files, or with --s3 on those that have yet to be uploaded (default 10GiB)")
 	cmd.Flags().StringVar(&request.S3, "s3", "", "keep the files at this `ADDRESS`: s3://BUCKET/PREFIX[?endpoint=URL&region=REGION]")
 	cmd.Flags().StringVar(&request.Team, "team", "", "the `TEAM` that the volume belongs to (default yours)")
 	return cmd
@@ -52,10 +60,10 @@ func (a *app) volumeList() *cobra.Command {
 				return err
 			}
 			return a.print(list.Volumes, func(t *table) {
-				t.row("ID", "NAME", "SIZE", "STORED", "SANDBOXES", "CREATED", "PLACE")
+				t.row("ID", "NAME", "SIZE", "STORED", "SANDBOXES", "CREATED", "PLACE", "PROBLEM")
 				for _, v := range list.Volumes {
 					t.row(v.ID, v.Name, units.FormatSize(v.SizeBytes), units.FormatSize(v.StoredBytes),
-						len(v.Sandboxes), ago(v.CreatedAt), cmp.Or(v.S3, "local"))
+						len(v.Sandboxes), ago(v.CreatedAt), cmp.Or(v.S3, "local"), v.Problem)
 				}
 			})
 		},

@@ -38,8 +38,6 @@ type Templates interface {
 type Volumes interface {
 	// Resolve fills in the mounts' ids, and keeps their volumes in being until release is called.
 	Resolve(ctx context.Context, team string, mounts []sandbox.Mount) (resolved []sandbox.Mount, release func(), err error)
-	// KeepNewer saves what others have written to the files that stale guests hold open.
-	KeepNewer(ctx context.Context, mounts []sandbox.Mount) error
 }
 
 // Quota refuses what would take a team past its limits. Each method counts what it allows until

@@ -75,25 +75,16 @@ func (c *controller) mayLaunch(ctx context.Context, fence int64, cgroup string) 
 
 // Revoke forbids a start under a record that another host has taken. It returns the cgroup of a start
 // that has begun, which the caller must kill along with the record's own.
-func (v Mover) Revoke(lost sandbox.Sandbox) (cgroup string, err error) {
+func (v Mover) Revoke(lost sandbox.Sandbox) (cgroup string) {
 	c := v.m.controllers.ref(lost.ID)
 	defer c.unref()
-	c.mu.Lock()
-	holdsFiles := c.guest != nil && c.launch.revoked < lost.Owner.Fence
-	c.mu.Unlock()
-	// Killing the guest closes its files in volumes, which would upload them over newer ones.
-	if holdsFiles && len(lost.Mounts) > 0 {
-		if err := v.m.opts.Volumes.KeepNewer(v.m.life, lost.Mounts); err != nil {
-			return "", err
-		}
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.launch.revoked = max(c.launch.revoked, lost.Owner.Fence)
 	if c.launch.fence == lost.Owner.Fence {
-		return c.launch.cgroup, nil
+		return c.launch.cgroup
 	}
-	return "", nil
+	return ""
 }
 
 // Clear deals with the files that a sandbox or snapshot left here when it moved. Those that are newer

@@ -66,7 +66,8 @@ func (m *Meter) bookBatch(ctx context.Context, after int64, events []sandbox.Eve
 		if err != nil {
 			return err
 		}
-		if account == nil {
+		// A volume's event is stored outside its sandbox's turn, so the state that it names may be old.
+		if account == nil || event.Type == sandbox.EventVolume {
 			continue
 		}
 		if event.Type == sandbox.EventMemoryLost && account.State.Live() {

@@ -46,6 +46,7 @@ const (
 	EventHook       EventType = "hook"
 	EventArchive    EventType = "archive"
 	EventMove       EventType = "move"
+	EventVolume     EventType = "volume"
 )
 
 // NewEvent describes a change from one record to the next that began at start.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -14,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"torpor/internal/host/bucketfs"
 	"torpor/internal/sandbox"
 )
 
@@ -108,7 +108,6 @@ func (s *Service) attach(ctx context.Context, mount sandbox.Mount, point string)
 	if err != nil {
 		return err
 	}
-	s.mode.beforeAttach(s.treeOf(v))
 	if err := os.Mkdir(point, 0o700); err != nil {
 		return err
 	}
@@ -126,21 +125,8 @@ func (s *Service) attach(ctx context.Context, mount sandbox.Mount, point string)
 // Detach undoes Attach, by this server or an earlier one. It may be called again.
 func (s *Service) Detach(dir string) error {
 	defer s.tidySoon()
-	if err := detach(dir); err != nil {
+	if err := bucketfs.Detach(dir); err != nil {
 		return fmt.Errorf("detach volumes: %w", err)
 	}
 	return nil
-}
-
-// detach removes a mount point with all that is mounted at and beneath it.
-func detach(point string) error {
-	err := unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
-	if err == nil || errors.Is(err, unix.EINVAL) {
-		// This also detaches the copies that other mount namespaces have.
-		err = os.Remove(point)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

@@ -11,13 +11,13 @@ import (
 	"syscall"
 
 	"torpor/internal/base/units"
+	"torpor/internal/host/bucketfs"
 	"torpor/internal/host/capacity"
 	"torpor/internal/sandbox"
 )
 
 const (
-	// defaultOwner is `user` in the built-in templates.
-	defaultOwner = 1000
+	defaultOwner = bucketfs.DefaultOwner
 	maxMode      = 0o7777
 
 	// uploadPiece is how much of an upload is read, given room and flushed at a time.
@@ -133,7 +133,7 @@ func (c *Content) Write(name string, data io.Reader, attributes Attributes, repl
 			return err
 		}
 		partial := path.Join(path.Dir(name), sandbox.NewID(".torpor-upload-"))
-		file, err := c.root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		file, err := c.root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL|bucketfs.NoUploadAtClose, 0o600)
 		if err != nil {
 			return err
 		}
@@ -167,7 +167,7 @@ func (c *Content) fill(file *os.File, data io.Reader) error {
 		}
 		_, err = piece.WriteTo(file)
 		// Only what is flushed shows in the host's free space.
-		err = cmp.Or(err, file.Sync())
+		err = cmp.Or(err, c.flush(file))
 		release()
 		if err != nil {
 			return err

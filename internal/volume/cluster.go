@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"torpor/internal/base/wait"
+	"torpor/internal/host/bucketfs"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -17,6 +18,7 @@ const (
 	// abandonedAfter is far longer than any worker leaves a volume unready.
 	abandonedAfter = 2 * purgeTimeout
 	purgeTimeout   = 10 * time.Minute
+	probeTimeout   = 30 * time.Second
 )
 
 // address returns the S3 address of a volume's objects. It is empty for a local volume.
@@ -25,11 +27,7 @@ func (s *Service) address(v store.Volume) string {
 	if v.S3 != inArchive || err != nil {
 		return v.S3
 	}
-	query := archive.Query()
-	query.Del("credentials") // rclone looks for a role by itself.
-	archive = archive.JoinPath("volumes", v.ID)
-	archive.RawQuery = query.Encode()
-	return archive.String()
+	return archive.JoinPath("volumes", v.ID).String()
 }
 
 // purge deletes the objects of a volume, if the bucket is Torpor's own.
@@ -39,10 +37,30 @@ func (s *Service) purge(ctx context.Context, v store.Volume) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, purgeTimeout)
 	defer cancel()
-	if err := runRclone(ctx, s.address(v), "delete"); err != nil {
+	if err := onBucket(ctx, s.address(v), (*bucketfs.Bucket).Purge); err != nil {
 		return sandbox.Errorf(sandbox.Unavailable, "the files of volume %s could not be deleted yet, and will be later: %v", v.Name, err)
 	}
 	return nil
+}
+
+func onBucket(ctx context.Context, address string, action func(*bucketfs.Bucket, context.Context) error) error {
+	bucket, err := bucketfs.Open(address)
+	if err != nil {
+		return err
+	}
+	defer bucket.Close()
+	return action(bucket, ctx)
+}
+
+func probeBucket(ctx context.Context, address string) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	err := onBucket(ctx, address, (*bucketfs.Bucket).Probe)
+	if err != nil && sandbox.KindOf(err) == sandbox.Internal {
+		return sandbox.Errorf(sandbox.Invalid,
+			"%s: %v; check the address and the AWS_ variables of the server, or add access=read to the address of a bucket that is only read", address, err)
+	}
+	return err
 }
 
 // mode is all that differs between the volumes of one machine and those of a cluster. Open chooses it.
@@ -51,12 +69,6 @@ type mode interface {
 	defaultS3() string
 	// cleanUp removes the volumes that were left half made or half deleted. It may go on until background ends.
 	cleanUp(ctx, background context.Context) error
-	// beforeAttach comes before a guest is given a mounted volume.
-	beforeAttach(t *tree)
-	// beforeUploads comes before rclone may upload files that have waited in the cache. The caller has locked t.mu.
-	beforeUploads(ctx context.Context, t *tree) error
-	// afterUnmount follows the unmount of a volume that has nothing left to upload.
-	afterUnmount(t *tree) error
 	// afterWithdraw may refuse a delete, after the volume has been hidden.
 	afterWithdraw(ctx context.Context, v store.Volume) error
 }
@@ -65,9 +77,6 @@ type mode interface {
 type solo struct{ *Service }
 
 func (solo) defaultS3() string                                 { return "" }
-func (solo) beforeAttach(*tree)                                {}
-func (solo) beforeUploads(context.Context, *tree) error        { return nil }
-func (solo) afterUnmount(*tree) error                          { return nil }
 func (solo) afterWithdraw(context.Context, store.Volume) error { return nil }
 
 func (s solo) cleanUp(ctx, _ context.Context) error {
@@ -77,11 +86,7 @@ func (s solo) cleanUp(ctx, _ context.Context) error {
 // clustered is the mode of a worker. Every volume is in S3, where other workers may change or delete it.
 type clustered struct{ *Service }
 
-func (clustered) defaultS3() string    { return inArchive }
-func (clustered) beforeAttach(t *tree) { t.forgetListings() }
-
-// afterUnmount removes the cache, which would stay here for ever if another worker deleted the volume.
-func (s clustered) afterUnmount(t *tree) error { return s.Disks.Remove(t.volume.ID) }
+func (clustered) defaultS3() string { return inArchive }
 
 // cleanUp removes only the volumes that stay unready for long, since another worker may be at work on the rest.
 func (s clustered) cleanUp(_, background context.Context) error {

@@ -31,6 +31,8 @@ type Content struct {
 	release func()
 	// reserveRoom is Service.reserveRoom for the request and its volume's team.
 	reserveRoom func(bytes int64) (release func(), err error)
+	// flush writes a file to the host's disk.
+	flush func(*os.File) error
 }
 
 // Entry describes a file, folder or link.
@@ -62,8 +64,11 @@ func (s *Service) OpenContent(ctx context.Context, id string, admit func(store.V
 		release()
 		return nil, err
 	}
-	content := &Content{service: s, release: release,
+	content := &Content{service: s, release: release, flush: (*os.File).Sync,
 		reserveRoom: func(bytes int64) (func(), error) { return s.reserveRoom(ctx, v.Team, bytes) }}
+	if v.S3 != "" {
+		content.flush = func(*os.File) error { return s.Flush(v.ID) } // Sync would upload the file each time.
+	}
 	dir, err := s.mount(ctx, v)
 	if err == nil {
 		content.root, err = os.OpenRoot(dir)

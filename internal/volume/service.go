@@ -1,8 +1,8 @@
 // Package volume keeps named folders that outlive sandboxes and are shared between them.
 //
-// Every volume has a disk image, whose size is its limit. A local volume's files are in the image.
-// An S3 volume's are in a bucket that rclone mounts, and the image is rclone's cache. Either is
-// mounted only while a guest or a request uses it.
+// A local volume's files are in a disk image, whose size is its limit. An S3 volume's are in a bucket
+// that package bucketfs mounts, and its image is a cache of the open files. Either is mounted only
+// while a guest or a request uses it.
 package volume
 
 import (
@@ -86,6 +86,8 @@ type Info struct {
 	// StoredBytes is the room that the volume takes on the host.
 	StoredBytes int64
 	Sandboxes   []string
+	// Problem says why a file that was written on this host has not reached the bucket.
+	Problem string
 }
 
 // Open adopts the mounts of an earlier server, and removes volumes that it left half made.
@@ -125,7 +127,7 @@ func (s *Service) removeUnready(ctx context.Context, chosen func(store.Volume) b
 	return err
 }
 
-// Create makes a volume. For one in S3, it first checks that the bucket can be read.
+// Create makes a volume. For one in S3, it first checks that the bucket can be used.
 func (s *Service) Create(ctx context.Context, request Request) (Info, error) {
 	v, err := s.admit(ctx, request)
 	if err != nil {
@@ -193,8 +195,10 @@ func (s *Service) reserveRoom(ctx context.Context, team string, bytes int64) (re
 }
 
 func (s *Service) prepare(ctx context.Context, v store.Volume) error {
-	if err := s.Disks.Create(ctx, v.ID, v.SizeBytes); err != nil {
-		return err
+	if v.S3 == "" {
+		if err := s.Disks.Create(ctx, v.ID, v.SizeBytes); err != nil {
+			return err
+		}
 	}
 	defer s.retain(v.ID)()
 	path, err := s.mount(ctx, v)
@@ -255,7 +259,13 @@ func StoredBytes(ctx context.Context, records *store.Store, disks *disk.Store, t
 
 func (s *Service) describe(v store.Volume, users map[string][]string) Info {
 	stored, _ := s.Disks.Allocated(v.ID) // A missing image is reported when it is mounted.
-	return Info{Volume: v, StoredBytes: stored, Sandboxes: users[v.ID]}
+	info := Info{Volume: v, StoredBytes: stored, Sandboxes: users[v.ID]}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t := s.trees[v.ID]; t != nil {
+		info.Problem = *cmp.Or(t.problem.Load(), new(""))
+	}
+	return info
 }
 
 func (s *Service) find(ctx context.Context, actor sandbox.Actor, ref string) (store.Volume, error) {

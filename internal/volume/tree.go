@@ -11,10 +11,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 
+	"torpor/internal/base/units"
+	"torpor/internal/host/bucketfs"
 	"torpor/internal/host/disk"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
@@ -23,8 +26,8 @@ import (
 const (
 	// linger is how long an unused volume stays mounted, so that a run of requests mounts it once.
 	linger = 2 * time.Second
-	// uploadTimeout is how long a delete or a shutdown waits for a bucket.
-	uploadTimeout = 30 * time.Second
+	// cacheMargin is the room in a cache for what s3fs reads ahead. The cache has an eighth more for ext4's own records.
+	cacheMargin = 512 * units.MiB
 )
 
 // tree is a volume's files on the host, whether or not they are mounted now.
@@ -33,9 +36,11 @@ type tree struct {
 	dir, address string
 
 	// mu is taken before Service.mu.
-	mu                  sync.Mutex
-	image               *disk.Mount // nil when not mounted
-	mountedAt, lastUsed time.Time
+	mu       sync.Mutex
+	image    *disk.Mount // nil when not mounted
+	lastUsed time.Time
+	// problem is that of the last look at its uploads. It is read without mu, which a mount holds for long.
+	problem atomic.Pointer[string]
 }
 
 func (s *Service) treesDir() string { return s.Dir.Run("volumes") }
@@ -51,8 +56,10 @@ func (s *Service) treeOf(v store.Volume) *tree {
 
 func (t *tree) imageDir() string { return filepath.Join(t.dir, "disk") }
 
-func (t *tree) bucket() rclone {
-	return rclone{address: t.address, dir: t.dir, cache: t.image.Path(), cacheBytes: t.volume.SizeBytes}
+func (t *tree) bucket() bucketfs.Mount {
+	return bucketfs.Mount{
+		Address: t.address, Dir: t.dir, Cache: t.image.Path(), SizeBytes: t.volume.SizeBytes, Own: t.volume.S3 == inArchive,
+	}
 }
 
 // mount returns the host's path to a volume that the caller retains.
@@ -75,14 +82,19 @@ func (s *Service) mount(ctx context.Context, v store.Volume) (string, error) {
 	if v.S3 == "" {
 		return t.image.Path(), nil
 	}
-	if t.bucket().mounted() {
-		return t.bucket().mountPoint(), nil
+	if t.bucket().Mounted() {
+		return t.bucket().Path(), nil
 	}
-	if err := s.mode.beforeUploads(ctx, t); err != nil {
+	if status := t.status(); status.Problem != "" {
+		s.Log.Error("a volume is mounted again", "volume", v.ID, "error", status.Problem)
+	}
+	if err := t.bucket().Stop(); err != nil {
 		return "", err
 	}
-	defer func() { t.mountedAt = time.Now() }()
-	return t.bucket().mountPoint(), t.bucket().mount(ctx)
+	if err := t.bucket().FinishRcloneUploads(ctx); err != nil {
+		return "", sandbox.Errorf(sandbox.Unavailable, "volume %s holds files from before an upgrade that cannot be uploaded: %v", v.Name, err)
+	}
+	return t.bucket().Path(), t.bucket().Start()
 }
 
 // Flush writes to a volume's disk image all that has been written to the volume.
@@ -101,22 +113,12 @@ func (s *Service) Flush(id string) error {
 	return t.image.Sync()
 }
 
-// forgetListings shows a sandbox that has just moved here what it wrote on its last worker.
-func (t *tree) forgetListings() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	// An rclone that has only just started has no old listings, and would die of the signal.
-	if t.image != nil && t.volume.S3 != "" && time.Since(t.mountedAt) > time.Second {
-		t.bucket().hangUp()
-	}
-}
-
 func (t *tree) unmount() error {
 	if t.image == nil {
 		return nil
 	}
 	if t.volume.S3 != "" {
-		if err := t.bucket().unmount(); err != nil {
+		if err := t.bucket().Stop(); err != nil {
 			return err
 		}
 	}
@@ -124,31 +126,8 @@ func (t *tree) unmount() error {
 		return err
 	}
 	t.image = nil
+	t.problem.Store(nil)
 	return os.RemoveAll(t.dir)
-}
-
-func (t *tree) uploading() bool { return t.image != nil && t.volume.S3 != "" && t.bucket().uploading() }
-
-func (t *tree) awaitUploads(ctx context.Context) bool {
-	for deadline := time.Now().Add(uploadTimeout); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(pollInterval) {
-		t.mu.Lock()
-		uploading := t.uploading()
-		t.mu.Unlock()
-		if !uploading {
-			return true
-		}
-	}
-	return false
-}
-
-func (s *Service) finishUploads(ctx context.Context, v store.Volume) error {
-	defer s.retain(v.ID)()
-	if _, err := s.mount(ctx, v); err == nil && s.treeOf(v).awaitUploads(ctx) {
-		return nil
-	}
-	return sandbox.Errorf(sandbox.Conflict,
-		"volume %s may hold files that have not reached its bucket: try again when the bucket is reachable, "+
-			"or discard them with `torpor volume rm --force`", v.Name)
 }
 
 func (s *Service) adoptTrees(ctx context.Context) error {
@@ -182,7 +161,7 @@ func (s *Service) adoptTree(ctx context.Context, v store.Volume) error {
 	}
 	t.image = image
 	if err == nil && v.S3 != "" {
-		_, err = s.mount(ctx, v) // This resumes the uploads that a crash or a shutdown cut short.
+		_, err = s.mount(ctx, v) // This finishes the uploads that an earlier version left.
 	}
 	return err
 }
@@ -213,7 +192,7 @@ func (s *Service) tidySoon() {
 func (s *Service) tidy(ctx context.Context) {
 	for {
 		var again <-chan time.Time
-		mounted, err := s.unmountIdle(false)
+		mounted, err := s.unmountIdle(ctx, false)
 		if err != nil {
 			s.Log.Warn("cannot unmount a volume", "error", err)
 		}
@@ -236,14 +215,17 @@ func (s *Service) allTrees() []*tree {
 }
 
 // unmountIdle reports whether any volume is still mounted.
-func (s *Service) unmountIdle(closing bool) (mounted bool, err error) {
+func (s *Service) unmountIdle(ctx context.Context, closing bool) (mounted bool, err error) {
 	attached, err := s.attached()
 	if err != nil {
 		return true, err
 	}
 	for _, t := range s.allTrees() {
 		t.mu.Lock()
-		if t.image != nil && !attached[t.volume.ID] && (closing || time.Since(t.lastUsed) > linger && !t.uploading()) {
+		if !closing {
+			s.noteProblem(ctx, t)
+		}
+		if t.image != nil && !attached[t.volume.ID] && (closing || time.Since(t.lastUsed) > linger && !t.status().Unsent) {
 			err = errors.Join(err, s.unmountIfUnused(t, closing))
 		}
 		mounted = mounted || t.image != nil
@@ -261,15 +243,15 @@ func (s *Service) unmountIfUnused(t *tree, closing bool) error {
 	if err != nil || retained && !closing || attached[t.volume.ID] {
 		return err
 	}
-	unfinished := t.uploading()
-	if err := t.unmount(); err != nil {
+	if t.status().Unsent {
+		s.Log.Warn("a volume stays mounted, since it holds files that have not reached its bucket", "volume", t.volume.ID)
+		return nil
+	}
+	if err := t.unmount(); err != nil || t.volume.S3 == "" {
 		return err
 	}
-	if !unfinished {
-		return s.mode.afterUnmount(t)
-	}
-	s.Log.Warn("a volume's uploads will go on at the next start", "volume", t.volume.ID)
-	return os.Mkdir(t.dir, 0o700) // The directory makes adoptTree mount the volume again.
+	// The cache is empty, and would stay here for ever if another worker deleted the volume.
+	return s.Disks.Remove(t.volume.ID)
 }
 
 // Close unmounts the volumes that no guest has, after waiting a while for their uploads.
@@ -278,8 +260,8 @@ func (s *Service) Close() error {
 	s.running.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), uploadTimeout)
 	defer cancel()
-	_ = s.AwaitAllUploads(ctx) // What is left goes on at the next start.
-	_, err := s.unmountIdle(true)
+	_ = s.AwaitAllUploads(ctx) // A volume with files left stays mounted, and goes on trying.
+	_, err := s.unmountIdle(ctx, true)
 	return err
 }
 
@@ -288,7 +270,7 @@ func (s *Service) ensureCache(ctx context.Context, v store.Volume) error {
 	if _, err := os.Stat(s.Disks.Path(v.ID)); v.S3 == "" || !errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
-	return s.Disks.Create(ctx, v.ID, v.SizeBytes)
+	return s.Disks.Create(ctx, v.ID, min(v.SizeBytes+v.SizeBytes/8+cacheMargin, disk.MaxSize))
 }
 
 // treesOf returns the trees of those mounts whose volumes this host has used.
@@ -296,21 +278,4 @@ func (s *Service) treesOf(mounts []sandbox.Mount) []*tree {
 	return slices.DeleteFunc(s.allTrees(), func(t *tree) bool {
 		return !slices.ContainsFunc(mounts, func(mount sandbox.Mount) bool { return mount.VolumeID == t.volume.ID })
 	})
-}
-
-// AwaitUploads waits a while for the buckets to have all that was written to the volumes on this host.
-func (s *Service) AwaitUploads(ctx context.Context, mounts []sandbox.Mount) error {
-	return awaitUploads(ctx, s.treesOf(mounts))
-}
-
-// AwaitAllUploads is AwaitUploads for every volume.
-func (s *Service) AwaitAllUploads(ctx context.Context) error { return awaitUploads(ctx, s.allTrees()) }
-
-func awaitUploads(ctx context.Context, trees []*tree) error {
-	for _, t := range trees {
-		if !t.awaitUploads(ctx) {
-			return sandbox.Errorf(sandbox.Unavailable, "volume %s holds files that have not reached its bucket", t.volume.Name)
-		}
-	}
-	return nil
 }

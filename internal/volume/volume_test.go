@@ -169,15 +169,3 @@ func TestAHalfMadeVolumeIsRemovedAtStart(t *testing.T) {
 		t.Error("its image is left")
 	}
 }
-
-func TestParseBucket(t *testing.T) {
-	got, err := parseBucket("s3://my-bucket/a/../b/?endpoint=http://127.0.0.1:9000&region=here")
-	if want := (bucket{"my-bucket/b", "http://127.0.0.1:9000", "here"}); got != want || err != nil {
-		t.Errorf("parseBucket = %v, %v, want %v", got, err, want)
-	}
-	for _, address := range []string{"bucket", "s3://", "s3://key:secret@bucket", "s3://a,b=c", "s3://bucket?acl=public", "s3://bucket?endpoint=host"} {
-		if _, err := parseBucket(address); sandbox.KindOf(err) != sandbox.Invalid {
-			t.Errorf("parseBucket(%q) = %v, want it refused", address, err)
-		}
-	}
-}

@@ -32,7 +32,7 @@ var eventTypes = []sandbox.EventType{
 	sandbox.EventCreate, sandbox.EventPause, sandbox.EventWake, sandbox.EventHibernate, sandbox.EventExpire,
 	sandbox.EventRecover, sandbox.EventDelete, sandbox.EventDeleteSoon, sandbox.EventMemoryLost, sandbox.EventAdopt,
 	sandbox.EventUpdate, sandbox.EventSnapshot, sandbox.EventRollback, sandbox.EventFork, sandbox.EventHook,
-	sandbox.EventArchive, sandbox.EventMove,
+	sandbox.EventArchive, sandbox.EventMove, sandbox.EventVolume,
 }
 
 // Options are what a Service needs.

@@ -29,7 +29,7 @@ func TestFailures(t *testing.T) {
 	f.run(t, "partition from the database alone", func(t *testing.T, f *fleet) {
 		cutOff(t, f, f.cutFromDatabase)
 	})
-	f.run(t, "partition with a volume", staleFilesReplaceNothingForGood)
+	f.run(t, "partition with a volume", staleFilesReplaceNothing)
 	f.run(t, "database away", databaseAway)
 	f.run(t, "archive away", archiveAway)
 	f.run(t, "drain while the archive is away", drainWaitsForTheArchive)
@@ -173,7 +173,7 @@ func waitRecovered(t *testing.T, c *client, id string) string {
 	return snapshots[0].String("id")
 }
 
-func staleFilesReplaceNothingForGood(t *testing.T, f *fleet) {
+func staleFilesReplaceNothing(t *testing.T, f *fleet) {
 	f.CLI(t, "volume", "create", "notes", "--size", "64M")
 	id := f.Create(t, small("--volume", "notes:/notes")...)
 	f.Exec(t, id, "(echo old; sleep infinity) >/notes/plan 2>&1 & until [ -s /notes/plan ]; do sleep 0.1; done")
@@ -184,13 +184,14 @@ func staleFilesReplaceNothingForGood(t *testing.T, f *fleet) {
 	defer heal()
 	waitWorkerState(t, other, stale, "lost")
 	other.Exec(t, id, "echo new >/notes/plan")
-	harness.Until(t, "the new file is uploaded", func() bool { return len(f.objects(t, "volumes/")) > 0 })
 	heal()
 
 	recovered := waitRecovered(t, other, id)
-	harness.Eventually(t, func() error { return wantResult(other.Try("exec", id, "--", "cat /notes/* | sort -u"), "new\nold\n") })
+	harness.Eventually(t, func() error {
+		return wantResult(other.Try("exec", id, "--", "cat /notes/plan /notes/plan.conflict-*"), "new\nold\n")
+	})
 	other.CLI(t, "rollback", id, recovered)
-	other.WantOutput(t, id, "cat /notes/plan.conflict-*", "new")
+	other.WantOutput(t, id, "cat /notes/plan", "new")
 }
 
 func databaseAway(t *testing.T, f *fleet) {

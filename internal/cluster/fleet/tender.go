@@ -78,10 +78,7 @@ func (t *Tender) Disown(moved []store.MovedFiles) error {
 		if one.Newer == nil {
 			continue
 		}
-		starting, err := t.mover.Revoke(*one.Newer)
-		if err != nil {
-			return err
-		}
+		starting := t.mover.Revoke(*one.Newer)
 		for _, group := range []string{one.Newer.Host.Cgroup, starting} {
 			if group == "" {
 				continue

@@ -47,6 +47,7 @@ var checks = []check{
 	{name: "free space", run: checkSpace, needsRoot: true, advisory: true},
 	{name: "memory", run: checkMemory, advisory: true},
 	{name: "memory maps", run: checkMemoryMaps, advisory: true},
+	{name: "volumes", run: checkVolumeTools, advisory: true},
 	{name: "templates", run: checkTemplateTools, advisory: true},
 }
 

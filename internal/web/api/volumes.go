@@ -38,6 +38,6 @@ func (s *Server) DeleteVolume(w http.ResponseWriter, r *http.Request, ref string
 func volumeView(v volume.Info) apiv1.Volume {
 	return apiv1.Volume{
 		ID: v.ID, Name: v.Name, Team: v.Team, SizeBytes: v.SizeBytes, StoredBytes: v.StoredBytes,
-		S3: v.S3, Sandboxes: append([]string{}, v.Sandboxes...), CreatedAt: v.CreatedAt,
+		S3: v.S3, Problem: v.Problem, Sandboxes: append([]string{}, v.Sandboxes...), CreatedAt: v.CreatedAt,
 	}
 }

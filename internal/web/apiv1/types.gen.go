@@ -305,7 +305,7 @@ type Event struct {
 	// To Only events have deleted.
 	To State `json:"to,omitempty,omitzero"`
 
-	// Type create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook, archive or move.
+	// Type create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook, archive, move or volume.
 	Type string `json:"type"`
 }
 
@@ -1248,7 +1248,10 @@ type Volume struct {
 	CreatedAt time.Time `json:"createdAt"`
 	ID        string    `json:"id"`
 	Name      string    `json:"name"`
-	S3        string    `json:"s3,omitempty,omitzero"`
+
+	// Problem Why a file has not reached the bucket. In a cluster, that of the worker which answers.
+	Problem string `json:"problem,omitempty,omitzero"`
+	S3      string `json:"s3,omitempty,omitzero"`
 
 	// Sandboxes The ids of the sandboxes that mount it, in any state.
 	Sandboxes []string `json:"sandboxes"`
@@ -1277,10 +1280,10 @@ type VolumeMount struct {
 type VolumeRequest struct {
 	Name string `json:"name"`
 
-	// S3 s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed. Without it the volume is local.
+	// S3 s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed, and access=read for a bucket that is only read. Without it the volume is local.
 	S3 string `json:"s3,omitempty,omitzero"`
 
-	// SizeBytes The limit on its files, 10 GiB by default. For S3, on its local cache.
+	// SizeBytes The limit on its files, 10 GiB by default. With s3, on those that have yet to be uploaded.
 	SizeBytes int64 `json:"sizeBytes,omitempty,omitzero"`
 
 	// Team The default is the caller's.

@@ -1554,7 +1554,7 @@ export interface components {
             time: string;
             sandboxId: string;
             team: string;
-            /** @description create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook, archive or move. */
+            /** @description create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook, archive, move or volume. */
             type: string;
             from?: components["schemas"]["State"];
             to?: components["schemas"]["State"];
@@ -2144,10 +2144,10 @@ export interface components {
             team?: string;
             /**
              * Format: int64
-             * @description The limit on its files, 10 GiB by default. For S3, on its local cache.
+             * @description The limit on its files, 10 GiB by default. With s3, on those that have yet to be uploaded.
              */
             sizeBytes?: number;
-            /** @description s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed. Without it the volume is local. */
+            /** @description s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed, and access=read for a bucket that is only read. Without it the volume is local. */
             s3?: string;
         };
         Volume: {
@@ -2162,6 +2162,8 @@ export interface components {
              */
             storedBytes: number;
             s3?: string;
+            /** @description Why a file has not reached the bucket. In a cluster, that of the worker which answers. */
+            problem?: string;
             /** @description The ids of the sandboxes that mount it, in any state. */
             sandboxes: string[];
             /** Format: date-time */

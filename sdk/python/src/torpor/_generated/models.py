@@ -291,7 +291,7 @@ class Event(Model):
     type: Annotated[
         str,
         Field(
-            description="create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook, archive or move."
+            description="create, pause, wake, hibernate, expire, recover, delete, delete-soon, memory-lost, adopt, update, snapshot, rollback, fork, hook, archive, move or volume."
         ),
     ]
     from_: Annotated[str | None, Field(alias="from", description="Only events have deleted.")] = None
@@ -742,13 +742,13 @@ class VolumeRequest(Model):
         int | None,
         Field(
             alias="sizeBytes",
-            description="The limit on its files, 10 GiB by default. For S3, on its local cache.",
+            description="The limit on its files, 10 GiB by default. With s3, on those that have yet to be uploaded.",
         ),
     ] = None
     s3: Annotated[
         str | None,
         Field(
-            description="s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed. Without it the volume is local."
+            description="s3://BUCKET/PREFIX, with ?endpoint=URL&region=REGION if needed, and access=read for a bucket that is only read. Without it the volume is local."
         ),
     ] = None
 
@@ -763,6 +763,10 @@ class Volume(Model):
         Field(alias="storedBytes", description="The room that it takes on the server."),
     ]
     s3: str | None = None
+    problem: Annotated[
+        str | None,
+        Field(description="Why a file has not reached the bucket. In a cluster, that of the worker which answers."),
+    ] = None
     sandboxes: Annotated[
         list[str],
         Field(description="The ids of the sandboxes that mount it, in any state."),
