@@ -89,32 +89,31 @@ func (p Capturer) Capture(ctx context.Context, id string, evenLive bool, open Op
 // CapturePause saves a paused sandbox's memory with its files, and calls open with a record that names
 // that image. It does nothing if the sandbox needs no such copy, and gives up as soon as a request arrives.
 func (p Capturer) CapturePause(ctx context.Context, id string, open OpenFunc) error {
-	files, saved := p.m.files, sandbox.Saved{Disk: statefiles.NewDiskName(), Memory: statefiles.NewMemoryName()}
+	files, saved := p.m.files, sandbox.Saved{Memory: statefiles.NewMemoryName()}
 	if err := files.RecordPending(ctx, store.Files(saved)); err != nil {
 		return err
 	}
 	defer files.Discard(ctx, store.Files(saved))
 	var sb sandbox.Sandbox
+	var disk *os.File
 	var version string
 	err := p.do(ctx, id, func(ctx context.Context, c *controller) (err error) {
 		guest := c.liveGuest()
 		if guest == nil || !c.current().NeedsCopyOfPause() || p.m.life.Err() != nil {
 			return errYielded
 		}
-		if saved.MemoryBytes, err = c.savePause(ctx, guest, saved); err != nil {
+		if disk, saved.MemoryBytes, err = c.savePause(ctx, guest, saved.Memory); err != nil {
 			return err
 		}
 		sb, version = c.withOverhead(), guest.machine.FilesVersion()
 		sb.SavedInPause = true
 		return c.commit(ctx, "archived", sb, store.Commit{})
 	})
-	if errors.Is(err, errYielded) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	disk, err := files.OpenClone(saved.Disk)
 	if err != nil {
+		_ = disk.Close() // It may be nil.
+		if errors.Is(err, errYielded) {
+			return nil
+		}
 		return err
 	}
 	sb = sb.Clone()
@@ -122,8 +121,9 @@ func (p Capturer) CapturePause(ctx context.Context, id string, open OpenFunc) er
 	return open(sb, disk, version)
 }
 
-// savePause is copyLiveState for a paused guest, but it yields, and evicts nothing to make room.
-func (c *controller) savePause(ctx context.Context, guest *Guest, to sandbox.Saved) (bytes int64, err error) {
+// savePause is copyLiveState for a paused guest, but it yields, and evicts nothing to make room. Any
+// disk that it returns must be closed, also after an error.
+func (c *controller) savePause(ctx context.Context, guest *Guest, memory string) (disk *os.File, bytes int64, err error) {
 	work, stop := c.yielding(ctx)
 	defer stop()
 	defer func() {
@@ -134,19 +134,24 @@ func (c *controller) savePause(ctx context.Context, guest *Guest, to sandbox.Sav
 	mach := guest.machine
 	leave, err := c.m.opts.Memory.ReserveSave(work)
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
 	defer leave()
 	release, err := c.m.opts.Disk.Reserve(work, capacity.ForNewData, mach.ImageBytes())
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
 	defer release()
-	defer func() { c.logFailure("restore a memory limit", mach.RestoreLimit(to.Memory)) }()
-	return mach.Snapshot(ctx, work, to, work.Err, func() error {
+	defer func() { c.logFailure("restore a memory limit", mach.RestoreLimit(memory)) }()
+	bytes, err = mach.Snapshot(ctx, work, sandbox.Saved{Memory: memory}, work.Err, func() error {
+		err := work.Err()
+		if err == nil {
+			disk, _, err = mach.OpenDiskClone()
+		}
 		c.continueGuest(ctx, guest)
-		return mach.Freeze(ctx)
+		return errors.Join(err, mach.Freeze(ctx))
 	})
+	return disk, bytes, err
 }
 
 // SetArchived records the time and revision of the archive's copy of a sandbox or snapshot. A

@@ -22,7 +22,6 @@ func TestChangesCoverEveryDifferenceFromTheBaseline(t *testing.T) {
 		check(t, err)
 	}
 	clone := func() (*os.File, int64) {
-		check(t, m.Sync())
 		file, written, err := m.OpenClone()
 		check(t, err)
 		t.Cleanup(func() { file.Close() })

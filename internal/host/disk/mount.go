@@ -215,48 +215,40 @@ func (m *Mount) Trim() error {
 // CloneTo copies the image as it is at this instant. Writers wait only while the blocks are shared.
 func (m *Mount) CloneTo(name string) error {
 	return m.whileMounted("clone", func() error {
-		return m.store.Import(context.Background(), name, func(file *os.File) error {
-			_, err := m.cloneInto(file)
+		source, err := os.Open(m.store.Path(m.name))
+		if err != nil {
 			return err
+		}
+		defer release(source)
+		return m.store.Import(context.Background(), name, func(file *os.File) error {
+			if err := ioctlOn(m.imageDir(), ioctlFreeze, nil); err != nil {
+				return fmt.Errorf("freeze: %w", err)
+			}
+			return errors.Join(reflink(file, source), thaw(m.imageDir()))
 		})
 	})
 }
 
-// OpenClone is CloneTo for a copy that vanishes when it is closed. For as long as the files are as in
-// the copy, Written gives written after a Sync. That is zero if they may differ already.
+// OpenClone syncs the image, and returns a copy of it as a loss of power would then leave it. The copy vanishes
+// when it is closed. For as long as the files are as in the copy, Written gives written after a Sync.
+//
+// It does not freeze the image. It runs all the time, and a container that is killed during a freeze
+// leaves the image attached, and its writers waiting, for good.
 func (m *Mount) OpenClone() (clone *os.File, written int64, err error) {
-	if clone, err = nameless(m.store.dir); err != nil {
-		return nil, 0, err
-	}
-	err = m.whileMounted("clone", func() (err error) {
-		written, err = m.cloneInto(clone)
+	err = m.whileMounted("clone", func() error {
+		source, err := os.Open(m.store.Path(m.name))
+		if err != nil {
+			return err
+		}
+		defer release(source)
+		if err := withFD(m.imageDir(), unix.Syncfs); err != nil {
+			return err
+		}
+		written, _ = m.Written()
+		clone, err = m.store.namelessClone(source)
 		return err
 	})
-	if err != nil {
-		release(clone)
-		return nil, 0, err
-	}
-	return clone, written, nil
-}
-
-func (m *Mount) cloneInto(file *os.File) (written int64, err error) {
-	source, err := os.Open(m.store.Path(m.name))
-	if err != nil {
-		return 0, err
-	}
-	defer release(source)
-	if err := ioctlOn(m.imageDir(), ioctlFreeze, nil); err != nil {
-		return 0, fmt.Errorf("freeze: %w", err)
-	}
-	frozen, _ := m.Written()
-	if err := errors.Join(reflink(file, source), thaw(m.imageDir())); err != nil {
-		return 0, err
-	}
-	// The thaw writes the superblock. Anything more is a write that the clone lacks.
-	if thawed, _ := m.Written(); thawed == frozen+blockSize {
-		return thawed, nil
-	}
-	return 0, nil
+	return clone, written, err
 }
 
 // thaw does nothing to a file system that is not frozen.

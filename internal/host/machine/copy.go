@@ -77,7 +77,7 @@ func (m *Machine) Snapshot(ctx, work context.Context, to sandbox.Saved, beforeHa
 	if err = m.halt(ctx); err == nil {
 		manifest, err = m.checkpoint(work, dir)
 	}
-	if err == nil {
+	if err == nil && to.Disk != "" { // Otherwise resume copies the disk.
 		err = m.CopyDisk(to.Disk)
 	}
 	if err := errors.Join(err, resume()); err != nil {
