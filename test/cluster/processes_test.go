@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -59,6 +60,8 @@ type processDeployment struct {
 	build   []string
 	service *forwarder
 	turn    atomic.Uint32
+	// vacated is the directory of the last worker that was drained, which the next one takes.
+	vacated string
 
 	mu      sync.Mutex
 	members []*workerProcess
@@ -94,6 +97,7 @@ func (d *processDeployment) start(t *testing.T, pool poolSpec) {
 		Namespace: "/run/netns/" + name, Listen: ip + ":7700", Binary: d.spec.Earlier,
 	})
 	// The chart gives a worker a slot within its directory.
+	p.server.Data, d.vacated = cmp.Or(d.vacated, p.server.Data), ""
 	p.server.Flags = append(p.server.Flags, "--data", p.server.Data, "--data-slots")
 	p.server.Data = filepath.Join(p.server.Data, "slot-0")
 	p.server.Start(t)
@@ -214,11 +218,12 @@ func (d *processDeployment) Drain(t *testing.T, w worker) {
 	p := d.find(w)
 	p.server.Stop(t)
 	d.forget(p)
-	for _, name := range []string{"WORKER", "disks", "disks.xfs", "memory", "layers"} {
-		if _, err := os.Stat(filepath.Join(p.server.Data, name)); err == nil {
-			t.Errorf("%s has handed everything over, and left %s behind", w.Name, name)
+	for _, pattern := range []string{"WORKER", "disks/*", "disks.xfs", "memory/*", "layers/*"} {
+		if left, _ := filepath.Glob(filepath.Join(p.server.Data, pattern)); len(left) > 0 {
+			t.Errorf("%s has handed everything over, and left %v behind", w.Name, left)
 		}
 	}
+	d.vacated = filepath.Dir(p.server.Data)
 }
 
 func (d *processDeployment) Destroy(t *testing.T, w worker) {

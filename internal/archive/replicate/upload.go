@@ -5,14 +5,11 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 
 	"torpor/internal/archive"
 	"torpor/internal/archive/chunk"
+	"torpor/internal/host/memimage"
 )
-
-// packPrefix begins the names of those files of memory images that are never given to other bytes.
-const packPrefix = "pack-"
 
 // upload stores what a source has and the previous manifest lacks, and returns the next manifest. spent may be nil.
 func (r *Replicator) upload(ctx context.Context, upload *chunk.Upload, from *source, previous *archive.Manifest,
@@ -46,7 +43,7 @@ func (r *Replicator) upload(ctx context.Context, upload *chunk.Upload, from *sou
 	}
 	next.Memory = map[string]chunk.File{}
 	for name, file := range from.memory {
-		if stored, found := known[name]; found && strings.HasPrefix(name, packPrefix) && r.vault.Chunks.IsSound(stored) {
+		if stored, found := known[name]; found && memimage.IsPack(name) && r.vault.Chunks.IsSound(stored) {
 			next.Memory[name], err = stored, upload.KeepFile(ctx, stored)
 		} else {
 			next.Memory[name], err = upload.PutPages(ctx, file)

@@ -76,7 +76,7 @@ func (d Dir) finishRetiring() error {
 	} else if err != nil {
 		return err
 	}
-	for _, name := range []string{"disks", "disks.xfs", "memory", "layers", "downloads", retiredFile} {
+	for _, name := range []string{"disks", "disks.xfs", "memory", "bases", "layers", "downloads", retiredFile} {
 		if err := os.RemoveAll(d.Join(name)); err != nil {
 			return fmt.Errorf("remove the files of a retired worker: %w", err)
 		}
