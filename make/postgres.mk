@@ -16,5 +16,5 @@ $(POSTGRES):
 
 # The figures behind the capacity plan in docs/kubernetes.md.
 cluster-costs: build test-deps
-	go test -vet=off -count=1 -v -tags costs -run TestCosts ./test/cluster
+	go test -vet=off -count=1 -timeout 30m -v -tags costs -run TestCosts ./test/cluster
 	go test -vet=off -run '^$$' -bench Transitions -benchtime 5s ./internal/store
