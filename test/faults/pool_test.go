@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"testing"
+	"time"
 
 	"torpor/test/harness"
 )
@@ -45,4 +47,45 @@ func tryWakeFromThePool(tr *trial) {
 		func() { tr.write(tr.subject, asleep) },
 		func(pool harness.Pool) bool { return pool.Blank > 0 })
 	tryWake(asleep)(tr)
+}
+
+// A blank guest reads its image before the record spends it. If it also ran, a crash would leave a
+// valid image beside a disk that has moved on.
+func TestABlankGuestRunsOnlyOnceItsImageIsSpent(t *testing.T) {
+	t.Parallel()
+	tr := &trial{rig: newRig(t), t: t}
+	id := tr.subject.id
+	tr.Exec(t, id, "while sleep 0.05; do echo >>ticks; done >/dev/null 2>&1 & until [ -e ticks ]; do sleep 0.05; done")
+	tr.CLI(t, "hibernate", id)
+	tr.fillPool(func() { tr.write(tr.subject, asleep) }, func(pool harness.Pool) bool { return pool.Blank > 0 })
+	ticks := func() int64 {
+		paths, _ := filepath.Glob(filepath.Join(tr.Data, "run/guests/*/disk/root/home/user/ticks"))
+		if len(paths) != 1 {
+			t.Fatalf("want the one mounted disk, found %v", paths)
+		}
+		info, err := os.Stat(paths[0])
+		if err != nil {
+			t.Fatal(err)
+		}
+		return info.Size()
+	}
+
+	order := filepath.Join(tr.orders, "spend.commit")
+	writeFile(t, filepath.Join(tr.orders, "trace"), "")
+	writeFile(t, order, "stall")
+	done := make(chan harness.Result, 1)
+	go func() { done <- tr.Try("resume", id) }()
+	harness.Until(t, "the wake stalls", func() bool { return slices.Contains(tr.passed(), step{point: "spend.commit"}) })
+	before := ticks()
+	time.Sleep(2 * time.Second)
+	if after := ticks(); after != before || !slices.Contains(tr.passed(), step{point: "start.reading"}) {
+		t.Errorf("the file went from %d to %d bytes, after the steps %v", before, after, tr.passed())
+	}
+	if err := os.Remove(order); err != nil {
+		t.Fatal(err)
+	}
+	if result := <-done; result.Code != 0 {
+		t.Fatal(result)
+	}
+	harness.Until(t, "the guest runs", func() bool { return ticks() > before })
 }

@@ -3,6 +3,7 @@ package fair
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -57,6 +58,20 @@ func TestCallersThatNeverLeaveHoldUpNobodyForLong(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		if g.Busy() {
 			t.Error("a place was never freed")
+		}
+	})
+}
+
+func TestOnlyCallersThatWaitAreReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, start := NewGate(1, time.Second), time.Now()
+		var reports []time.Duration
+		g.OnQueue = func() { reports = append(reports, time.Since(start)) }
+		enter(t, g, "stuck")
+		enter(t, g, "other")()
+		enter(t, g, "other")()
+		if want := []time.Duration{0, time.Second}; !slices.Equal(reports, want) {
+			t.Errorf("the queue was reported at %v, want %v", reports, want)
 		}
 	})
 }
