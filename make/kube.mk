@@ -38,4 +38,4 @@ kube-tools: $(CONTROL_PLANE) $(KUBE_NODE)
 test-cluster: kube-tools test-deps
 	@$(MAKE) image IMAGE=torpor:test IMAGE_ARCHIVE=dist/torpor-test-image.tar IMAGE_TEMPLATES=code-interpreter-v1
 	TORPOR_TEST_LONG=1 go test -vet=off -count=1 -parallel 4 -timeout 60m -v -tags kubernetes $(if $(RUN),-run '$(RUN)') ./test/cluster -backend kubernetes
-	$(if $(RUN),,@$(MAKE) test-cluster-upgrade)
+	$(if $(RUN),,@$(MAKE) test-cluster-upgrade test-cluster-database)

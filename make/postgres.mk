@@ -12,7 +12,11 @@ $(POSTGRES):
 		ln -sfn ../postgresql-$(POSTGRES_VERSION)/bin $@; \
 	else echo "The cluster's tests need PostgreSQL: put initdb, or micromamba to install it, on PATH." >&2; exit 1; fi
 
-.PHONY: cluster-costs
+.PHONY: cluster-costs test-cluster-database
+
+# Failovers, and a database that is far away. The workers are processes, and make test-cluster runs this too.
+test-cluster-database: build test-deps
+	go test -vet=off -count=1 -timeout 20m -v -tags database -run '$(or $(RUN),TestDatabase)' ./test/cluster
 
 # The figures behind the capacity plan in docs/kubernetes.md.
 cluster-costs: build test-deps

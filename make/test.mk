@@ -69,7 +69,7 @@ lint-go: $(GOLANGCI) build
 # A function is alive if a program or a test, under any build tag, can reach it. deadcode exits with 0 whatever it finds.
 # It asks the go on PATH for its version in a way that ignores GOTOOLCHAIN, so the pinned one must come first.
 lint-deadcode: $(DEADCODE)
-	$(STEP) env PATH="$$(go env GOROOT)/bin:$$PATH" bash -c 'dead=$$($(NICE) $(DEADCODE) -test -tags faults,kubernetes,costs,upgrade,harbor,docker,guide,packages ./...) && ! grep . <<<"$$dead"'
+	$(STEP) env PATH="$$(go env GOROOT)/bin:$$PATH" bash -c 'dead=$$($(NICE) $(DEADCODE) -test -tags faults,kubernetes,database,costs,upgrade,harbor,docker,guide,packages ./...) && ! grep . <<<"$$dead"'
 
 test-quick:
 	$(STEP) go test -vet=off $(QUICK_PACKAGES)

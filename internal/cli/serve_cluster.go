@@ -34,6 +34,8 @@ func addClusterFlags(serve *cobra.Command, c *server.ClusterConfig) {
 	flags.StringSliceVar(&c.Worker.Reservations, "reserve-pool", nil,
 		"reserve a pool for a team, which then uses no other, as `POOL=TEAM` (repeatable; the same on every worker)")
 	flags.Var(intervalFlag{&c.Worker.Lease}, "lease", "how long a worker may be silent before others take its sandboxes")
+	flags.DurationVar(&c.Worker.FailoverGrace, "failover-grace", cluster.DefaultFailoverGrace,
+		"let sandboxes run on for this `DURATION` past the lease, while the database is away for other workers too")
 	flags.Var(intervalFlag{&c.DrainTimeout}, "drain-timeout", "how long a stopping worker waits for transfers and streams")
 	flags.Var(intervalFlag{&c.DrainArchiveTimeout}, "drain-archive-timeout", "how much longer it goes on trying to archive what it has")
 }
@@ -46,7 +48,7 @@ func completeCluster(serve *cobra.Command, c *server.ClusterConfig) (err error) 
 	if c.Database == "" {
 		serve.Flags().Visit(func(flag *pflag.Flag) {
 			switch area, _, _ := strings.Cut(flag.Name, "-"); area {
-			case "peer", "worker", "reserve", "lease", "drain", "region":
+			case "peer", "worker", "reserve", "lease", "failover", "drain", "region":
 				err = usagef("--%s is for the workers of a cluster: also give --database", flag.Name)
 			}
 		})

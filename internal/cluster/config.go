@@ -11,13 +11,17 @@ import (
 	"torpor/internal/sandbox"
 )
 
-// DefaultLease outlasts a failover of most managed databases' connections, and is how long the
-// sandboxes of a dead node wait.
-const DefaultLease = 15 * time.Second
+const (
+	// DefaultLease is how long the sandboxes of a dead node wait. Most failovers of a managed database take longer.
+	DefaultLease = 15 * time.Second
+	// DefaultFailoverGrace, with a lease, outlasts the 60 to 120 s that Amazon gives for a failover of RDS.
+	DefaultFailoverGrace = 2 * time.Minute
+)
 
 const (
 	minLease = 2 * time.Second
 	maxLease = 10 * time.Minute
+	maxGrace = time.Hour
 )
 
 var reservationPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,62}=[a-z0-9][a-z0-9._-]{0,62}$`)
@@ -34,6 +38,8 @@ type Config struct {
 	// Reservations are POOL=TEAM. Such a pool serves only its teams, and they use only their pools.
 	Reservations []string
 	Lease        time.Duration
+	// FailoverGrace is how long past the lease guests run on while the database is away for other workers too.
+	FailoverGrace time.Duration
 }
 
 // Validate names the flag that is wrong.
@@ -53,6 +59,8 @@ func (c Config) Validate() error {
 		return fmt.Errorf("--worker-millicpus cannot be negative: use 0 for all CPUs")
 	case c.Lease < minLease || c.Lease > maxLease:
 		return fmt.Errorf("--lease must be from %v to %v", minLease, maxLease)
+	case c.FailoverGrace < 0 || c.FailoverGrace > maxGrace:
+		return fmt.Errorf("--failover-grace must be from 0s to 1h")
 	}
 	for _, reservation := range c.Reservations {
 		if !reservationPattern.MatchString(reservation) {

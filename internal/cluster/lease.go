@@ -11,7 +11,7 @@ import (
 
 // These times are in twelfths of the lease, counted from just before a renewal was sent. Without
 // another renewal, the worker starts nothing new after usableFor, and its guests are frozen after
-// freezeAfter. Other workers may claim its sandboxes only after the whole lease.
+// freezeAfter. Other workers may claim its sandboxes only after the whole lease. Witnesses may put all three off.
 const (
 	renewAfter     = 2
 	renewalTimeout = 4
@@ -28,7 +28,7 @@ func (m *Member) twelfths(n int) time.Duration { return m.opts.Lease / 12 * time
 func (m *Member) CheckLease() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if time.Now().Before(m.leaseUntil) {
+	if time.Now().Before(m.runUntil) {
 		return nil
 	}
 	return errLapsed
@@ -76,6 +76,7 @@ func (m *Member) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, m.twelfths(renewalTimeout))
 	defer cancel()
 	self, sent := m.Self(), time.Now()
+	self.Terms = m.terms()
 	if err := m.opts.Store.RenewLease(ctx, self); err != nil {
 		return err
 	}
@@ -87,6 +88,8 @@ func (m *Member) renew(ctx context.Context) error {
 	if err := m.attached().Disown(moved); err != nil {
 		return fmt.Errorf("end the guests of sandboxes that have moved: %w", err)
 	}
+	m.braking.Lock()
+	defer m.braking.Unlock()
 	if err := m.opts.Brake.RunFor(sent, m.twelfths(freezeAfter)); err != nil {
 		select {
 		case m.opts.Failed <- err:
@@ -100,5 +103,7 @@ func (m *Member) renew(ctx context.Context) error {
 		m.regainedAt = time.Now()
 	}
 	m.leaseUntil = sent.Add(m.twelfths(usableFor))
+	m.runUntil = m.leaseUntil
+	m.noteRenewal(sent)
 	return nil
 }

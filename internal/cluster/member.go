@@ -70,12 +70,25 @@ type Member struct {
 	running  sync.WaitGroup
 	// renewing keeps an older renewal from landing after a newer one.
 	renewing sync.Mutex
-	demand   demand
+	// braking keeps the brake and runUntil in step. It is taken before mu.
+	braking sync.Mutex
+	demand  demand
 
 	mu                     sync.Mutex
 	host                   Host
 	phase                  store.Phase
 	leaseUntil, regainedAt time.Time
+	// runUntil is leaseUntil, or later by the promises of witnesses.
+	runUntil time.Time
+	// renewedAt is when the last renewal that succeeded was sent, and recoveredAt when an overdue one last did.
+	renewedAt, recoveredAt time.Time
+	// unanswered means that a renewal has been sent since. It named witnesses.
+	unanswered bool
+	witnesses  []string
+	// named holds when each recent witness was last named in a renewal.
+	named map[string]time.Time
+	// boundUntil is the end of this worker's last promise.
+	boundUntil time.Time
 	// workers is as of readAt.
 	workers  []store.Worker
 	readAt   time.Time
@@ -93,7 +106,8 @@ func Join(ctx context.Context, opts Options) (*Member, error) {
 	opts.Address = net.JoinHostPort(host, port)
 	m := &Member{
 		opts: opts, host: unattached{}, joinedAt: time.Now(), phase: store.Starting, leaving: make(chan struct{}),
-		suspects: map[string]time.Time{}, refusals: map[string]int64{opts.Pool: 0},
+		suspects: map[string]time.Time{}, refusals: map[string]int64{opts.Pool: 0}, named: map[string]time.Time{},
+		boundUntil: time.Now().Add(opts.Lease), // An earlier run may have promised.
 	}
 	// A renewal has a short time limit, and a database that is slow for a moment should not end a start.
 	for tries := 1; ; tries++ {
@@ -132,10 +146,10 @@ func (m *Member) Leave(ctx context.Context) error {
 	m.stop()
 	m.running.Wait()
 	m.mu.Lock()
-	m.phase, m.leaseUntil = store.Stopped, time.Time{}
+	m.phase, m.leaseUntil, m.runUntil = store.Stopped, time.Time{}, time.Time{}
 	m.mu.Unlock()
 	self := m.Self()
-	self.Lease = 0
+	self.Lease, self.Terms.UnboundAt = 0, m.terms().UnboundAt
 	return m.opts.Store.RenewLease(ctx, self)
 }
 
@@ -202,7 +216,7 @@ func (m *Member) Self() store.Worker {
 	return store.Worker{
 		ID: m.ID(), Name: m.opts.Name, Address: m.opts.Address, Pool: m.opts.Pool, Region: m.opts.Region, Version: m.opts.Version,
 		CPU: m.opts.CPU, MaxSandboxes: m.opts.MaxSandboxes, Lease: m.opts.Lease, Phase: m.phase, Load: load,
-		JoinedAt: m.joinedAt, LeaseLeft: time.Until(m.leaseUntil),
+		HeedsWitnesses: true, JoinedAt: m.joinedAt, LeaseLeft: time.Until(m.leaseUntil),
 	}
 }
 

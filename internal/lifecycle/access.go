@@ -66,6 +66,12 @@ func (m *Manager) acquireHere(ctx context.Context, ref string) (*Pin, error) {
 // find returns the controller of a sandbox that the actor may see. The caller must unref it.
 func (m *Manager) find(ctx context.Context, ref string) (*controller, error) {
 	team := sandbox.ActorOf(ctx).Team
+	// Only its owner renames a sandbox, so a guest here is found without the store. An id comes before a name.
+	if team != "" && !sandbox.CouldBeID(ref) {
+		if id := m.controllers.liveNamed(team, ref); id != "" {
+			ref = id
+		}
+	}
 	c, err := m.findID(ctx, ref)
 	if sandbox.KindOf(err) != sandbox.NotFound || team == "" {
 		return c, err

@@ -97,6 +97,7 @@ func (p Capturer) CapturePause(ctx context.Context, id string, open OpenFunc) er
 	var sb sandbox.Sandbox
 	var disk *os.File
 	var version string
+	var stored <-chan error
 	err := p.do(ctx, id, func(ctx context.Context, c *controller) (err error) {
 		guest := c.liveGuest()
 		if guest == nil || !c.current().NeedsCopyOfPause() || p.m.life.Err() != nil {
@@ -107,8 +108,12 @@ func (p Capturer) CapturePause(ctx context.Context, id string, open OpenFunc) er
 		}
 		sb, version = c.withOverhead(), guest.machine.FilesVersion()
 		sb.SavedInPause = true
-		return c.commit(ctx, "archived", sb, store.Commit{})
+		stored = c.commitYielding(ctx, "archived", unstored{record: sb})
+		return nil
 	})
+	if stored != nil {
+		err = <-stored
+	}
 	if err != nil {
 		_ = disk.Close() // It may be nil.
 		if errors.Is(err, errYielded) {
@@ -157,7 +162,8 @@ func (c *controller) savePause(ctx context.Context, guest *Guest, memory string)
 // SetArchived records the time and revision of the archive's copy of a sandbox or snapshot. A
 // sandbox must still be under the fence that it was copied under.
 func (p Capturer) SetArchived(ctx context.Context, id string, fence int64, copied sandbox.Archive) error {
-	return p.withRecord(ctx, id, func() error {
+	var stored <-chan error
+	err := p.withRecord(ctx, id, func() error {
 		return p.m.amendSnapshot(ctx, "archived", id, func(snap *sandbox.Snapshot) { snap.Archive.At = copied.At })
 	}, func(ctx context.Context, c *controller) error {
 		sb := c.current()
@@ -166,8 +172,16 @@ func (p Capturer) SetArchived(ctx context.Context, id string, fence int64, copie
 		}
 		copied.Evicted = sb.Archive.Evicted
 		sb.Archive, sb.Saved.DiskBytes = copied, p.m.files.DiskBytes(sb.Saved)
+		if sb.State.Live() {
+			stored = c.commitYielding(ctx, "archived", unstored{record: sb})
+			return nil
+		}
 		return c.commit(ctx, "archived", sb, store.Commit{})
 	})
+	if stored != nil {
+		return <-stored
+	}
+	return err
 }
 
 // Evict removes the saved files of a sandbox or snapshot, if they are still those given. A

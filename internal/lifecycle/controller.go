@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"torpor/internal/base/fault"
-	"torpor/internal/base/wait"
 	"torpor/internal/sandbox"
 	"torpor/internal/store"
 )
@@ -36,22 +34,22 @@ type controller struct {
 	// guardingDisk means that the disk guard is pausing or resuming the sandbox.
 	guardingDisk atomic.Bool
 
-	// turn holds a token while a transition runs. It guards the next four.
+	// turn holds a token while a transition runs. It guards the next two.
 	turn chan struct{}
-	// afterTurn, if a transition sets it, runs in the background before the turn is passed on.
-	afterTurn func()
-	// deferred are events that go before those of the next commit. While there are any, the
-	// published record may be ahead of the stored one.
-	deferred []sandbox.Event
 	// stall is the last wake that made no progress.
 	stall stall
 	// savesInTurn counts this turn's share of Manager.saves.
 	savesInTurn int64
 
+	// storing is held through each write of the record, so that the backlog cannot overwrite a later one.
+	storing sync.Mutex
+
 	// mu guards the rest.
 	mu     sync.Mutex
 	record sandbox.Sandbox
 	guest  *Guest
+	// backlog holds, oldest first, the changes by which record is ahead of the store.
+	backlog []unstored
 	// changed is closed and replaced whenever record or guest changes, or a drain may have ended.
 	changed chan struct{}
 	pins    int
@@ -129,22 +127,10 @@ func (c *controller) catchUp(ctx context.Context, t turn) error {
 
 func (c *controller) passTurn() {
 	c.unbar()
-	after, saves := c.afterTurn, c.savesInTurn
-	c.afterTurn, c.savesInTurn = nil, 0
-	pass := func() {
-		<-c.turn
-		c.m.saves.ended.Add(saves)
-	}
-	if after == nil {
-		pass()
-		return
-	}
-	c.m.controllers.ref(c.id)
-	go func() {
-		defer c.unref()
-		after()
-		pass()
-	}()
+	saves := c.savesInTurn
+	c.savesInTurn = 0
+	<-c.turn
+	c.m.saves.ended.Add(saves)
 }
 
 var errYielded = errors.New("a request arrived")
@@ -276,7 +262,7 @@ func (c *controller) persist(ctx context.Context, step string, next sandbox.Sand
 	return err
 }
 
-// write is the one place where a sandbox's stored state changes.
+// write is the one place where a sandbox's stored state changes, but for its backlog.
 func (c *controller) write(ctx context.Context, step string, next sandbox.Sandbox, commit store.Commit) error {
 	from := c.current().State
 	if from != "" {
@@ -290,40 +276,9 @@ func (c *controller) write(ctx context.Context, step string, next sandbox.Sandbo
 	} else {
 		commit.Sandbox = &next
 	}
-	commit.Events = slices.Concat(c.deferred, commit.Events)
-	err := apply(ctx, c.m.store, step, commit)
-	if err == nil {
-		c.deferred = nil
-	}
-	return err
+	return c.storeWithBacklog(ctx, step, &commit)
 }
 
 func apply(ctx context.Context, records *store.Store, step string, commit store.Commit) error {
 	return fault.Commit(step, func() error { return records.Apply(context.WithoutCancel(ctx), commit) })
-}
-
-// storeLater stores events, and the record as it is published, in a later turn. It tries until it or
-// another commit has done so, or the sandbox has left this host.
-func (c *controller) storeLater(ctx context.Context, unstored ...sandbox.Event) {
-	c.deferred = append(c.deferred, unstored...)
-	ctx = sandbox.AsSystem(context.WithoutCancel(ctx))
-	c.m.controllers.ref(c.id)
-	c.m.background.Go(func() {
-		defer c.unref()
-		for backoff := (wait.Backoff{Min: minSampleInterval, Max: minRetryInterval}); ; {
-			err := c.do(ctx, turn{atShutdown: true}, func(ctx context.Context) error {
-				if len(c.deferred) == 0 {
-					return nil
-				}
-				return c.write(ctx, "retry", c.current(), store.Commit{})
-			})
-			if err == nil || errors.Is(err, sandbox.ErrMoved) || sandbox.KindOf(err) == sandbox.NotFound {
-				return
-			}
-			c.logFailure("store a change of state", err)
-			if !backoff.Wait(c.m.life) {
-				return
-			}
-		}
-	})
 }

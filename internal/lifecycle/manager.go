@@ -96,9 +96,9 @@ type Manager struct {
 
 	controllers registry
 	nameLocks   keyed.Locks[string]
-	// unstoredWakes are the thaws that callers can see but the store does not have yet.
-	unstoredWakes pending
-	saves         saveCounts
+	// backlogs are the changes that callers can see, and that are being stored for the first time.
+	backlogs pending
+	saves    saveCounts
 	// diffs limits how many run at once, since each has two disks mounted.
 	diffs *fair.Gate
 	// idsOnTheClock holds the hibernated sandboxes whose clocks are being acted on, or that rest after a failure.

@@ -28,12 +28,22 @@ func (m *Manager) Get(ctx context.Context, ref string) (sandbox.Sandbox, error) 
 	return c.current(), nil
 }
 
+// Live returns the sandboxes that have a guest on this host.
+func (m *Manager) Live() (live []sandbox.Sandbox) {
+	for _, c := range m.controllers.live() {
+		sb, _, _ := c.published()
+		live = append(live, sb)
+		c.unref()
+	}
+	return live
+}
+
 // List returns one page of sandboxes, and the cursor of the next if there is one.
 func (m *Manager) List(ctx context.Context, filter sandbox.Filter) ([]sandbox.Sandbox, string, error) {
 	if err := scope(ctx, &filter.Team); err != nil {
 		return nil, "", err
 	}
-	m.unstoredWakes.wait(ctx)
+	m.backlogs.wait(ctx)
 	page, next, err := m.store.Sandboxes(ctx, filter)
 	for i, sb := range page {
 		page[i] = m.controllers.freshen(sb)
@@ -74,7 +84,7 @@ func (m *Manager) Events(ctx context.Context, filter sandbox.EventFilter) ([]san
 	if err := m.scopeEvents(ctx, &filter); err != nil {
 		return nil, err
 	}
-	m.unstoredWakes.wait(ctx)
+	m.backlogs.wait(ctx)
 	return m.store.Events(ctx, filter)
 }
 

@@ -55,6 +55,21 @@ func (r *registry) live() []*controller {
 	return r.where(func(c *controller) bool { return c.liveGuest() != nil })
 }
 
+// liveNamed returns the id of a team's sandbox that has a name and a guest, or "".
+func (r *registry) liveNamed(team, name string) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for id, c := range r.byID {
+		c.mu.Lock()
+		found := c.guest != nil && c.record.Name == name && name != "" && c.record.Team == team && c.existsLocked()
+		c.mu.Unlock()
+		if found {
+			return id
+		}
+	}
+	return ""
+}
+
 // count returns how many sandboxes are starting, and how many are starting or live.
 func (r *registry) count() (starting, guests int) {
 	r.mu.Lock()

@@ -137,7 +137,7 @@ func (c *controller) startGuest(ctx context.Context, w wakeup, start time.Time) 
 		}
 		// The stored record already says where the guest is, so its memory need not be given up.
 		c.logFailure("store a wake", err)
-		c.storeLater(ctx, commit.Events...)
+		c.storeLater(ctx, "retry", unstored{record: next, events: commit.Events})
 	}
 	c.install(guest, next)
 	c.discardLater(ctx, memoryFile(sb.Saved.Memory))

@@ -19,11 +19,11 @@ type sleep struct {
 	detail string
 	// hold replaces the sandbox's, unless it is HoldNone.
 	hold sandbox.Hold
+	// yield gives way to a request: a hibernation is abandoned, and a pause is stored in the background.
+	yield bool
 	// The rest are for hibernations.
 	filesOnly, expire bool
-	// yield abandons the hibernation when a request arrives.
-	yield  bool
-	adjust func(*sandbox.Sandbox)
+	adjust            func(*sandbox.Sandbox)
 }
 
 func (s sleep) apply(sb *sandbox.Sandbox) {
@@ -58,7 +58,12 @@ func (c *controller) pause(ctx context.Context, s sleep) error {
 	}
 	next.Cause = s.cause
 	s.apply(&next)
-	err := c.commit(ctx, "pause", next, events(withDetail(sandbox.NewEvent(ctx, sandbox.EventPause, sb, next, s.cause, start), s.detail)))
+	commit := events(withDetail(sandbox.NewEvent(ctx, sandbox.EventPause, sb, next, s.cause, start), s.detail))
+	if s.yield {
+		c.commitYielding(ctx, "pause", unstored{record: next, events: commit.Events})
+		return nil
+	}
+	err := c.commit(ctx, "pause", next, commit)
 	if err != nil && guest != nil {
 		return errors.Join(err, c.undoSleep(ctx, guest))
 	}
@@ -125,7 +130,7 @@ func (c *controller) hibernate(ctx context.Context, s sleep) error {
 		if errors.Is(err, errYielded) {
 			event := sandbox.NewEvent(ctx, kind, sb, sb, s.cause, start)
 			event.Error = "abandoned: " + errYielded.Error()
-			c.storeLater(ctx, event)
+			c.storeLater(ctx, "retry", unstored{record: c.current(), events: []sandbox.Event{event}})
 			return err
 		}
 		return c.fail(ctx, kind, s.cause, start, err)

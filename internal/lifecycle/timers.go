@@ -119,9 +119,7 @@ func (w *watcher) thawForTimers(ctx context.Context) error {
 		// A job is about to take a step, which the memory in the archive would take again.
 		w.spendCopyOfPause(ctx, sb)
 		sb.SpendSavedPause()
-		if err := w.commit(ctx, "update", sb, store.Commit{}); err != nil {
-			return err
-		}
+		w.commitYielding(ctx, "update", unstored{record: sb})
 	}
 	work, stop := w.yielding(ctx)
 	defer stop()
@@ -145,7 +143,7 @@ func (w *watcher) thawForTimers(ctx context.Context) error {
 	var refusal error
 	if sent := mach.Packets(); !quiet || sent != packets {
 		// After a refusal, as by a quota, the error makes the watcher rest, so that the work cannot go on in thaws.
-		refusal = w.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "a timer in the sandbox started work"})
+		refusal = w.wake(ctx, wakeup{cause: sandbox.CauseTimer, detail: "a timer in the sandbox started work", yield: true})
 		if refusal == nil {
 			return nil
 		}

@@ -3,7 +3,6 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"torpor/internal/host/capacity"
@@ -22,6 +21,8 @@ type wakeup struct {
 	resumeCause string
 	// answerFirst lets the caller of a thaw go on while the event is written.
 	answerFirst bool
+	// yield does that only if a request arrives meanwhile.
+	yield bool
 	// adjust changes the record that is stored with the wake.
 	adjust func(*sandbox.Sandbox)
 }
@@ -117,19 +118,16 @@ func (c *controller) thaw(ctx context.Context, w wakeup, releaseQuota func()) er
 	}
 	next := w.awake(sb)
 	commit := events(withDetail(sandbox.NewEvent(ctx, sandbox.EventWake, sb, next, w.cause, start), w.detail))
-	if w.answerFirst && (!guest.pauseHookRan || sb.Hooks.OnResume == "") {
+	if (w.answerFirst || w.yield) && (!guest.pauseHookRan || sb.Hooks.OnResume == "") {
 		// A crash before this is stored costs nothing: the record still says paused, and the next request wakes it.
 		guest.pauseHookRan = false
-		stored := c.m.unstoredWakes.add()
-		c.publish(next)
-		c.afterTurn = func() {
-			defer stored()
-			defer releaseQuota()
-			if err := c.persist(ctx, "thaw", next, commit); err != nil {
-				c.logFailure("store a wake", err)
-				c.storeLater(ctx, commit.Events...)
-			}
+		change := unstored{record: next, events: commit.Events, settled: releaseQuota}
+		if w.yield {
+			c.commitYielding(ctx, "thaw", change)
+			return nil
 		}
+		c.storeLater(ctx, "thaw", change)
+		c.publish(next)
 		return nil
 	}
 	defer releaseQuota()
@@ -155,31 +153,4 @@ func (c *controller) stalledSince(arrived time.Time) error {
 		return c.stall.err
 	}
 	return nil
-}
-
-// pending is a set of writes that are under way. Lists wait for the thaws in it, so that a caller
-// reads the wake that its last command caused.
-type pending struct{ writes sync.Map }
-
-func (p *pending) add() (done func()) {
-	written := make(chan struct{})
-	p.writes.Store(written, true)
-	return func() {
-		p.writes.Delete(written)
-		close(written)
-	}
-}
-
-func (p *pending) wait(ctx context.Context) {
-	var writes []chan struct{}
-	for key := range p.writes.Range {
-		written, _ := key.(chan struct{})
-		writes = append(writes, written)
-	}
-	for _, written := range writes {
-		select {
-		case <-written:
-		case <-ctx.Done():
-		}
-	}
 }

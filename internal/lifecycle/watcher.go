@@ -228,7 +228,7 @@ func (w *watcher) look(ctx context.Context, packet bool) {
 func (w *watcher) perform(ctx context.Context, a act, sb sandbox.Sandbox) error {
 	switch a {
 	case wakeForPacket:
-		return w.wake(ctx, wakeup{cause: sandbox.CauseRequest, detail: "a packet arrived"})
+		return w.wake(ctx, wakeup{cause: sandbox.CauseRequest, detail: "a packet arrived", yield: true})
 	case endRuntime:
 		w.drain(timeoutDrain)
 		return w.pause(ctx, sleep{cause: sandbox.CauseTimeout, hold: sandbox.HoldRuntime, detail: "its max runtime is used up"})
@@ -255,7 +255,7 @@ func (w *watcher) perform(ctx context.Context, a act, sb sandbox.Sandbox) error 
 		}
 	case pauseIdle:
 		if w.barIfAtRest(ctx, sb.Policy.AutoPause) && !timerDueWithin(w.current(), minPause) {
-			return w.pause(ctx, sleep{cause: sandbox.CauseIdle})
+			return w.pause(ctx, sleep{cause: sandbox.CauseIdle, yield: true})
 		}
 	default:
 		return w.thawForTimers(ctx)

@@ -73,11 +73,14 @@ func (m *Meter) ServeMetrics(w http.ResponseWriter, r *http.Request) {
 
 func (m *Meter) gather(ctx context.Context) ([]*dto.MetricFamily, error) {
 	m.refresh(ctx, "")
-	gauges, err := m.gauges(ctx)
-	if err != nil {
+	sources := prometheus.Gatherers{m.metrics.registry}
+	// A worker's own metrics, such as that of its lease, matter most while the database is away.
+	if gauges, err := m.gauges(ctx); err == nil {
+		sources = append(sources, gauges)
+	} else if sandbox.KindOf(err) != sandbox.Unavailable {
 		return nil, err
 	}
-	families, err := prometheus.Gatherers{m.metrics.registry, gauges}.Gather()
+	families, err := sources.Gather()
 	if err != nil {
 		return nil, fmt.Errorf("gather metrics: %w", err)
 	}

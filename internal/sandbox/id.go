@@ -11,6 +11,11 @@ const idRandomLen = 19
 // label and has no dash.
 func NewID(prefix string) string { return prefix + strings.ToLower(rand.Text()[:idRandomLen]) }
 
+// CouldBeID reports whether a text has the form of what NewID returns.
+func CouldBeID(text string) bool {
+	return len(text) >= idRandomLen && strings.Trim(text[len(text)-idRandomLen:], "abcdefghijklmnopqrstuvwxyz234567") == ""
+}
+
 // NewToken returns a secret of 128 bits.
 func NewToken() string { return strings.ToLower(rand.Text()) }
 

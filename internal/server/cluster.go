@@ -132,8 +132,11 @@ func (s *server) joinCluster(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.peers, err = peer.New(s.member, secret, s.log)
-	return err
+	if s.peers, err = peer.New(s.member, secret, s.log); err != nil {
+		return err
+	}
+	s.runUntilClose(ctx, func(ctx context.Context) { s.member.RideOutFailovers(ctx, s.peers.AskPromise) })
+	return nil
 }
 
 func (s *server) newTender(context.Context) error {

@@ -80,6 +80,7 @@ func (s *server) startSandboxes(ctx context.Context) error {
 	pool.Go(func() { s.pool.Run(life) })
 	if s.tender != nil {
 		s.runUntilClose(ctx, s.tender.Run)
+		s.runUntilClose(ctx, func(ctx context.Context) { s.quotas.KeepSpares(ctx, s.manager.Live) })
 	}
 	totals, err := s.store.StateTotals(ctx, "")
 	for _, total := range totals {

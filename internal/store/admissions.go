@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 
 	"torpor/internal/sandbox"
 )
@@ -31,6 +32,20 @@ func (s *Store) Admit(ctx context.Context, id string, sb sandbox.Sandbox, check 
 // DropAdmission gives up the room that Admit reserved.
 func (s *Store) DropAdmission(ctx context.Context, id string) error {
 	return s.exec(ctx, `DELETE FROM admissions WHERE id = $1`, id)
+}
+
+// RecallAdmissions asks the workers that hold some admissions to drop them.
+func (s *Store) RecallAdmissions(ctx context.Context, ids []string) error {
+	return s.tx(ctx, func(tx *sql.Tx) error {
+		// Rows that are always locked in one order cannot deadlock.
+		return execEach(ctx, tx, `UPDATE admissions SET recalled = TRUE WHERE id = $1 AND NOT recalled`, slices.Sorted(slices.Values(ids)),
+			func(id string) []any { return []any{id} })
+	})
+}
+
+// RecalledAdmissions returns the ids of those that this worker is asked to drop.
+func (s *Store) RecalledAdmissions(ctx context.Context) ([]string, error) {
+	return queryAll(ctx, s, scanValue[string], `SELECT id FROM admissions WHERE worker = $1 AND recalled`, s.worker)
 }
 
 // ReserveStorage reserves bytes for a team under the given id. It returns how many were reserved for

@@ -69,6 +69,49 @@ func TestNobodyClaimsJustAfterAnOutage(t *testing.T) {
 	expectError(t, "a claim by the first to return", claim(t, workers[1], sb), ErrLeaseHeld)
 }
 
+func TestAClaimWithinTheGraceNeedsAWitness(t *testing.T) {
+	workers := newWorkers(t, 3)
+	lost, witness, claimant := workers[0], workers[1], workers[2]
+	say := func(s *Store, w Worker) {
+		t.Helper()
+		w.ID = s.Worker()
+		check(t, s.RenewLease(t.Context(), w))
+	}
+	// The lease ends some time from now, and the grace an hour later.
+	lose := func(in time.Duration) {
+		say(lost, Worker{Lease: in, Terms: Terms{Witnesses: []string{witness.Worker()}, Grace: time.Hour}})
+	}
+	unbound := func(s *Store, ago time.Duration) {
+		say(s, Worker{Lease: lease, Terms: Terms{UnboundAt: time.Now().Add(-ago)}})
+	}
+	expectGone := func(when string, want bool) {
+		t.Helper()
+		sb := put(t, lost, sandbox.Sandbox{ID: when, Team: "t", State: sandbox.Running})
+		if err := claim(t, claimant, sb); want != (err == nil) || (!want && !errors.Is(err, ErrLeaseHeld)) {
+			t.Errorf("%s, a claim gave %v", when, err)
+		}
+	}
+	lose(-10 * time.Minute)
+	unbound(claimant, 0)
+	expectGone("while only a stranger is unbound", false)
+	unbound(witness, 20*time.Minute)
+	expectGone("when the witness's word is from before the lease's end", false)
+	unbound(witness, 5*time.Minute)
+	renew(t, witness, lease)
+	expectGone("once the witness has been unbound", true)
+	lose(0)
+	expectGone("after a later lease", false)
+	say(witness, Worker{Phase: Stopped, Terms: Terms{UnboundAt: time.Now()}})
+	lose(0)
+	expectGone("while the witness is stopped", true)
+	renew(t, witness, lease)
+	lose(0)
+	expectGone("once it has started again", false)
+	lose(-2 * time.Hour)
+	check(t, lost.exec(t.Context(), `UPDATE workers SET unbound_at = 0`))
+	expectGone("after the grace", true)
+}
+
 func TestAWorkersGuestsCountUntilItIsGone(t *testing.T) {
 	ctx, workers := t.Context(), newWorkers(t, 2)
 	lost, judge := workers[0], workers[1]

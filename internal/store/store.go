@@ -31,6 +31,8 @@ type Store struct {
 	// leaseLength is the time.Duration of the worker's last renewal.
 	leaseLength atomic.Int64
 
+	// clock is as of the last renewal.
+	clock atomic.Pointer[clockReading]
 	slots slots
 	// seenSeq is the last event that CatchUp has announced.
 	seenSeq atomic.Int64

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"math"
+	"strings"
 	"time"
 )
 
@@ -22,7 +24,11 @@ type Worker struct {
 	Lease        time.Duration `json:"lease"`
 	Phase        Phase         `json:"phase"`
 	Load         Load          `json:"load"`
+	// HeedsWitnesses is false for a worker of schema 12, which claims by the lease alone.
+	HeedsWitnesses bool `json:"heedsWitnesses,omitempty"`
 
+	// Terms go with a renewal, and are not read back.
+	Terms    Terms     `json:"-"`
 	JoinedAt time.Time `json:"-"`
 	// LeaseLeft is negative once the lease has run out.
 	LeaseLeft time.Duration `json:"-"`
@@ -30,6 +36,16 @@ type Worker struct {
 	Gone bool `json:"-"`
 	// SinceRefusal is how long ago its pool last had no room for a sandbox.
 	SinceRefusal time.Duration `json:"-"`
+}
+
+// Terms are what a renewal says of the promises that keep guests running through a failover of the database.
+type Terms struct {
+	// Witnesses may keep the worker's guests running for up to Grace past its lease.
+	Witnesses []string
+	Grace     time.Duration
+	// UnboundAt, if set, is a moment at which the worker was bound by no promise of its own. One that
+	// has stopped makes no more, so that holds from then on.
+	UnboundAt time.Time
 }
 
 // Phase says whether a worker takes sandboxes.
@@ -63,10 +79,13 @@ func (w Worker) Live() bool { return w.LeaseLeft > 0 }
 // goneUnder returns the SQL condition that a row of workers is gone, as judged by the worker $1, whose
 // lease has the given length. An expired lease is not enough, because an outage of the database ends
 // every lease. The judge must itself have renewed steadily for a whole lease, which gave the other
-// worker time to do so too, and must still have half of its own lease left.
+// worker time to do so too, and must still have half of its own lease left. Within the other
+// worker's grace, one of its witnesses must also have been unbound since its lease ended.
 func (s *Store) goneUnder(lease time.Duration) string {
 	return fmt.Sprintf(`(workers.lease_until < %[1]s AND EXISTS (SELECT 1 FROM workers judge
-		WHERE judge.id = $1 AND judge.lease_until > %[1]s + %[2]d AND judge.steady_since < %[1]s - %[3]d))`,
+		WHERE judge.id = $1 AND judge.lease_until > %[1]s + %[2]d AND judge.steady_since < %[1]s - %[3]d)
+		AND (workers.grace_until < %[1]s OR EXISTS (SELECT 1 FROM workers witness
+			WHERE witness.unbound_at > workers.lease_until AND REPLACE(workers.witnesses, ' ' || witness.id || ' ', '') <> workers.witnesses)))`,
 		s.now, lease.Microseconds()/2, lease.Microseconds())
 }
 
@@ -81,15 +100,44 @@ func (s *Store) RenewLease(ctx context.Context, w Worker) error {
 		return err
 	}
 	s.leaseLength.Store(int64(w.Lease))
-	_, err = s.lease.ExecContext(ctx, `INSERT INTO workers (id, pool, joined_at, lease_until, steady_since, record, draining)
-		VALUES ($1, $2, $3, `+s.now+` + $4, `+s.now+`, $5, $7)
+	var grace time.Duration
+	if len(w.Terms.Witnesses) > 0 {
+		grace = w.Terms.Grace
+	}
+	var now int64
+	err = s.lease.QueryRowContext(ctx, `INSERT INTO workers (id, pool, joined_at, lease_until, steady_since, record, draining, witnesses, grace_until, unbound_at)
+		VALUES ($1, $2, $3, `+s.now+` + $4, `+s.now+`, $5, $7, $8, `+s.now+` + $4 + $9, $10)
 		ON CONFLICT (id) DO UPDATE SET pool = $2, joined_at = $3, lease_until = excluded.lease_until, record = $5, draining = $7,
-			steady_since = CASE WHEN excluded.lease_until - workers.lease_until > $6 THEN excluded.steady_since ELSE workers.steady_since END`,
-		s.worker, w.Pool, w.JoinedAt.UnixMicro(), w.Lease.Microseconds(), string(record), w.Lease.Microseconds()/2, w.Phase == Draining)
-	if isOutage(err) {
+			steady_since = CASE WHEN excluded.lease_until - workers.lease_until > $6 THEN excluded.steady_since ELSE workers.steady_since END,
+			witnesses = $8, grace_until = excluded.grace_until, unbound_at = GREATEST($10, LEAST(workers.unbound_at, excluded.steady_since))
+		RETURNING `+s.now,
+		s.worker, w.Pool, w.JoinedAt.UnixMicro(), w.Lease.Microseconds(), string(record), w.Lease.Microseconds()/2, w.Phase == Draining,
+		" "+strings.Join(w.Terms.Witnesses, " ")+" ", grace.Microseconds(), s.unboundAt(w)).Scan(&now)
+	if err == nil {
+		s.clock.Store(&clockReading{database: now, local: time.Now()})
+	} else if isOutage(err) {
 		s.dropIdleConnections()
 	}
 	return s.explain(err)
+}
+
+// clockReading is the database's time, and a moment by which it had been read.
+type clockReading struct {
+	database int64
+	local    time.Time
+}
+
+// unboundAt puts Terms.UnboundAt on the database's clock, and errs early. The time at which the renewal
+// arrives would not do, since the worker may have promised again by then.
+func (s *Store) unboundAt(w Worker) int64 {
+	read := s.clock.Load()
+	switch {
+	case read == nil || w.Terms.UnboundAt.IsZero():
+		return 0
+	case w.Phase == Stopped:
+		return math.MaxInt64
+	}
+	return read.database + w.Terms.UnboundAt.Sub(read.local).Microseconds()
 }
 
 // Workers returns every worker, in the order that they joined.

@@ -17,9 +17,10 @@ const shortLease = 12 * time.Second
 
 func TestFailures(t *testing.T) {
 	f := newFleet(t)
+	// An outage of the database must outlast the grace.
 	f.deploy(t, deploySpec{
 		Pools: []poolSpec{{Name: "default", Workers: 2}}, Lease: shortLease,
-		Flags: []string{slimByDefault, "--archive-collect-every", "15s"},
+		Flags: []string{slimByDefault, "--archive-collect-every", "15s", "--failover-grace", "5s"},
 	})
 	collected := leaveGarbage(t, f)
 	f.run(t, "dead worker", deadWorker)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"os"
@@ -53,7 +54,9 @@ type fleet struct {
 	postgres *postgres.Server
 	// database is the URL at which the tests reach it.
 	database string
-	bucket   harness.Bucket
+	// databaseAddress, if set before deploy, is where the gate leads in place of PostgreSQL itself.
+	databaseAddress string
+	bucket          harness.Bucket
 	// Workers reach PostgreSQL and S3 through these.
 	databaseGate, archiveGate *forwarder
 }
@@ -85,7 +88,7 @@ func (f *fleet) deploy(t *testing.T, spec deploySpec) {
 	f.database = f.postgres.NewDatabase(t)
 	database, err := url.Parse(f.database)
 	must(t, err)
-	f.databaseGate, f.archiveGate = forward(t, host, dialing(database.Host)), forward(t, host, dialing(f.bucket.Address))
+	f.databaseGate, f.archiveGate = forward(t, host, dialing(cmp.Or(f.databaseAddress, database.Host))), forward(t, host, dialing(f.bucket.Address))
 	database.Host = f.databaseGate.address()
 	spec.Database, spec.Archive = database.String(), strings.Replace(f.bucket.URL, f.bucket.Address, f.archiveGate.address(), 1)
 	spec.S3Env, spec.OperatorKey = f.bucket.Env, operatorKey

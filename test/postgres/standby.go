@@ -22,15 +22,15 @@ func (s *Server) Standby(t testing.TB) *Server {
 	return standby
 }
 
-// AwaitStandby returns once each commit at s waits until its standby has it.
-func (s *Server) AwaitStandby(t testing.TB) {
+// AwaitStandbys returns once each commit at s waits until so many standbys have it.
+func (s *Server) AwaitStandbys(t testing.TB, count int) {
 	t.Helper()
-	s.Query(t, s.localURL(), `ALTER SYSTEM SET synchronous_standby_names = '*'`)
+	s.Query(t, s.localURL(), fmt.Sprintf(`ALTER SYSTEM SET synchronous_standby_names = '%d (*)'`, count))
 	s.Query(t, s.localURL(), `SELECT pg_reload_conf()`)
 	s.Query(t, s.localURL(), fmt.Sprintf(`SET statement_timeout = %d; DO $$ BEGIN
-		WHILE NOT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync') LOOP
+		WHILE (SELECT COUNT(*) FROM pg_stat_replication WHERE sync_state = 'sync') < %d LOOP
 			PERFORM pg_sleep(0.02), pg_stat_clear_snapshot();
-		END LOOP; END $$`, patience.Milliseconds()))
+		END LOOP; END $$`, patience.Milliseconds(), count))
 }
 
 // Promote makes a standby take writes.

@@ -14,11 +14,12 @@ import (
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/lifecycle"
 	"torpor/internal/sandbox"
+	"torpor/internal/store"
 )
 
 // A call is an HTTP request whose answer is one line of JSON, a reply. The connection then carries:
 //   - for callAgent, a tunnel to a guest's agent;
-//   - for callSync, nothing;
+//   - for callSync and callPromise, nothing;
 //   - for the others, a session of the single bytes below, which lasts as long as the guest does.
 //
 // Workers of two releases must understand each other.
@@ -27,6 +28,7 @@ const (
 	callObserve = "observe"
 	callAgent   = "agent"
 	callSync    = "sync"
+	callPromise = "promise"
 )
 
 const (
@@ -101,6 +103,21 @@ func (p *Peers) call(ctx context.Context, id, call string, query url.Values) (_ 
 		p.member.Suspect(ctx, id)
 		return nil, got, fmt.Errorf("%w (%w)", sandbox.ErrMoved, err)
 	}
+	return p.callOn(ctx, conn, worker, call, query)
+}
+
+// AskPromise is a cluster.AskPromise. It needs no database.
+func (p *Peers) AskPromise(ctx context.Context, witness store.Worker) error {
+	conn, err := p.dial(ctx, witness.Address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, _, err = p.callOn(ctx, conn, witness, callPromise, url.Values{"id": {witness.ID}})
+	return err
+}
+
+func (p *Peers) callOn(ctx context.Context, conn net.Conn, worker store.Worker, call string, query url.Values) (_ net.Conn, got reply, err error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	request := &http.Request{
 		Method: http.MethodGet, URL: &url.URL{Host: worker.Address, Path: "/", RawQuery: query.Encode()},

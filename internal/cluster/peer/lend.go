@@ -25,6 +25,7 @@ const observeTimeout = 2 * time.Second
 type callee struct {
 	manager     *lifecycle.Manager
 	syncArchive func(context.Context) error
+	promise     func(witness string) error
 	log         *slog.Logger
 	// lent holds, by session, the *lifecycle.Guest that another worker is using.
 	lent sync.Map
@@ -56,6 +57,8 @@ func (c *callee) answer(w http.ResponseWriter, r *http.Request, call, from strin
 		if tunnel, err = c.dialAgent(ctx, query.Get("session")); err == nil {
 			defer tunnel.Close()
 		}
+	case callPromise:
+		err = c.promise(id)
 	case callSync:
 		err = c.syncArchive(ctx)
 	default:

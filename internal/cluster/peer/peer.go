@@ -93,7 +93,7 @@ func (p *Peers) ForClients(local http.Handler) http.Handler {
 // ForWorkers returns the handler of the Listener. It lends the manager's guests to other workers, and
 // calls syncArchive when one asks for the archive to be brought up to date.
 func (p *Peers) ForWorkers(local http.Handler, manager *lifecycle.Manager, syncArchive func(context.Context) error) http.Handler {
-	calls := &callee{manager: manager, syncArchive: syncArchive, log: p.log}
+	calls := &callee{manager: manager, syncArchive: syncArchive, promise: p.member.Promise, log: p.log}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		from := r.Header.Get(fromHeader)
 		if call := r.Header.Get(callHeader); call != "" {

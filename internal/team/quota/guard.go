@@ -4,6 +4,7 @@ package quota
 import (
 	"context"
 	"strings"
+	"sync"
 	"time"
 
 	"torpor/internal/base/units"
@@ -19,6 +20,9 @@ type Guard struct {
 	store  *store.Store
 	limits func(team string) store.Quota
 	stored []StoredBytes
+
+	mu     sync.Mutex
+	spares []spare
 }
 
 // New frees what an earlier run of this server had reserved. limits returns a team's quota, and must
@@ -36,20 +40,52 @@ type Use struct {
 }
 
 // Admit decides whether sb may start to run. If so, it reserves room for it until release is called,
-// which must be after its new state is stored. For a team with no quota it touches no database.
+// which must be after its new state is stored. It touches no database for a team with no quota, nor for
+// a thaw that has a spare.
 func (g *Guard) Admit(ctx context.Context, sb sandbox.Sandbox) (release func(), err error) {
-	limits := g.limits(sb.Team)
-	if limits.Awake == 0 && limits.CPUs == 0 && limits.MemoryBytes == 0 {
+	limits, thaw := g.limits(sb.Team), sb.State == sandbox.Paused
+	if !limitsRunning(limits) && (thaw || limits.MemoryBytes == 0) {
 		return func() {}, nil
 	}
-	id, lasting := sandbox.NewID("adm"), context.WithoutCancel(ctx)
-	err = g.store.Admit(lasting, id, sb, func(guests []sandbox.Sandbox) error {
-		return refusal(sb, total(guests, sb.ID), limits)
-	})
-	if err != nil {
+	fits := func(s spare) bool {
+		return thaw && s.team == sb.Team && s.cpus >= sb.Resources.CPUs && s.limits == limits
+	}
+	id := sandbox.NewID("adm")
+	if taken := g.takeSpares(1, fits); len(taken) > 0 {
+		id = taken[0].id
+	} else if err := g.reserve(context.WithoutCancel(ctx), id, sb, limits); err != nil {
 		return nil, err
 	}
-	return func() { keepTrying(func() error { return g.store.DropAdmission(lasting, id) }) }, nil
+	return func() { g.drop(ctx, id) }, nil
+}
+
+// reserve stores an admission. If only spares are in its way, it recalls them and waits.
+func (g *Guard) reserve(ctx context.Context, id string, sb sandbox.Sandbox, limits store.Quota) error {
+	for began := time.Now(); ; time.Sleep(spareInterval) {
+		var inTheWay []string
+		err := g.store.Admit(ctx, id, sb, func(guests []sandbox.Sandbox) error {
+			inTheWay = nil
+			if err := refusal(sb, total(withoutSpares(guests), sb.ID), limits); err != nil {
+				return err
+			}
+			for _, guest := range guests {
+				if isSpare(guest) {
+					inTheWay = append(inTheWay, guest.ID)
+				}
+			}
+			return refusal(sb, total(guests, sb.ID), limits)
+		})
+		if sandbox.KindOf(err) != sandbox.Exhausted || len(inTheWay) == 0 || time.Since(began) > recallTimeout {
+			return err
+		}
+		if err := g.store.RecallAdmissions(ctx, inTheWay); err != nil {
+			return err
+		}
+	}
+}
+
+func (g *Guard) drop(ctx context.Context, id string) {
+	keepTrying(func() error { return g.store.DropAdmission(context.WithoutCancel(ctx), id) })
 }
 
 // CheckSize refuses a sandbox that would pass the quota even alone.
@@ -68,7 +104,7 @@ func (g *Guard) Use(ctx context.Context, team string) (Use, error) {
 	if err != nil {
 		return Use{}, err
 	}
-	use := total(guests, "")
+	use := total(withoutSpares(guests), "")
 	use.StorageBytes, err = g.storedBytes(ctx, team)
 	return use, err
 }
