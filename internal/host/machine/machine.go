@@ -213,6 +213,10 @@ func (m *Machine) Destroy(ctx context.Context) error {
 // Remove is Destroy, but goes on trying in the background. Meanwhile the disk store refuses to
 // mount the guest's images again.
 func (m *Machine) Remove(ctx context.Context) {
+	// Freeing a large guest's pages takes longer than saving them, so the caller waits for it only if memory is scarce.
+	if total, available, err := m.host.Cgroups.Memory(); err == nil && available > total/2 && m.sentry != nil && !m.Dying() {
+		defer m.host.background.Go(m.sentry.HoldMemory())
+	}
 	attempt := func() error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
 		defer cancel()
