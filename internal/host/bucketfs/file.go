@@ -135,7 +135,7 @@ func (n *node) truncate(size int64) syscall.Errno {
 		return errno
 	}
 	h, _ := opened.(*handle)
-	defer h.Release(context.Background())
+	defer func() { _ = h.Release(context.Background()) }() // A failed upload is repeated.
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if size == 0 {

@@ -167,8 +167,8 @@ func (n *node) setAttributes(in *fuse.SetAttrIn, attr *fuse.Attr) (changed bool,
 }
 
 func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
-	free := uint64(n.room.free() / blockSize) //nolint:gosec // Neither is negative.
-	all := uint64(n.room.limit / blockSize)   //nolint:gosec
+	free := uint64(n.room.free() / blockSize) //nolint:gosec // It is not negative.
+	all := uint64(n.room.limit / blockSize)   //nolint:gosec // It is not negative.
 	*out = fuse.StatfsOut{Bsize: blockSize, Frsize: blockSize, NameLen: unix.NAME_MAX, Blocks: all, Bfree: free, Bavail: free}
 	return 0
 }
