@@ -86,10 +86,10 @@ func BenchmarkPause(b *testing.B) {
 		// The copy of the files begins within a third of a second, and that of the memory after one to three.
 		for _, longest := range []time.Duration{400 * time.Millisecond, 4 * time.Second} {
 			var waits []time.Duration
-			for i := range time.Duration(16) {
+			for pause := time.Duration(0); pause < longest; pause += longest / 16 {
 				s.Exec(b, id, "date >>/tmp/log")
 				s.CLI(b, "pause", id)
-				time.Sleep(longest * i / 16)
+				time.Sleep(pause)
 				began := time.Now()
 				s.Exec(b, id, "true")
 				waits = append(waits, time.Since(began).Round(time.Millisecond))
