@@ -156,11 +156,13 @@ func (w *worker) save(piece Span) ([]Run, error) {
 	}
 	var runs []Run
 	for i, fate := range w.fates[:piece.Count] {
-		if fate == kept {
+		switch fate {
+		case kept:
 			runs = appendRun(runs, Run{piece.Page + uint32(i), 1, w.parent.pack[i], w.parent.slot[i]})
-		} else if fate == written {
+		case written:
 			runs = appendRun(runs, Run{piece.Page + uint32(i), 1, uint32(len(w.Parent.Packs)), slot})
 			slot++
+		default: // A skipped page has no place in the index.
 		}
 	}
 	return runs, nil
