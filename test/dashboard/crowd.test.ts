@@ -26,7 +26,7 @@ inBrowser("the list of a crowd", async (page) => {
   const seen = new Set(await names.allTextContents());
   while (seen.size < count) {
     const first = await names.first().innerText();
-    await button(page, "Next").press("Enter");
+    await press(page, button(page, "Next"));
     await link(page, first).waitFor({ state: "detached" });
     for (const name of await names.allTextContents()) seen.add(name);
   }

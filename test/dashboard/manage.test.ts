@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { torpor } from "./browser.ts";
 import {
-  button, dialog, downloadBy, enter, eventually, field, fill, inBrowser, inspect, link, pressAndConfirm, region, row, says, stateIs,
+  button, dialog, downloadBy, enter, eventually, field, fill, inBrowser, inspect, link, pressAndConfirm, region, row, says, shows, stateIs,
 } from "./suite.ts";
 
 const markup = `<img src=x onerror="alert(1)">`;
@@ -111,7 +111,7 @@ inBrowser("a named snapshot starts a sandbox, and the list sorts and acts on sev
   await fill(form, { Name: "made" });
   await page.keyboard.press("Enter");
   await form.getByRole("alert").getByText("already exists").waitFor();
-  await fill(form, { Name: "started" });
+  await fill(form, { Name: "started", "Pause after": "never" });
   await page.keyboard.press("Enter");
   await page.getByRole("heading", { name: "started" }).waitFor();
   await torpor("exec", "started", "--", "test -d work");
@@ -122,12 +122,16 @@ inBrowser("a named snapshot starts a sandbox, and the list sorts and acts on sev
     await eventually(async () => assert.deepEqual(await page.locator("tbody a").allTextContents(), order));
   }
   await field(page, "Select all on this page").check();
-  await button(page, "Hibernate").click();
-  await says(page, "Hibernated 2 sandboxes.");
+  for (const name of ["Hibernate", "Resume", "Pause"]) {
+    await row(page, "started").getByText(name === "Resume" ? "hibernated" : "running").waitFor();
+    await row(page, "made").getByText(name === "Resume" ? "hibernated" : "running").waitFor();
+    await button(page, name).click();
+    await says(page, `${name}d 2 sandboxes.`);
+  }
   await field(page, "Select made").uncheck();
   await pressAndConfirm(page, "Delete");
   await says(page, "Deleted 1 sandbox.");
-  assert.equal((await inspect("made")).state, "hibernated");
+  assert.equal((await inspect("made")).state, "paused");
   await assert.rejects(inspect("started"));
 });
 
@@ -150,9 +154,10 @@ inBrowser("a template's build log, keys, quotas and workers", async (page) => {
   const form = dialog(page);
   await enter(page, "templates");
   await button(page, "Build a template").click();
-  await fill(form, { Name: "broken", Dockerfile: "FROM base\nRUN echo \"<b>$((6 * 7))</b>\"; exit 3" });
+  await fill(form, { Name: "broken", Dockerfile: "FROM base\nRUN echo \"<b>$((6 * 7))</b>\"; sleep 600" });
   await button(form, "Build").click();
   await region(page, "Build log").getByText("<b>42</b>").waitFor();
+  await button(page, "Cancel build").click();
   await region(page, "Builds").getByText("failed", { exact: true }).waitFor();
   assert.equal(await region(page, "Build log").getByText("<b>42</b>").count(), 1);
   await pressAndConfirm(page, "Delete");
@@ -176,4 +181,28 @@ inBrowser("a template's build log, keys, quotas and workers", async (page) => {
 
   await link(page, "Workers").click();
   await says(page, "This server is one machine");
+});
+
+inBrowser("a terminal gives up on a connection that is silent", async (page) => {
+  let sockets = 0;
+  await page.routeWebSocket(/terminal/, (client) => sockets++ > 0 && client.connectToServer());
+  await enter(page, "sandboxes/made");
+  await button(page, "Open terminal").click();
+  await page.locator(".xterm textarea:focus").waitFor({ state: "attached" });
+  await page.keyboard.type("echo held-$((6 * 7))\n");
+  await shows(page, "held-42");
+  assert.equal(sockets, 2);
+});
+
+inBrowser("a snapshot, a secret and a volume are removed", async (page) => {
+  await enter(page, "volumes");
+  await pressAndConfirm(page, "Delete");
+  await page.getByRole("alert").getByText("Delete failed").waitFor();
+  await torpor("rm", "made");
+  for (const [name, verb] of [["Snapshots", "Remove"], ["Volumes", "Delete"], ["Secrets", "Delete"]] as const) {
+    await link(page, name).click();
+    await page.getByRole("heading", { name }).waitFor();
+    await pressAndConfirm(page, verb);
+    await says(page, `No ${name.toLowerCase()}`);
+  }
 });

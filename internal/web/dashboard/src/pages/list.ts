@@ -36,10 +36,10 @@ export function listPage(page: Page): void {
   const actions = new Actions(page, () => refresh());
   const search = h("input", { type: "search", placeholder: "Search names, ids, templates and labels", "aria-label": "Search" });
   const tiles = h("div", { class: "tiles", role: "group", "aria-label": "Show one state" });
-  const bulk = h("div", { class: "row" });
+  const [pages, bulk] = [h("div", {}), h("div", { class: "row" })];
   const results = h("div", { class: "list" }, loading());
   heading(page, "Sandboxes", undefined, actions.buttons({ name: "New sandbox", style: "primary", run: newSandbox }));
-  page.main.append(actions.element, tiles, h("section", { class: "card", "aria-label": "List" }, h("div", { class: "row spread" }, search, bulk), results));
+  page.main.append(actions.element, tiles, h("section", { class: "card", "aria-label": "List" }, h("div", { class: "row spread list-tools" }, search, pages, bulk), results));
 
   let list: SandboxList = { sandboxes: [] };
   /** Holds only rows that are shown, so that nothing unseen is acted on. */
@@ -60,7 +60,8 @@ export function listPage(page: Page): void {
     const chosen = list.sandboxes.filter(wanted);
     selected = new Set(chosen.map((sb) => sb.id));
     show(bulk, page.canChange && h("span", { class: "muted small" }, `${chosen.length} selected`), actions.buttons(...bulkActions(chosen)));
-    show(results, list.sandboxes.length > 0 ? sandboxTable() : nothing(), pager(list.nextCursor));
+    show(results, list.sandboxes.length > 0 ? sandboxTable() : nothing());
+    show(pages, pager(list.nextCursor));
   }
 
   function sandboxTable(): Node {

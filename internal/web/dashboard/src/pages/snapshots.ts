@@ -23,8 +23,8 @@ export function snapshotsPage(page: Page): void {
 
   const refresh = liveView(page,
     (signal) => call<{ snapshots: Snapshot[]; nextCursor?: string }>("/snapshots", { signal, query: { limit: pageSize, cursor: cursor() } }),
-    ({ snapshots, nextCursor }) => card("Newest first", undefined, snapshots.length === 0
+    ({ snapshots, nextCursor }) => card("Newest first", pager(nextCursor), snapshots.length === 0
       ? empty("No snapshots", "Take one on a sandbox's page.")
-      : table("Snapshots", ["Snapshot", "Of", "Reason", "Holds", "Size", "Taken", actionsHead()], snapshots.map(row)), pager(nextCursor)));
+      : table("Snapshots", ["Snapshot", "Of", "Reason", "Holds", "Size", "Taken", actionsHead()], snapshots.map(row))));
   onParams(page.signal, () => void refresh());
 }

@@ -52,7 +52,7 @@ export function templatesPage(page: Page): void {
 
   const refresh = liveView(page,
     (signal) => call<{ templates: Template[]; nextCursor?: string }>("/templates", { signal, query: { limit: pageSize, cursor: cursor() } }),
-    ({ templates, nextCursor }) => card("By name", undefined,
-      table("Templates", ["Template", "Kind", "Last build", "Tags", "Size", "Built", actionsHead()], templates.map(row)), pager(nextCursor)));
+    ({ templates, nextCursor }) => card("By name", pager(nextCursor),
+      table("Templates", ["Template", "Kind", "Last build", "Tags", "Size", "Built", actionsHead()], templates.map(row))));
   onParams(page.signal, () => void refresh());
 }
