@@ -48,6 +48,9 @@ func TestUpgradeFromEarlier(t *testing.T) {
 		}
 		return wantResult(f.Try("exec", streaming.id, "--", "[ -e stop ] || { sleep 1; touch stop; }"), "")
 	})
+	// The earlier commit has no such template, so only the new workers are told.
+	spec := &f.deployment.(*processDeployment).spec
+	spec.Flags = append(spec.Flags, slimByDefault)
 	f.Upgrade(t)
 	wantWholeCount(t, stream)
 	t.Logf("%d rounds of commands ran during the upgrade", load.stop())
