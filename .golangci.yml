@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [kubernetes, database, costs, upgrade, docker, harbor, guide, packages]
+  build-tags: [kubernetes, database, costs, upgrade, docker, harbor, guide, packages, dashboard]
   allow-parallel-runners: true
 
 linters:

@@ -69,7 +69,7 @@ lint-go: $(GOLANGCI) build
 # A function is alive if a program or a test, under any build tag, can reach it. deadcode exits with 0 whatever it finds.
 # It asks the go on PATH for its version in a way that ignores GOTOOLCHAIN, so the pinned one must come first.
 lint-deadcode: $(DEADCODE)
-	$(STEP) env PATH="$$(go env GOROOT)/bin:$$PATH" bash -c 'dead=$$($(NICE) $(DEADCODE) -test -tags faults,kubernetes,database,costs,upgrade,harbor,docker,guide,packages ./...) && ! grep . <<<"$$dead"'
+	$(STEP) env PATH="$$(go env GOROOT)/bin:$$PATH" bash -c 'dead=$$($(NICE) $(DEADCODE) -test -tags faults,kubernetes,database,costs,upgrade,harbor,docker,guide,packages,dashboard ./...) && ! grep . <<<"$$dead"'
 
 test-quick:
 	$(STEP) go test -vet=off $(QUICK_PACKAGES)
@@ -78,7 +78,7 @@ test-unit: build-race build test-deps
 	$(STEP) env CGO_ENABLED=1 go test $(RACE_FLAGS) -vet=off -count=1 -p 1 $(UNIT_PACKAGES)
 
 test-sandboxes: build build-faults build-race test-deps
-	$(STEP) env TORPOR_TEST_RACE='$(RACE_PACKAGES)' go test -vet=off -count=1 -p 2 -parallel 4 -timeout 40m ./test/...
+	$(STEP) env TORPOR_TEST_RACE='$(RACE_PACKAGES)' go test -vet=off -count=1 -p 2 -parallel 4 -timeout 40m $(TEST_FLAGS) ./test/...
 
 # One package of test/, as in: make e2e P=archive RUN=Evict. With RACE=1 its servers have the race detector.
 e2e: build $(if $(filter faults archive lifecycle,$(or $(P),faults)),build-faults) $(if $(RACE),build-race)
