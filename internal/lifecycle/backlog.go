@@ -21,11 +21,14 @@ type unstored struct {
 	events []sandbox.Event
 	// settled, if set, is called once the change is stored, or the sandbox has left this host.
 	settled func()
+	// outcome is set by the write that takes the change off the backlog, which may be another change's.
+	outcome *error
 }
 
 // storeLater stores a change in the background, and tries until it or a later commit has done so. The
 // caller holds the turn, and publishes the record. The channel gives the result of the first try.
 func (c *controller) storeLater(ctx context.Context, step string, change unstored) <-chan error {
+	change.outcome = new(error)
 	c.mu.Lock()
 	c.backlog = append(c.backlog, change)
 	c.mu.Unlock()
@@ -34,6 +37,9 @@ func (c *controller) storeLater(ctx context.Context, step string, change unstore
 	c.m.background.Go(func() {
 		defer c.unref()
 		err := c.storeWithBacklog(ctx, step, nil)
+		if err == nil {
+			err = *change.outcome
+		}
 		first <- err
 		tried()
 		for backoff := (wait.Backoff{Min: minSampleInterval, Max: minRetryInterval}); err != nil && !errors.Is(err, sandbox.ErrMoved); {
@@ -88,15 +94,21 @@ func (c *controller) storeWithBacklog(ctx context.Context, step string, commit *
 	if err != nil && !errors.Is(err, sandbox.ErrMoved) {
 		return err
 	}
+	c.settleBacklog(backlog, err)
+	return err
+}
+
+// settleBacklog takes the oldest changes off the backlog. The caller holds storing.
+func (c *controller) settleBacklog(oldest []unstored, outcome error) {
 	c.mu.Lock()
-	c.backlog = slices.Delete(c.backlog, 0, len(backlog))
+	c.backlog = slices.Delete(c.backlog, 0, len(oldest))
 	c.mu.Unlock()
-	for _, change := range backlog {
+	for _, change := range oldest {
+		*change.outcome = outcome
 		if change.settled != nil {
 			change.settled()
 		}
 	}
-	return err
 }
 
 // pending is a set of writes that are under way. Lists wait for them, so that a caller reads the

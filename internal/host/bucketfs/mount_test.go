@@ -250,6 +250,16 @@ func TestNoLinkIsFollowedOnTheHost(t *testing.T) {
 	want(t, fmt.Sprint("whether this is ELOOP: ", err), errors.Is(err, syscall.ELOOP), true)
 }
 
+func TestNoNameLeadsOutOfThePrefix(t *testing.T) {
+	h := newPlace(t).mount(t)
+	for _, name := range []string{`..\ready`, `..\..\ready`, `a\..\..\new`} {
+		_, err := os.ReadFile(h.file(name))
+		want(t, fmt.Sprintf("whether reading %s gave EINVAL: %v", name, err), errors.Is(err, syscall.EINVAL), true)
+		err = os.WriteFile(h.file(name), []byte("yes"), 0o600)
+		want(t, fmt.Sprintf("whether writing %s gave EINVAL: %v", name, err), errors.Is(err, syscall.EINVAL), true)
+	}
+}
+
 func TestProbeNamesTheMissingRight(t *testing.T) {
 	h := newPlace(t).newHost(t)
 	probe := func(address string) error {

@@ -56,10 +56,13 @@ func (n *node) explain(err error, began time.Time) syscall.Errno {
 	return fs.ToErrno(err)
 }
 
+// climbs reports whether a name leads out of its folder on a server that takes a backslash for a slash, as SeaweedFS does.
+func climbs(name string) bool { return slices.Contains(strings.Split(name, `\`), "..") }
+
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	var stat syscall.Stat_t
-	if name == n.gateway.folderObject {
-		return nil, syscall.EINVAL // The kernel looks a name up before it makes it, so none can take this one.
+	if name == n.gateway.folderObject || climbs(name) {
+		return nil, syscall.EINVAL // The kernel looks a name up before it makes it, so no file can take one of these.
 	}
 	began := time.Now()
 	if err := syscall.Lstat(n.below(name), &stat); err != nil {

@@ -14,7 +14,7 @@ import (
 // gives up as soon as work ends. Unless the machine is then destroyed, call Continue, also after an error.
 func (m *Machine) Hibernate(ctx, work context.Context, memory string) (bytes int64, err error) {
 	dir := m.host.Data.Memory(memory)
-	if err := m.beginImage(dir); err != nil {
+	if err := m.beginImage(work, dir); err != nil {
 		return 0, err
 	}
 	if err := m.halt(ctx); err != nil {
@@ -62,7 +62,7 @@ func (m *Machine) sealWithDisks(ctx context.Context, dir string, manifest memima
 // need no longer stand still, also after an error.
 func (m *Machine) Snapshot(ctx, work context.Context, to sandbox.Saved, beforeHalt, resume func() error) (bytes int64, err error) {
 	dir := m.host.Data.Memory(to.Memory)
-	if err := m.beginImage(dir); err != nil {
+	if err := m.beginImage(work, dir); err != nil {
 		return 0, err
 	}
 	release, err := m.copyAhead(work, dir)

@@ -43,7 +43,7 @@ func (m *Machine) Continue(ctx context.Context) error {
 }
 
 // beginImage makes the directory of an image, with the packs that it may share. The guest may be running.
-func (m *Machine) beginImage(dir string) error {
+func (m *Machine) beginImage(ctx context.Context, dir string) error {
 	// A new checksum would vouch for pages that were damaged when they were loaded.
 	if err := m.CheckPages(); err != nil {
 		return err
@@ -51,6 +51,7 @@ func (m *Machine) beginImage(dir string) error {
 	if err := errors.Join(m.lendMemory(dir, 0), os.MkdirAll(dir, 0o700)); err != nil || !m.container.Launch.PacksPages() {
 		return err
 	}
+	m.base.Check(ctx)
 	return m.base.Begin(dir)
 }
 

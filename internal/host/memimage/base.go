@@ -34,6 +34,17 @@ func NewBase(dir string) *Base {
 	return &Base{dir: dir, stopTidy: func() {}, checked: time.Now()}
 }
 
+// Check reads the base if that is due, and empties it if it is damaged. Any other failure only puts the check off.
+func (b *Base) Check(ctx context.Context) {
+	if !b.checkIsDue() {
+		return
+	}
+	if chain, err := openChain(b.dir); err == nil {
+		defer chain.Close()
+		_ = b.DropIfDamaged(b.recheck(ctx, chain))
+	}
+}
+
 // Begin starts an image in the empty directory dir, with the base's chain as the parent of its pages.
 func (b *Base) Begin(dir string) error {
 	b.mu.Lock()
@@ -131,11 +142,14 @@ func (b *Base) tidy(ctx context.Context, reserve func(int64) (func(), bool)) err
 	return nil
 }
 
-func (b *Base) recheck(ctx context.Context, chain *pagepack.Chain) error {
+func (b *Base) checkIsDue() bool {
 	b.mu.Lock()
-	due := time.Since(b.checked) > recheckAfter
-	b.mu.Unlock()
-	if !due {
+	defer b.mu.Unlock()
+	return time.Since(b.checked) > recheckAfter
+}
+
+func (b *Base) recheck(ctx context.Context, chain *pagepack.Chain) error {
+	if !b.checkIsDue() {
 		return nil
 	}
 	if err := checkChain(ctx, chain); err != nil {

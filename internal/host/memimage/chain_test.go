@@ -312,6 +312,20 @@ func TestDamageInABaseIsLeftBehind(t *testing.T) {
 	}
 }
 
+func TestAnOverdueBaseIsCheckedBeforeASave(t *testing.T) {
+	g := newGuest(t, 1)
+	g.workers = 1
+	for page := range uint32(modelPages) {
+		g.pages[page] = bytes.Repeat([]byte{1}, pageBytes)
+	}
+	for pack := range packs(t, g.snapshot()) {
+		flipBit(t, filepath.Join(g.base.dir, pack))
+	}
+	g.base.checked = time.Now().Add(-2 * recheckAfter)
+	g.base.Check(t.Context())
+	wantImage(t, g.snapshot(), g.pages)
+}
+
 // An index comes from a sentry, which may have been taken over.
 func FuzzIndexStaysWithinItsPacks(f *testing.F) {
 	f.Add(pagepack.Index{Packs: []pagepack.PackID{1}, Runs: []pagepack.Run{{Page: 3, Count: 2}, {Page: 9, Count: 1, Slot: 1}}}.Bytes())
