@@ -1,15 +1,39 @@
 package limits
 
 import (
+	"bufio"
 	"bytes"
+	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"torpor/test/harness"
+	"time"
 )
+
+// sendWhole reads the answer only after the request's last byte, as Python's clients do.
+func sendWhole(t *testing.T, request *http.Request) string {
+	t.Helper()
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", request.URL.Host)
+	check(err)
+	defer conn.Close()
+	check(conn.SetDeadline(time.Now().Add(2 * time.Minute)))
+	check(request.Write(conn))
+	response, err := http.ReadResponse(bufio.NewReader(conn), request)
+	check(err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	check(err)
+	return string(body)
+}
 
 // The reserve of a small host is 256 MiB, and new data must leave one and a half of it.
 func TestEveryWriterKeepsTheReserve(t *testing.T) {
@@ -56,8 +80,8 @@ func TestEveryWriterKeepsTheReserve(t *testing.T) {
 			t.Fatal(err)
 		}
 		request.Header.Set("Authorization", "Bearer "+volume.String("token"))
-		if response := harness.Do(t, request); !strings.Contains(response.Body, refusal) {
-			t.Errorf("the upload got %+v", response)
+		if response := sendWhole(t, request); !strings.Contains(response, refusal) {
+			t.Errorf("the upload got %s", response)
 		}
 		if strings.Contains(h.Log(), "will be paused") {
 			t.Error("the reserve was reached")

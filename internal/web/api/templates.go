@@ -72,6 +72,7 @@ func (s *Server) TagTemplate(w http.ResponseWriter, r *http.Request, ref string)
 // UploadTemplateFiles takes a build's context or an image.
 func (s *Server) UploadTemplateFiles(w http.ResponseWriter, r *http.Request) error {
 	id, err := s.Templates.Upload(r.Context(), r.Body)
+	httpx.DrainIfRefused(w, r, err)
 	return respond(w, http.StatusCreated, apiv1.TemplateUpload{ID: id}, err)
 }
 

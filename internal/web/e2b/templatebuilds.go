@@ -13,6 +13,7 @@ import (
 	"torpor/internal/template"
 	"torpor/internal/template/build"
 	"torpor/internal/template/oci"
+	"torpor/internal/web/httpx"
 )
 
 const uploadPath = "/templates/uploads/"
@@ -70,6 +71,7 @@ func (h *Handler) uploadAddress(w http.ResponseWriter, r *http.Request) error {
 
 func (h *Handler) receiveUpload(w http.ResponseWriter, r *http.Request) error {
 	if err := h.Templates.UploadWithTicket(r.Context(), r.PathValue("ticket"), h.Keys.Revoked, r.Body); err != nil {
+		httpx.DrainIfRefused(w, r, err)
 		return err
 	}
 	w.WriteHeader(http.StatusOK)

@@ -148,6 +148,7 @@ func writeVolumeFile(c contentCall) error {
 		return err
 	}
 	entry, err := c.Write(c.path, whileAdmitted{c.r.Context(), c.r.Body}, attributes, replace)
+	httpx.DrainIfRefused(c.w, c.r, err)
 	return c.respond(http.StatusCreated, entry, err)
 }
 

@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"path"
 	"strings"
-	"time"
 
 	"torpor/internal/guest/agentclient"
 	"torpor/internal/sandbox"
@@ -28,10 +27,6 @@ const (
 	metadataHeader = "X-Metadata-"
 	// readBytes is the size of a buffer that saves a system call for each 4 KiB that mime/multipart reads.
 	readBytes = 128 << 10
-
-	// drainTimeout is how long the rest of a refused upload is read. Most clients look at the answer
-	// only after their last byte, and would report a broken pipe in place of the cause.
-	drainTimeout = 30 * time.Second
 )
 
 // written is an item of the answer to an upload. Clients refuse any other key.
@@ -61,8 +56,7 @@ func (g *Gateway) upload(w http.ResponseWriter, r *http.Request) {
 		})
 	})
 	if err != nil {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(drainTimeout))
-		_, _ = io.Copy(io.Discard, r.Body)
+		httpx.Drain(w, r)
 		g.fail(w, r, err)
 		return
 	}
