@@ -9,12 +9,18 @@ UNIT_PACKAGES = $$(go list ./... | grep -v '^torpor/test/')
 QUICK_PACKAGES = $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | grep -v 'torpor/test/' | cut -d' ' -f1) ./test/structure
 # The packages of test/ whose servers run with the race detector in `make test`.
 RACE_PACKAGES := lifecycle faults
+# Tests that `make test` leaves to `make test-slow`, to stay within half an hour from cold. Each has a near twin that stays.
+SLOW_TESTS := TestTheServerMayDieAtEveryStep TestAShortDiskEvictsTheOldestAndMakesRoomToFetchIt TestService/conformance \
+	TestTypeScriptConformance/hibernated TestYearOldClients/typescript TestEveryStep/rollback TestEveryStep/resize-asleep \
+	TestFiftyHibernationsMatchAModel TestPsqlReachesAHibernatedPostgreSQL
+SLOW_PATTERN = $$(tr ' ' '|' <<<'$(SLOW_TESTS)')
+SANDBOX_TESTS = env TORPOR_TEST_RACE='$(RACE_PACKAGES)' go test -vet=off -count=1 -p 2 -parallel 4 -timeout 40m $(TEST_FLAGS)
 # Sandbox tests mostly wait, so the checks that only compute run beside them and give way.
 NICE := nice -n 19
 STEP = @make/step.sh $@
 FUZZ_TIME ?= 20s
 
-.PHONY: test check quick go-modules go-standard test-packages test-deps lint lint-go lint-deadcode test-quick test-unit test-sandboxes e2e bench-archive fuzz shell
+.PHONY: test check quick go-modules go-standard test-packages test-deps lint lint-go lint-deadcode test-quick test-unit test-sandboxes test-slow e2e bench-archive fuzz shell
 
 # Each stage is one job graph, so that downloads overlap compiles. The second goes on after a
 # failure, to report them all.
@@ -78,7 +84,10 @@ test-unit: build-race build test-deps
 	$(STEP) env CGO_ENABLED=1 go test $(RACE_FLAGS) -vet=off -count=1 -p 1 $(UNIT_PACKAGES)
 
 test-sandboxes: build build-faults build-race test-deps
-	$(STEP) env TORPOR_TEST_RACE='$(RACE_PACKAGES)' go test -vet=off -count=1 -p 2 -parallel 4 -timeout 40m $(TEST_FLAGS) ./test/...
+	$(STEP) $(SANDBOX_TESTS) -skip "$(SLOW_PATTERN)" ./test/...
+
+test-slow: build build-faults build-race test-deps
+	$(STEP) $(SANDBOX_TESTS) -run "$(SLOW_PATTERN)" ./test/...
 
 # One package of test/, as in: make e2e P=archive RUN=Evict. With RACE=1 its servers have the race detector.
 e2e: build $(if $(filter faults archive lifecycle,$(or $(P),faults)),build-faults) $(if $(RACE),build-race)
