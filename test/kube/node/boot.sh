@@ -70,5 +70,6 @@ cd /run/node
 export PATH=$PWD/tools/bin:$PWD/tools/debian/usr/bin:$PATH HOME=/tmp TMPDIR=/tmp
 containerd --config containerd.toml &
 until [[ -S containerd.sock ]]; do sleep 0.1; done
-./kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip "$address" &
+# kubelet exits if containerd has its socket but is still starting, so it is started again, as systemd would.
+for _ in {1..20}; do ./kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip "$address" || sleep 1; done &
 wait -n
