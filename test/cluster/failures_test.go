@@ -111,7 +111,8 @@ const heartbeat = `bash -c 'exec 3<> <(:); while :; do echo $EPOCHREALTIME; read
 // beats returns the first and last heartbeat of a sandbox's nth boot.
 func beats(t *testing.T, c *client, id string, boot int) (first, last time.Time) {
 	t.Helper()
-	lines := strings.Fields(c.Exec(t, id, fmt.Sprintf(`until set -- beats.*; [ -s "$%d" ]; do sleep 0.1; done; cat "$%[1]d"`, boot)))
+	// As after a loss of power, a file that was growing during its copy may end in zeros.
+	lines := strings.Fields(c.Exec(t, id, fmt.Sprintf(`until set -- beats.*; [ -s "$%d" ]; do sleep 0.1; done; tr -d '\0' <"$%[1]d"`, boot)))
 	parse := func(text string) time.Time {
 		seconds, err := strconv.ParseFloat(text, 64)
 		must(t, err)
