@@ -126,3 +126,9 @@ ptrace, TRACEME, POKEUSER, DR0 = ctypes.CDLL(None, use_errno=True).ptrace, 0, 6,
 if not (pid := os.fork()): ptrace(TRACEME, 0, 0, 0); signal.raise_signal(signal.SIGSTOP); os._exit(0)
 os.wait(); ptrace(POKEUSER, pid, DR0, ctypes.c_long(4096)); print(errno.errorcode.get(ctypes.get_errno())); os.kill(pid, 9)'`, want)
 }
+
+func TestReadOnlyMemoryStaysSo(t *testing.T) {
+	t.Parallel()
+	s, id := newSandbox(t)
+	report(t, differences(onHost(t, "protection.py"), s.Exec(t, id, "python3 "+guestScripts+"protection.py")))
+}
