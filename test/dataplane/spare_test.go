@@ -103,6 +103,7 @@ func TestASpareShellSeesEveryChange(t *testing.T) {
 			`grep libtinfo /proc/$$/maps | grep -c deleted; true`, "0\n", "true",
 		},
 		{"a preloaded library", "realpath /lib/*/libm.so.6 > /etc/ld.so.preload", `grep -om1 libm.so /proc/$$/maps; true`, "libm.so\n", "rm /etc/ld.so.preload"},
+		{"the locale", "mv /usr/lib/locale /usr/lib/old", "x=é; echo ${#x}", "2\n", "mv /usr/lib/old /usr/lib/locale"},
 		{"an inherited limit", "prlimit --pid 1 --msgqueue=1234:", "ulimit -q", "1234\n", "true"},
 		{"a stop sent to all", "kill -STOP -1", "echo runs", "runs\n", "true"},
 		{"a kill sent to all", "kill -KILL -1", "echo runs", "runs\n", "true"},
@@ -146,6 +147,36 @@ func TestASpareShellSeesEveryChange(t *testing.T) {
 		b.exec("true")
 		equal(t, "user", b.torpor("exec", "--user", "root", "--", "id -un"), "root")
 	})
+}
+
+// Each of these programs stands in for bash, and does at once what must wait for its command.
+func TestASpareShellWaitsBeforeItActs(t *testing.T) {
+	t.Parallel()
+	parent := newBox(t)
+	inTmp := func(line string) *processpb.StartRequest {
+		request := plainShell(line)
+		request.Process.Cwd = new("/tmp")
+		return request
+	}
+	for _, test := range []struct{ name, body, meanwhile, line, want string }{
+		{"its line", `char first = *argv[2]; putchar(first)`, "true", "x", "x"},
+		{"a path in its line", `printf("%d", open(argv[2], O_RDONLY))`, "true", "/etc/passwd", "3"},
+		{
+			"the clock", `time_t now = time(0); struct stat s; printf("%d", !stat(argv[2], &s) && now >= s.st_mtime - 1)`,
+			"sleep 3; touch /tmp/late", "/tmp/late", "1",
+		},
+		{"its directory", `printf("%d", access("late", F_OK))`, "touch /tmp/late", "", "0"},
+		{"a write", `printf("%d", open("/tmp/made", O_RDONLY | O_CREAT | O_EXCL, 0600))`, "rm /tmp/made", "", "3"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			b := open(t, parent.server, parent.id)
+			const headers = "-include stdio.h -include fcntl.h -include unistd.h -include time.h -include sys/stat.h"
+			b.alter("echo 'int main(int argc, char **argv) { " + test.body + "; }' | gcc -xc -o /bin/new " + headers + " -; mv /bin/new /bin/bash; rm -f /tmp/late")
+			mark := b.warmUp(inTmp)
+			b.alter(test.meanwhile)
+			b.wantFromSpare(mark, inTmp(test.line), test.want+"exit 0")
+		})
+	}
 }
 
 func (b *box) refusal(request *processpb.StartRequest) error {

@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -30,9 +31,9 @@ const (
 	loadingTimeout = 250 * time.Millisecond
 )
 
-// spareShell starts the next command's shell ahead. The engine hides that process and holds it at its
-// first instruction, so it has only loaded its libraries. It reads its line, its profile, the clock
-// and all else once it is released, as a new shell would. commandTable.mu guards it.
+// spareShell starts the next command's shell ahead. The engine hides that process, and holds it
+// once it has loaded its libraries and its locale. It reads its line, its profile, the clock and all else
+// once it is released, as a new shell would. commandTable.mu guards it.
 type spareShell struct {
 	// held is nil unless a shell waits.
 	held *heldShell
@@ -133,7 +134,7 @@ func (s *spareShell) prepare() {
 	}
 	s.discard()
 	l, pipes := s.wanted.launch, &command{}
-	l.args = append(slices.Clip(l.args), strings.Repeat("#", maxSpareLine))
+	l.args = append(slices.Clip(l.args), strings.Repeat("#", maxSpareLine+os.Getpagesize())) // The engine starts it on a page.
 	defer pipes.closeChildEnds()
 	var pid int
 	err := pipes.openPipes(s.wanted.stdin)
