@@ -32,7 +32,19 @@ func (m *Machine) Hibernate(ctx, work context.Context, memory string) (bytes int
 	if err != nil {
 		return 0, err
 	}
-	return m.sealWithDisks(work, dir, manifest)
+	if bytes, err = m.sealWithDisks(work, dir, manifest); err == nil && manifest.Launch.PacksPages() {
+		m.host.checkAhead(dir)
+	}
+	return bytes, err
+}
+
+// checkAhead takes the check of a new image off its wake. That finds any damage again, and reports it.
+func (h *Host) checkAhead(dir string) {
+	h.background.Go(func() {
+		if image, err := memimage.Open(context.Background(), dir, &h.sound); err == nil {
+			_ = image.CheckPages()
+		}
+	})
 }
 
 // sealWithDisks returns as soon as ctx ends, although a sync cannot be interrupted.

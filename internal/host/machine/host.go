@@ -52,6 +52,7 @@ type Host struct {
 	background sync.WaitGroup
 	// tidying is held while a base is compacted.
 	tidying sync.Mutex
+	sound   memimage.Sound
 }
 
 func (h *Host) newLaunch(size sandbox.Resources) gvisor.Launch {
@@ -91,7 +92,7 @@ func (h *Host) Adopt(ctx context.Context, sb sandbox.Sandbox) (*Machine, error) 
 		err = m.Freeze(ctx)
 	case !sb.State.Live():
 		// The last server died during this restore, perhaps before it had checked the pages.
-		if m.image, err = memimage.Open(ctx, h.Data.Memory(sb.Host.Restoring)); err == nil {
+		if m.image, err = memimage.Open(ctx, h.Data.Memory(sb.Host.Restoring), &h.sound); err == nil {
 			config := h.configOf(sb)
 			config.Restored = true
 			err = m.configure(ctx, config)

@@ -48,7 +48,7 @@ func asDamagedMemory(err error) error {
 func (h *Host) Launch(ctx context.Context, l Launch, takeBlank func(*memimage.Image) *Machine) (_ *Machine, err error) {
 	var image *memimage.Image
 	if l.From.Memory != "" {
-		if image, err = memimage.Open(ctx, h.Data.Memory(l.From.Memory)); err != nil {
+		if image, err = memimage.Open(ctx, h.Data.Memory(l.From.Memory), &h.sound); err != nil {
 			return nil, asDamagedMemory(err)
 		}
 		// The sandbox may have been resized since the image was saved.

@@ -39,7 +39,7 @@ func sealed(t testing.TB) string {
 }
 
 func verify(t *testing.T, dir string) error {
-	image, err := Open(t.Context(), dir)
+	image, err := Open(t.Context(), dir, new(Sound))
 	if err != nil {
 		return err
 	}

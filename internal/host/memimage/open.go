@@ -23,14 +23,15 @@ type Image struct {
 	// Pages identifies a file of pages, even once it has been removed.
 	Pages fs.FileInfo
 
+	sound    *Sound
 	checked  chan struct{}
 	pagesErr error
 }
 
 // Open checks the manifest, every file's size and every checksum but that of the pages, and starts
-// on those unless they are left to the engine. Damage is an error of kind sandbox.Damaged. The image may be
-// removed once Open returns.
-func Open(ctx context.Context, dir string) (*Image, error) {
+// on those unless they are left to the engine, or known to be sound. Damage is an error of kind
+// sandbox.Damaged. The image may be removed once Open returns.
+func Open(ctx context.Context, dir string, sound *Sound) (*Image, error) {
 	text, err := os.ReadFile(filepath.Join(dir, manifestName))
 	if err != nil {
 		return nil, unreadable(manifestName, err)
@@ -39,7 +40,7 @@ func Open(ctx context.Context, dir string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	image := &Image{Manifest: manifest, Dir: dir, checked: make(chan struct{})}
+	image := &Image{Manifest: manifest, Dir: dir, sound: sound, checked: make(chan struct{})}
 	for name := range manifest.Files {
 		if name == pagesName {
 			continue
@@ -101,7 +102,7 @@ func (i *Image) openChain(ctx context.Context) (finish func() error, err error) 
 		if i.ChainBytes > checkedAhead {
 			return nil
 		}
-		err := checkChain(ctx, chain)
+		err := i.sound.check(chain, func() error { return checkChain(ctx, chain) })
 		if damage, ok := errors.AsType[*pagepack.Damage](err); ok {
 			return damaged(damage.File, damage.What)
 		}
