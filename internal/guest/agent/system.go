@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -54,7 +55,7 @@ func readSystemFile(path string) string {
 	}
 	text := make([]byte, stat.Size)
 	size, _ := unix.Read(fd, text)
-	return string(text[:max(size, 0)])
+	return unsafe.String(unsafe.SliceData(text), max(size, 0)) // A copy of a large file would stay in the agent's memory.
 }
 
 // writeSystemFile leaves a file that is right alone, so that a boot writes nothing to the disk.
@@ -66,9 +67,17 @@ func writeSystemFile(path, content string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
+	return replaceSystemFile(path, content)
+}
+
+func replaceSystemFile(path string, parts ...string) error {
 	return replaceFile(path, func(file *os.File) error {
-		_, err := file.WriteString(content)
-		return errors.Join(err, file.Chmod(0o644))
+		for _, part := range parts {
+			if _, err := file.WriteString(part); err != nil {
+				return err
+			}
+		}
+		return file.Chmod(0o644)
 	})
 }
 

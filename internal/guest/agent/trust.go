@@ -3,6 +3,7 @@ package agent
 import (
 	"encoding/pem"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -63,7 +64,10 @@ func install(authorities string, env map[string]string) (systemBundle string, _ 
 			problems = append(problems, writeSystemFile(path, authorities))
 		}
 	}
-	bundles := slices.DeleteFunc(slices.Clone(systemBundles), func(path string) bool { return readSystemFile(path) == "" })
+	bundles := slices.DeleteFunc(slices.Clone(systemBundles), func(path string) bool {
+		info, err := os.Stat(path)
+		return err != nil || !info.Mode().IsRegular() || info.Size() == 0 || info.Size() > maxSystemFileBytes
+	})
 	if len(bundles) == 0 {
 		// The variables replace a program's own roots, so the bundle needs the public ones too.
 		if err := writeSystemFile(systemBundles[0], publicRoots()); err != nil {
@@ -98,15 +102,20 @@ func addToBundle(path, authorities string) error {
 	if text == "" {
 		return nil
 	}
+	var missing strings.Builder
 	for certificate := range strings.SplitAfterSeq(authorities, endOfCertificate) {
 		if !strings.Contains(text, certificate) {
-			text = strings.TrimSuffix(text, "\n") + "\n" + certificate
+			missing.WriteString(certificate)
 		}
+	}
+	if missing.Len() == 0 {
+		return nil
 	}
 	// A bundle is often a link, which other programs follow to the same file.
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return err
 	}
-	return writeSystemFile(target, text)
+	// The text is not joined, since every sandbox would keep the memory of that copy.
+	return replaceSystemFile(target, strings.TrimSuffix(text, "\n"), "\n", missing.String())
 }
