@@ -82,8 +82,16 @@ func volumesEverywhere(t *testing.T, f *fleet) {
 		harness.Eventually(t, func() error { return wantResult(f.Try("exec", id, "--", "cat /data/*"), "batch\ndefault\n") })
 	}
 	expect(t, "the volume's objects", len(f.objects(t, "volumes/")), 2)
-	f.Exec(t, ids[0], `mkdir /data/repo /data/empty && cd /data/repo && git init -q --template= && echo 'echo ran' >run && chmod 750 run &&
-		ln -s run link && git add . && git -c user.name=test -c user.email=test@example.com commit -qm first`)
+	f.Exec(t, ids[0], "mkdir /data/repo /data/empty")
+	// Each step makes many requests to the bucket. On a busy host they would outlast one command's patience together.
+	for _, step := range []string{
+		"git init -q --template=", "echo 'echo ran' >run && chmod 750 run && ln -s run link", "git add .",
+		"git -c user.name=test -c user.email=test@example.com commit -qm first",
+	} {
+		began := time.Now()
+		f.Exec(t, ids[0], "cd /data/repo && "+step)
+		t.Logf("%s took %v", step, time.Since(began).Round(time.Millisecond))
+	}
 	f.WantOutput(t, ids[1], "cd /data/repo && git fsck && git status --short && git log --format=%s && ./link && stat -c %a run && ls -d ../empty",
 		"first\nran\n750\n../empty")
 	f.Fails(t, "No space left", "exec", ids[1], "--", "dd if=/dev/zero of=/data/big bs=1M seek=63 count=1 conv=notrunc")

@@ -28,6 +28,8 @@ func clocks() (flags []string, idle time.Duration) {
 type job struct {
 	id  string
 	due time.Time
+	// throughServer means that a server does part of the work. It has no timer meanwhile, and a thaw still shows as paused.
+	throughServer bool
 }
 
 // startJob runs line, in which $WAIT is a number of seconds and $DUE the time at which they end. A program that is
@@ -35,7 +37,7 @@ type job struct {
 func startJob(t *testing.T, s *harness.Server, id, line string, wait time.Duration) job {
 	t.Helper()
 	start := s.Exec(t, id, fmt.Sprintf("export WAIT=%.0f START=$(date +%%s.%%N); DUE=\"($START + $WAIT)\"; echo $START; (%s; date +%%s.%%N >finished) >errors 2>&1 </dev/null &", wait.Seconds(), line))
-	return job{id, unixTime(t, start).Add(wait)}
+	return job{id: id, due: unixTime(t, start).Add(wait)}
 }
 
 // wantFinished sends no request that wakes until the sandbox has gone back to sleep with no timer.
@@ -46,7 +48,7 @@ func (j job) wantFinished(t *testing.T, s *harness.Server) {
 		sb := s.Inspect(t, j.id)
 		// A sandbox that is being restored is still hibernated, and no longer has its timer.
 		state := sb.String("state")
-		return sb["wakeAt"] == nil && (state == "paused" || (state == "hibernated" && sb.Bool("hasMemory")))
+		return sb["wakeAt"] == nil && ((state == "paused" && !j.throughServer) || (state == "hibernated" && sb.Bool("hasMemory")))
 	})
 	asked := time.Now()
 	finished := unixTime(t, s.Exec(t, j.id, "cat errors finished"))
@@ -87,6 +89,7 @@ subprocess.run(['python3', '-c', 'import asyncio, time; asyncio.run(asyncio.slee
 	}
 	for name, j := range jobs {
 		t.Run(name, func(t *testing.T) {
+			j.throughServer = !long && strings.HasSuffix(name, "a server")
 			j.wantFinished(t, s)
 			wantHibernation(t, s, j.id, "idle")
 		})
@@ -125,7 +128,7 @@ func TestJobsOfCronRunInASleepingSandbox(t *testing.T) {
 	harness.Until(t, "it sleeps until cron's next minute", func() bool {
 		return strings.HasPrefix(s.Inspect(t, id).String("wakeFor"), "busybox (PID ")
 	})
-	job{id, due}.wantFinished(t, s)
+	job{id: id, due: due}.wantFinished(t, s)
 }
 
 func TestJobsFinishAcrossRestartsOfTheServer(t *testing.T) {
