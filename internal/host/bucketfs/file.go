@@ -196,6 +196,9 @@ func (h *handle) Flush(context.Context) syscall.Errno {
 	go func() { done <- h.node.upload() }()
 	select {
 	case errno := <-done:
+		h.node.mu.Lock()
+		defer h.node.mu.Unlock()
+		h.node.closedAt = time.Now()
 		return errno
 	case <-time.After(closeTimeout):
 		return 0
@@ -215,6 +218,16 @@ func (h *handle) Release(context.Context) syscall.Errno {
 		return n.uploadLocked() // A mapping may have been written since the last close.
 	}
 	return 0
+}
+
+// awaitClose lets a close that has just returned reach s3fs, which could lose attributes that are set meanwhile.
+func (n *node) awaitClose() {
+	for range 2 { // The kernel tells this layer, and then s3fs.
+		n.mu.Lock()
+		left := releaseTimeout - time.Since(n.closedAt)
+		n.mu.Unlock()
+		time.Sleep(left)
+	}
 }
 
 func (n *node) upload() syscall.Errno {
@@ -245,7 +258,7 @@ func (n *node) uploadLocked() syscall.Errno {
 	if d.writers == 0 {
 		_ = syscall.Close(d.fd) // It has nothing left to write.
 		n.gateway.changes.end(d.change)
-		n.draft = nil
+		n.draft, n.closedAt = nil, time.Now()
 	}
 	return 0
 }

@@ -40,6 +40,8 @@ type node struct {
 	mu sync.Mutex
 	// draft is nil unless the file is open for writing, or its upload has yet to succeed.
 	draft *draft
+	// closedAt is when a writer or the draft last closed the file.
+	closedAt time.Time
 	// pending holds the mode and owner that a draft was given since its last upload. s3fs 1.90 reports the old ones until then.
 	pending atomic.Pointer[fuse.Attr]
 }
@@ -111,6 +113,9 @@ func (n *node) onFile(byDescriptor func(fd int) error, byName func(name string) 
 }
 
 func (n *node) Setattr(ctx context.Context, _ fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	if in.Valid&fuse.FATTR_SIZE == 0 {
+		n.awaitClose()
+	}
 	if errno := n.Getattr(ctx, nil, out); errno != 0 || n.IsRoot() {
 		return errno
 	}
