@@ -9,7 +9,7 @@ import (
 	"torpor/test/harness"
 )
 
-// The server asks too seldom to meet a process in its exit, so this test asks the guest's kernel itself.
+// The server's own scans rarely meet a process in its exit, so this test asks the guest's kernel itself.
 func TestTheScanForTimersOutlivesProcessesThatExit(t *testing.T) {
 	t.Parallel()
 	s := harness.StartWith(t, harness.Options{Flags: []string{"--pool", "0"}})

@@ -134,7 +134,7 @@ func (s *spareShell) prepare() {
 	}
 	s.discard()
 	l, pipes := s.wanted.launch, &command{}
-	l.args = append(slices.Clip(l.args), strings.Repeat("#", maxSpareLine+os.Getpagesize())) // The engine starts it on a page.
+	l.args = append(slices.Clip(l.args), strings.Repeat("#", maxSpareLine+os.Getpagesize())) // The engine uses up to a page to align the line.
 	defer pipes.closeChildEnds()
 	var pid int
 	err := pipes.openPipes(s.wanted.stdin)

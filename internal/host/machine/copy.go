@@ -38,7 +38,7 @@ func (m *Machine) Hibernate(ctx, work context.Context, memory string) (bytes int
 	return bytes, err
 }
 
-// checkAhead takes the check of a new image off its wake. That finds any damage again, and reports it.
+// checkAhead checks a new image in the background, so that its wake need not. It drops errors, since the wake then checks again.
 func (h *Host) checkAhead(dir string) {
 	h.background.Go(func() {
 		if image, err := memimage.Open(context.Background(), dir, &h.sound); err == nil {

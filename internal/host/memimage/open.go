@@ -102,7 +102,7 @@ func (i *Image) openChain(ctx context.Context) (finish func() error, err error) 
 		if i.ChainBytes > checkedAhead {
 			return nil
 		}
-		err := i.sound.check(chain, func() error { return checkChain(ctx, chain) })
+		err := i.sound.check(ctx, chain)
 		if damage, ok := errors.AsType[*pagepack.Damage](err); ok {
 			return damaged(damage.File, damage.What)
 		}

@@ -1,6 +1,7 @@
 package memimage
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -44,8 +45,8 @@ func stateOf(chain *pagepack.Chain) (state chainState, cached bool) {
 	return sha256.Sum256(text), cached
 }
 
-// check runs read, which checks the chain's pages, unless that would find nothing new.
-func (s *Sound) check(chain *pagepack.Chain, read func() error) error {
+// check is checkChain, unless that would find nothing new.
+func (s *Sound) check(ctx context.Context, chain *pagepack.Chain) error {
 	state, cached := stateOf(chain)
 	s.mu.Lock()
 	known := s.chains[state]
@@ -53,7 +54,7 @@ func (s *Sound) check(chain *pagepack.Chain, read func() error) error {
 	if known && cached {
 		return nil
 	}
-	err := read()
+	err := checkChain(ctx, chain)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.chains == nil || len(s.chains) >= maxSound {
