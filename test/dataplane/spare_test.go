@@ -67,7 +67,7 @@ func TestASpareShellIsLikeANewOne(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
 	lines := []string{
-		`echo $0 $# $- $_ $SHLVL $SECONDS $LINENO $PPID $BASH_SUBSHELL "$BASH_EXECUTION_STRING"; tr '\0' '|' </proc/$$/cmdline
+		`echo $0 $# $- $_ $SHLVL $LINENO $PPID $BASH_SUBSHELL "$BASH_EXECUTION_STRING"; tr '\0' '|' </proc/$$/cmdline
 		shopt -p; set +o; trap; ulimit -a; umask; id; pwd; env; ls /proc/$$/fd; stat -Lc '%F %U' /proc/$$/fd/[012]
 		grep '^Sig[BIC]\|^Cap\|^Groups' /proc/$$/status; cut -d/ -f1,2 /proc/$$/cgroup; [ $(ps -o sid= $$) = $$ ]`,
 		"echo first\nnothing-of-this-name\nif", "cat /proc/self/cmdline", "", "--version", "echo " + strings.Repeat("x", 16<<10-5),
@@ -194,9 +194,9 @@ func TestASpareShellCannotBeSeen(t *testing.T) {
 	b := newBox(t, "--processes", strconv.Itoa(limit))
 	mark := b.warmUp(shell)
 	seen, _ := b.output(program("sh", "-c", `ps -eo comm=; wc -l < /sys/fs/cgroup/cgroup.procs
-		for pid in $(seq 2 `+strconv.Itoa(int(mark))+`); do [ -e /proc/$pid -a ! -e /proc/1/task/$pid ] && echo $pid; done; sleep 2`))
+		for pid in $(seq 2 `+strconv.Itoa(int(mark))+`); do [ -e /proc/$pid -a ! -e /proc/1/task/$pid ] && echo $pid; done; sleep 6`))
 	equal(t, "processes", seen, "torpor-guest\nsh\nps\n1\nexit 0")
-	b.wantFromSpare(mark, shell(`[ $(ps -o etimes= $$) -lt 2 ] && [ $SECONDS -lt 2 ]`), "exit 0")
+	b.wantFromSpare(mark, shell(`[ $SECONDS -lt 6 ] && [ $(ps -o etimes= $$) -lt 6 ]`), "exit 0")
 
 	// It takes no place in the table, and gets none when the table is full.
 	b.warmUp(shell)
