@@ -132,3 +132,9 @@ func TestReadOnlyMemoryStaysSo(t *testing.T) {
 	s, id := newSandbox(t)
 	report(t, differences(onHost(t, "protection.py"), s.Exec(t, id, "python3 "+guestScripts+"protection.py")))
 }
+
+func TestTheEndOfInputWakesAWaitForItAlone(t *testing.T) {
+	t.Parallel()
+	s, id := newSandbox(t)
+	report(t, differences(onHost(t, "hangups.py"), s.Exec(t, id, "python3 "+guestScripts+"hangups.py")))
+}
