@@ -207,6 +207,25 @@ s.sendall(b"back\n"); s.recv(1)`)
 	}
 }
 
+// A pool of connections would otherwise hand out the dead one, and fail a request.
+func TestAWakeResetsAConnectionThatHasEnded(t *testing.T) {
+	t.Parallel()
+	s := harness.Shared(t)
+	id := s.Create(t)
+	conn := connect(t, s, id, `import select
+select.select([s], [], []); print("arrived", flush=True)
+end = select.poll(); end.register(s, select.POLLRDHUP); end.poll(60_000)
+s.setblocking(False); print(s.recv(99), flush=True)
+try: s.recv(99)
+except OSError as error: print(type(error).__name__)`)
+	_, _ = conn.Write([]byte("unread"))
+	s.Exec(t, id, "until [ -s out ]; do sleep 0.1; done")
+	s.CLI(t, "hibernate", id)
+	_ = conn.(*net.TCPConn).SetLinger(0)
+	_ = conn.Close()
+	s.WantOutput(t, id, "until grep -q Error out; do sleep 0.1; done; cat out", "arrived\nb'unread'\nConnectionResetError")
+}
+
 func TestRulesThroughE2B(t *testing.T) {
 	t.Parallel()
 	clients.Run(t, clients.Newest.Python(t, harness.Shared(t), "testdata/rules.py"))

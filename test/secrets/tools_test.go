@@ -64,6 +64,24 @@ func TestRealToolsSignInBeforeAndAfterAHibernation(t *testing.T) {
 	}
 }
 
+// Python's requests, which pip has a copy of, keeps a connection until it sees that it has ended.
+func TestAPoolOfConnectionsOutlastsAHibernation(t *testing.T) {
+	t.Parallel()
+	s := newTeam(t, harness.Shared(t), "pool", "member")
+	setSecret(t, s, "api", token)
+	id := s.Create(t, "--secret", "TOKEN=api@www.one.test")
+	s.Exec(t, id, `mkfifo in out; nohup python3 -uc 'import os, sys
+from pip._vendor import requests
+session = requests.Session()
+for _ in sys.stdin:
+    try: print(session.post("https://www.one.test/", headers={"Authorization": os.environ["TOKEN"]}).text.strip())
+    except OSError as error: print(error)' <>in 1<>out 2>&1 &`)
+	for range 3 {
+		s.WantOutput(t, id, "echo >in; head -1 out", "REAL")
+		s.CLI(t, "hibernate", id)
+	}
+}
+
 func TestAnImageWithoutCertificatesGainsThem(t *testing.T) {
 	t.Parallel()
 	s := newTeam(t, harness.Shared(t), "bare", "member")
