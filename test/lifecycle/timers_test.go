@@ -28,8 +28,6 @@ func clocks() (flags []string, idle time.Duration) {
 type job struct {
 	id  string
 	due time.Time
-	// throughServer means that a server does part of the work. It has no timer meanwhile, and a thaw still shows as paused.
-	throughServer bool
 }
 
 // startJob runs line, in which $WAIT is a number of seconds and $DUE the time at which they end. A program that is
@@ -41,6 +39,8 @@ func startJob(t *testing.T, s *harness.Server, id, line string, wait time.Durati
 }
 
 // wantFinished sends no request that wakes until the sandbox has gone back to sleep with no timer.
+// A thaw shows as paused, and may show no timer while a server works or one process hands over to the next. So
+// only a hibernation proves that the job has ended. The default clocks are too slow to wait for one.
 func (j job) wantFinished(t *testing.T, s *harness.Server) {
 	t.Helper()
 	time.Sleep(time.Until(j.due))
@@ -48,7 +48,7 @@ func (j job) wantFinished(t *testing.T, s *harness.Server) {
 		sb := s.Inspect(t, j.id)
 		// A sandbox that is being restored is still hibernated, and no longer has its timer.
 		state := sb.String("state")
-		return sb["wakeAt"] == nil && ((state == "paused" && !j.throughServer) || (state == "hibernated" && sb.Bool("hasMemory")))
+		return sb["wakeAt"] == nil && ((state == "paused" && long) || (state == "hibernated" && sb.Bool("hasMemory")))
 	})
 	asked := time.Now()
 	finished := unixTime(t, s.Exec(t, j.id, "cat errors finished"))
@@ -89,7 +89,6 @@ subprocess.run(['python3', '-c', 'import asyncio, time; asyncio.run(asyncio.slee
 	}
 	for name, j := range jobs {
 		t.Run(name, func(t *testing.T) {
-			j.throughServer = !long && strings.HasSuffix(name, "a server")
 			j.wantFinished(t, s)
 			wantHibernation(t, s, j.id, "idle")
 		})
@@ -144,7 +143,7 @@ func TestJobsFinishAcrossRestartsOfTheServer(t *testing.T) {
 	s.Start(t)
 	s.Restart(t)
 	for _, j := range jobs {
-		s.CLI(t, "update", j.id, "--auto-pause", "500ms")
+		s.CLI(t, "update", j.id, "--auto-pause", "500ms", "--hibernate-after", "1s")
 	}
 	for _, j := range jobs {
 		j.wantFinished(t, s)

@@ -167,8 +167,9 @@ func TestNewRulesCutAConnection(t *testing.T) {
 	conn := connect(t, s, id, "while s.recv(100): pass")
 	s.CLI(t, "update", id, "--no-internet")
 	_, _ = conn.Write([]byte("late"))
-	harness.Until(t, "the reader ends", func() bool { return s.Exec(t, id, "cat out") != "" })
-	if got := s.Exec(t, id, "sleep 0.2; cat out"); !strings.Contains(got, "ConnectionResetError") {
+	// Python writes a traceback in pieces, and names the error last.
+	harness.Until(t, "the reader ends", func() bool { return strings.Contains(s.Exec(t, id, "cat out"), "Error") })
+	if got := s.Exec(t, id, "cat out"); !strings.Contains(got, "ConnectionResetError") {
 		t.Errorf("the reader printed %q, want a reset", got)
 	}
 }

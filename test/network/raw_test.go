@@ -75,11 +75,12 @@ func TestOnlyTheRealGatewayReachesTheAgent(t *testing.T) {
 	id := s.Create(t)
 	agent := fmt.Sprintf("http://%s:%d", sandbox.GuestAddress, sandbox.AgentPort)
 	routers, _ := filepath.Glob(filepath.Join(s.Data, "run", "net", "*", "router"))
-	if !slices.ContainsFunc(routers, func(router string) bool {
-		return harness.Run(exec.Command("nsenter", "--net="+router, "curl", "-s", "--noproxy", "*", "-m", "2", agent)).Code == 0
-	}) {
-		t.Errorf("the agent answers none of %v", routers)
-	}
+	// The limit is short because a spare router has no guest behind it. On a busy host, the agent may miss it too.
+	harness.Until(t, fmt.Sprint("the agent answers one of ", routers), func() bool {
+		return slices.ContainsFunc(routers, func(router string) bool {
+			return harness.Run(exec.Command("nsenter", "--net="+router, "curl", "-s", "--noproxy", "*", "-m", "2", agent)).Code == 0
+		})
+	})
 
 	s.Exec(t, id, "nohup python3 -m http.server 8000 >/dev/null 2>&1 & until curl -so /dev/null localhost:8000; do sleep 0.2; done")
 	const connected, timedOut = "0", "28"
