@@ -38,6 +38,16 @@ func wantAligned(t *testing.T, table string, rows int) {
 	}
 }
 
+// complete returns what the shell is offered. It asks again after an empty offer, which is what a slow server gets.
+func complete(t *testing.T, s *harness.Server, words ...string) (offer string) {
+	t.Helper()
+	harness.Until(t, fmt.Sprintf("%q has a completion", words), func() bool {
+		offer = s.CLI(t, append([]string{"__complete"}, words...)...)
+		return !strings.HasPrefix(offer, ":") // The last line, as in ":4", is a directive for the shell.
+	})
+	return offer
+}
+
 func TestListInspectAndUpdate(t *testing.T) {
 	s := asTeam(t, "list")
 	want(t, "an empty list", s.CLI(t, "ls", "--json"), "[]")
@@ -64,12 +74,12 @@ func TestListInspectAndUpdate(t *testing.T) {
 	want(t, "secrets shown unasked", strings.Contains(described+s.CLI(t, "inspect", named, "--json"), "hush"), false)
 	wantIn(t, s.CLI(t, "inspect", named, "--secrets"), "TOKEN=hush")
 
-	wantIn(t, s.CLI(t, "__complete", "exec", "a-"), "a-name-longer-than-its-heading\thibernated\n")
-	wantIn(t, s.CLI(t, "__complete", "pause", ""), plain+"\trunning\n")
-	wantIn(t, s.CLI(t, "__complete", "cp", "file", "a-"), "a-name-longer-than-its-heading:\t")
-	wantIn(t, s.CLI(t, "__complete", "usage", "a-"), "a-name-longer-than-its-heading\t")
-	wantIn(t, s.CLI(t, "__complete", "create", "--template", "ba"), "base\t")
-	wantIn(t, s.CLI(t, "__complete", "cost", "--team", ""), "list\n")
+	wantIn(t, complete(t, s, "exec", "a-"), "a-name-longer-than-its-heading\thibernated\n")
+	wantIn(t, complete(t, s, "pause", ""), plain+"\trunning\n")
+	wantIn(t, complete(t, s, "cp", "file", "a-"), "a-name-longer-than-its-heading:\t")
+	wantIn(t, complete(t, s, "usage", "a-"), "a-name-longer-than-its-heading\t")
+	wantIn(t, complete(t, s, "create", "--template", "ba"), "base\t")
+	wantIn(t, complete(t, s, "cost", "--team", ""), "list\n")
 	want(t, "bash takes the script", harness.Run(exec.Command("bash", "-c", s.CLI(t, "completion", "bash")+"\ncomplete -p torpor")).Code, 0)
 
 	s.Fails(t, "no sandbox \"missing\"", "rm", plain, "missing", named)
@@ -130,7 +140,7 @@ func TestSnapshotForkAndRollback(t *testing.T) {
 	table := s.CLI(t, "snapshot", "ls", "demo")
 	wantAligned(t, table, 2)
 	wantIn(t, table, "first", "files only")
-	wantIn(t, s.CLI(t, "__complete", "rollback", "demo", "f"), "first\t")
+	wantIn(t, complete(t, s, "rollback", "demo", "f"), "first\t")
 
 	children := strings.Split(s.CLI(t, "fork", "demo", "-n", "2"), "\n")
 	want(t, "children", len(children), 2)

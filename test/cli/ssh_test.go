@@ -71,7 +71,8 @@ func TestPeoplesOwnToolsReachAHibernatedSandbox(t *testing.T) {
 func TestAnIdleSSHSessionLetsItsSandboxSleepAndGoesOn(t *testing.T) {
 	for name, connect := range map[string]func(*testing.T, *harness.Server, string) *exec.Cmd{
 		"OpenSSH": func(t *testing.T, s *harness.Server, id string) *exec.Cmd {
-			return openSSH(t, s, "-o", "ServerAliveInterval=1", id+".torpor")
+			// With the default count, ssh would leave if a busy host kept it waiting for three seconds.
+			return openSSH(t, s, "-o", "ServerAliveInterval=1", "-o", "ServerAliveCountMax=60", id+".torpor")
 		},
 		"torpor": func(_ *testing.T, s *harness.Server, id string) *exec.Cmd { return s.Command("ssh", id) },
 	} {

@@ -66,10 +66,12 @@ func plainShell(line string) *processpb.StartRequest { return program("/bin/bash
 func TestASpareShellIsLikeANewOne(t *testing.T) {
 	t.Parallel()
 	b := newBox(t)
+	// The shell reads its own status, since it changes its signal mask and handlers while it starts and awaits a child.
 	lines := []string{
 		`echo $0 $# $- $_ $SHLVL $LINENO $PPID $BASH_SUBSHELL "$BASH_EXECUTION_STRING"; tr '\0' '|' </proc/$$/cmdline
 		shopt -p; set +o; trap; ulimit -a; umask; id; pwd; env; ls /proc/$$/fd; stat -Lc '%F %U' /proc/$$/fd/[012]
-		grep '^Sig[BIC]\|^Cap\|^Groups' /proc/$$/status; cut -d/ -f1,2 /proc/$$/cgroup; [ $(ps -o sid= $$) = $$ ]`,
+		mapfile status </proc/$$/status; printf %s "${status[@]}" | grep '^Sig[BIC]\|^Cap\|^Groups'
+		cut -d/ -f1,2 /proc/$$/cgroup; [ $(ps -o sid= $$) = $$ ]`,
 		"echo first\nnothing-of-this-name\nif", "cat /proc/self/cmdline", "", "--version", "echo " + strings.Repeat("x", 16<<10-5),
 	}
 	for _, kind := range []func(string) *processpb.StartRequest{shell, plainShell} {

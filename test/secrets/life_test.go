@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -29,6 +30,11 @@ func TestRotationSleepForksAndRemoval(t *testing.T) {
 	id := s.Create(t, "--template", "slim", "--secret", "TOKEN=api@www.one.test", "--auto-pause", "1s")
 	// Two requests on one connection, with a rotation between them.
 	s.Exec(t, id, "nohup "+ask("https://www.one.test/await/rotated https://www.one.test/")+" >out 2>&1 &")
+	// A pause during the handshake would end with the handshake's next packet.
+	harness.Until(t, "the first request has reached the host", func() bool {
+		_, awaited := gates.Load("rotated")
+		return awaited
+	})
 	s.WaitState(t, id, "paused")
 	setSecret(t, s, "api", token+"-2")
 	s.WantState(t, id, "paused")
@@ -95,6 +101,14 @@ func TestTheRecordOfConnections(t *testing.T) {
 	}
 }
 
+// unlessRemoved drops the error for a file that a running server removed after it was listed.
+func unlessRemoved(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
 // filesHolding searches the data of every file beneath dirs, and what it unpacks to if it is compressed.
 func filesHolding(t *testing.T, texts []string, dirs ...string) map[string][]string {
 	t.Helper()
@@ -112,13 +126,16 @@ func filesHolding(t *testing.T, texts []string, dirs ...string) map[string][]str
 		}
 	}
 	for _, dir := range dirs {
+		if _, err := os.Stat(dir); err != nil {
+			t.Fatal(err)
+		}
 		err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || !entry.Type().IsRegular() {
-				return err
+				return unlessRemoved(err)
 			}
 			file, err := os.Open(path)
 			if err != nil {
-				return err
+				return unlessRemoved(err)
 			}
 			defer file.Close()
 			// Disks are sparse.

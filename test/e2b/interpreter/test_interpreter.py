@@ -53,7 +53,7 @@ def test_rich_results(sandbox):
     assert (html.html, markdown.markdown, shown.json) == ("<b>a</b>", "*b*", {"c": 1})
     assert (html.is_main_result, main.is_main_result, main.json) == (False, True, {"d": [1]})
     assert run(sandbox, "[object(), float('nan')]").results[0].formats() == ["text"]
-    assert run(sandbox, "import sys; print('warn', file=sys.stderr)").logs.stderr == ["warn\n"]
+    assert "".join(run(sandbox, "import sys; print('warn', file=sys.stderr)").logs.stderr) == "warn\n"
     assert printed(sandbox, "print('✓' * 300000)") == "✓" * 300000
 
 

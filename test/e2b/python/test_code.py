@@ -4,7 +4,9 @@ import pytest
 
 def test_run_code(interpreter):
     lines = []
-    first = interpreter.run_code("import os; kept = 41; print(os.environ['FROM_CREATE'])", on_stdout=lines.append)
+    # The kernel flushes on a timer, which could come between print's write of the text and that of its end.
+    code = r"import os; kept = 41; print(os.environ['FROM_CREATE'] + '\n', end='')"
+    first = interpreter.run_code(code, on_stdout=lines.append)
     assert (first.logs.stdout, first.results, first.error) == (["é 1\n"], [], None)
     assert [message.line for message in lines] == ["é 1\n"]
     second = interpreter.run_code("kept + 1")

@@ -172,15 +172,17 @@ describe("sleep", { concurrency: true }, () => {
   test("a silent command that a client waits for keeps its sandbox awake", async () => {
     const sandbox = await Sandbox.create();
     let printed = "";
-    const waiting = sandbox.commands.run("echo begin; sleep 8; echo end", { timeoutMs: 0, onStdout: (data) => void (printed += data) });
+    const waiting = sandbox.commands.run("echo begin; sleep 8; date +%s%3N", { timeoutMs: 0, onStdout: (data) => void (printed += data) });
     await eventually(() => printed);
     await sleepSoon(sandbox);
-    assert.equal((await waiting).stdout, "begin\nend\n");
-    const ended = Date.now();
+    // The command tells when it ended, since this process may hear of that seconds later.
+    const { stdout } = await waiting;
+    assert.match(stdout, /^begin\n\d+\n$/);
+    const ended = Number(stdout.split("\n")[1]);
     await reaches(sandbox.sandboxId, "hibernated");
     const events: { type: string; time: string }[] = JSON.parse(await torpor("events", sandbox.sandboxId, "--json"));
     const pause = events.find((event) => event.type === "pause")!;
-    assert.ok(Date.parse(pause.time) > ended - 4000, `paused at ${pause.time}, while the command ran`);
+    assert.ok(Date.parse(pause.time) > ended - 1000, `paused at ${pause.time}, while the command ran`);
     await sandbox.kill();
   });
 });
