@@ -225,6 +225,8 @@ func TestEveryAttemptIsRecordedOnce(t *testing.T) {
 	sum(total, first)
 	check(t, old.Close())
 
+	// A slow reading dates a flow too early, and one that seems older than the last reading counts as recorded.
+	time.Sleep(time.Second)
 	g.reaches(mocknet.Public2) // No server is running.
 	host := openHost(t, Options{Dir: dir})
 	g.Link, err = host.Adopt(link.Name(), egress)

@@ -62,8 +62,12 @@ func TestDialAgent(t *testing.T) {
 	conn, err := g.DialAgent(t.Context())
 	check(t, err)
 	defer func() { _ = conn.Close() }()
-	accepted, err := listener.Accept()
-	check(t, err)
+	// An attempt that DialAgent gave up as too slow may have connected, and is then ahead in the queue.
+	var accepted net.Conn
+	for accepted == nil || accepted.RemoteAddr().(*net.TCPAddr).Port != conn.LocalAddr().(*net.TCPAddr).Port {
+		accepted, err = listener.Accept()
+		check(t, err)
+	}
 	go func() { _, _ = io.Copy(accepted, io.LimitReader(accepted, 1<<20)) }()
 	if got := accepted.RemoteAddr().String(); !strings.HasPrefix(got, sandbox.GatewayAddress+":") {
 		t.Errorf("the agent sees %s, want the gateway", got)

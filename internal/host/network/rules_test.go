@@ -91,6 +91,7 @@ func TestEitherSideGuardsTheHost(t *testing.T) {
 	eventually(t, "the host's table is back", func() bool { return g.try("tcp", mocknet.Public, silence) == nil })
 
 	host.stop() // or it would put the link's guards back
+	host.background.Wait()
 	check(t, g.setGuarded(nil))
 	g.reaches(mocknet.Private)
 	g.misses(mocknet.Host)
