@@ -63,7 +63,9 @@ func TestAwakeSandboxesAreCopiedAndLeftAsTheyAre(t *testing.T) {
 	t.Parallel()
 	b := newBucket(t)
 	first := start(t, b.defaults("--archive-every", "1s"))
-	running, paused, woken := newWork(t, first, "--auto-pause", "never"), newWork(t, first), newWork(t, first, "--auto-pause", "never")
+	// An automatic pause during the set-up would be copied too, and its event taken for that of the pause below.
+	awake := func() work { return newWork(t, first, "--auto-pause", "never") }
+	running, paused, woken := awake(), awake(), awake()
 	for _, w := range []work{paused, woken} {
 		first.CLI(t, "pause", w.id)
 		waitEvent(t, first, w.id, "copied files and memory")

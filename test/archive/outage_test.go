@@ -43,7 +43,8 @@ func TestAFailedUploadSettlesIntact(t *testing.T) {
 	t.Parallel()
 	b, link := newBucket(t).throughLink(t)
 	s := start(t, b.options(evictAll))
-	w, doomed := newWork(t, s), newWork(t, s)
+	// The sync would copy the memory of a paused sandbox, and leave too few chunks for the upload that must fail.
+	w, doomed := newWork(t, s, "--auto-pause", "never"), newWork(t, s, "--auto-pause", "never")
 	s.CLI(t, "archive", "sync")
 	copiedAt, earlier := s.Inspect(t, w.id).Time("archivedAt"), b.get(t, "sandboxes/"+w.id)
 
