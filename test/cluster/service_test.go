@@ -60,7 +60,6 @@ func drainHandsOverEverySandbox(t *testing.T, f *fleet) {
 		}
 		return nil
 	})
-	f.Exec(t, waiting.id, fmt.Sprintf("test $(cat finished) -le %d", time.Now().Unix()))
 	harness.Eventually(t, func() error {
 		if sandbox := f.Inspect(t, busy.id); sandbox.String("state") != "running" || sandbox.String("worker") == host.Name {
 			return fmt.Errorf("a sandbox at work does not go on by itself: %v", sandbox)
@@ -68,6 +67,8 @@ func drainHandsOverEverySandbox(t *testing.T, f *fleet) {
 		return nil
 	})
 	checkSecret(2)
+	// This comes late because the timer is gone as soon as it fires, before the job has written the time.
+	f.Exec(t, waiting.id, fmt.Sprintf("test $(cat finished) -le %d", time.Now().Unix()))
 	for _, w := range there {
 		w.checkWhole(t, f.client)
 		f.wantMoved(t, w.id, host)
