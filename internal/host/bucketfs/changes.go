@@ -85,6 +85,9 @@ func (c *changes) spareNewer(ctx context.Context, call *request) (proceed bool, 
 		return true, nil
 	}
 	isFile := c.bucket.prefix+state.path() == call.key
+	if c.bucket.prefix+call.source == call.key {
+		call.source += state.aside // A change of attributes must not copy the other's file over this host's.
+	}
 	// Of an upload in parts, only the first and last requests are compared.
 	if state.aside == "" && (!inParts || call.method == http.MethodPost) {
 		newer, err := c.storedSince(ctx, call.key, state.began)

@@ -126,6 +126,7 @@ func (n *node) growTo(size int64) syscall.Errno {
 		n.draft.size, n.draft.taken = size, n.draft.taken+more
 	}
 	n.markUnsent()
+	n.gateway.given.noteWrite(n)
 	return 0
 }
 
@@ -196,9 +197,6 @@ func (h *handle) Flush(context.Context) syscall.Errno {
 	go func() { done <- h.node.upload() }()
 	select {
 	case errno := <-done:
-		h.node.mu.Lock()
-		defer h.node.mu.Unlock()
-		h.node.closedAt = time.Now()
 		return errno
 	case <-time.After(closeTimeout):
 		return 0
@@ -220,16 +218,6 @@ func (h *handle) Release(context.Context) syscall.Errno {
 	return 0
 }
 
-// awaitClose lets a close that has just returned reach s3fs, which could lose attributes that are set meanwhile.
-func (n *node) awaitClose() {
-	for range 2 { // The kernel tells this layer, and then s3fs.
-		n.mu.Lock()
-		left := releaseTimeout - time.Since(n.closedAt)
-		n.mu.Unlock()
-		time.Sleep(left)
-	}
-}
-
 func (n *node) upload() syscall.Errno {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -242,7 +230,11 @@ func (n *node) uploadLocked() syscall.Errno {
 		return 0
 	}
 	if d.unsent {
-		if err := syscall.Fsync(d.fd); err != nil {
+		err := syscall.Fsync(d.fd)
+		if err == nil {
+			err = n.storeAttributes()
+		}
+		if err != nil {
 			n.noteUpload(n, upload{failure: err})
 			if !d.retrying {
 				d.retrying = true
@@ -252,13 +244,12 @@ func (n *node) uploadLocked() syscall.Errno {
 		}
 		n.room.settle(d.taken)
 		d.unsent, d.taken = false, 0
-		n.pending.Store(nil)
 		n.noteUpload(n, upload{done: true})
 	}
 	if d.writers == 0 {
 		_ = syscall.Close(d.fd) // It has nothing left to write.
 		n.gateway.changes.end(d.change)
-		n.draft, n.closedAt = nil, time.Now()
+		n.draft = nil
 	}
 	return 0
 }

@@ -35,6 +35,7 @@ type gateway struct {
 	// accessKey is a secret that only this mount's s3fs has.
 	accessKey string
 	changes   *changes
+	given     givenAttributes
 	// folderObject is that constant, or empty.
 	folderObject string
 
@@ -48,10 +49,12 @@ type gateway struct {
 // request is a call to the bucket.
 type request struct {
 	method, key string
-	query       url.Values
-	header      http.Header
-	body        io.Reader
-	length      int64
+	// source is the name in the volume that a copy reads.
+	source string
+	query  url.Values
+	header http.Header
+	body   io.Reader
+	length int64
 }
 
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -63,6 +66,8 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	_, key, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	call := request{method: r.Method, key: g.bucket.prefix + key, query: r.URL.Query(), header: passedOn(r.Header), body: r.Body, length: r.ContentLength}
+	_, escapedSource, _ := strings.Cut(strings.TrimPrefix(r.Header.Get(copySourceHeader), "/"), "/")
+	call.source, _ = url.PathUnescape(escapedSource) // s3fs has escaped it.
 	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
 	response, err := g.route(r.Context(), call)
 	if err != nil {
@@ -93,9 +98,24 @@ func (g *gateway) route(ctx context.Context, call request) (*http.Response, erro
 	case call.method == http.MethodHead:
 		return g.describeFile(ctx, call)
 	case isFolder:
-		return g.changeFolder(ctx, call)
+		return g.withGiven(ctx, call, g.changeFolder)
 	}
-	return g.changeFile(ctx, call)
+	return g.withGiven(ctx, call, g.changeFile)
+}
+
+// withGiven makes a change that stores metadata carry the attributes that its node was given.
+func (g *gateway) withGiven(ctx context.Context, call request, change func(context.Context, request) (*http.Response, error)) (*http.Response, error) {
+	name := cmp.Or(call.source, strings.TrimPrefix(call.key, g.bucket.prefix))
+	n, given := g.given.at(strings.TrimSuffix(name, "/"))
+	if n == nil || call.header.Get(metadataPrefix+"Mode") == "" {
+		return change(ctx, call)
+	}
+	given.addTo(call.header)
+	response, err := change(ctx, call)
+	if err == nil && given.storedAt.IsZero() {
+		g.given.noteStored(n, given)
+	}
+	return response, err
 }
 
 // passedOn leaves out s3fs's signature, and its ACL and storage class, which many buckets and policies refuse.
@@ -115,12 +135,11 @@ func answer(status int) *http.Response {
 }
 
 func (g *gateway) changeFile(ctx context.Context, call request) (*http.Response, error) {
-	if source := call.header.Get(copySourceHeader); source != "" {
-		_, escapedKey, _ := strings.Cut(strings.TrimPrefix(source, "/"), "/")
-		call.header.Set(copySourceHeader, "/"+g.bucket.name+"/"+s3utils.EncodePath(g.bucket.prefix)+escapedKey)
-	}
 	if proceed, err := g.changes.spareNewer(ctx, &call); err != nil || !proceed {
 		return answer(http.StatusNoContent), err
+	}
+	if call.source != "" {
+		call.header.Set(copySourceHeader, "/"+g.bucket.name+"/"+s3utils.EncodePath(g.bucket.prefix+call.source))
 	}
 	return g.bucket.send(ctx, call)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -90,6 +91,8 @@ type host struct {
 	// refused holds the methods that get the status.
 	refused atomic.Value
 	status  atomic.Int32
+	// lag is the most by which an answer is late.
+	lag atomic.Int64
 }
 
 func (h *host) refuse(status int32, methods string) {
@@ -103,6 +106,10 @@ func (p place) newHost(t *testing.T) *host {
 	h := new(host)
 	h.accept()
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: p.Address})
+	proxy.ModifyResponse = func(*http.Response) error {
+		time.Sleep(rand.N(time.Duration(h.lag.Load() + 1)))
+		return nil
+	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The documented policy allows neither ACLs nor versions.
 		if r.Header.Get("X-Amz-Acl") != "" || r.URL.Query().Has("versionId") {
@@ -241,6 +248,18 @@ func TestALateFileReplacesNoNewerOne(t *testing.T) {
 		closeFile()
 	}
 	want(t, "the files", p.mount(t).sh(t, `ls | wc -l; cat plan plan.conflict-* alone`), "3\nnewoldmine")
+}
+
+func TestALateFileKeepsItsTextThroughAChmod(t *testing.T) {
+	p := newPlace(t)
+	p.put(t, "plan", "")
+	late := p.mount(t)
+	closeFile := late.open(t, "plan", "old")
+	time.Sleep(2 * lateAfter)
+	p.put(t, "plan", "new")
+	late.sh(t, `sync plan; chmod 600 plan`)
+	closeFile()
+	want(t, "the files", p.mount(t).sh(t, `cat plan plan.conflict-*`), "newold")
 }
 
 func TestNoLinkIsFollowedOnTheHost(t *testing.T) {

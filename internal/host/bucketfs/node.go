@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -40,10 +39,6 @@ type node struct {
 	mu sync.Mutex
 	// draft is nil unless the file is open for writing, or its upload has yet to succeed.
 	draft *draft
-	// closedAt is when a writer or the draft last closed the file.
-	closedAt time.Time
-	// pending holds the mode and owner that a draft was given since its last upload. s3fs 1.90 reports the old ones until then.
-	pending atomic.Pointer[fuse.Attr]
 }
 
 func (n *node) name() string              { return n.Path(n.Root()) }
@@ -74,7 +69,7 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 	// A name keeps its inode while it keeps its type, since gVisor takes a new number for a new file.
 	if known := n.GetChild(name); known != nil && known.Mode() == stat.Mode&syscall.S_IFMT {
 		file, _ := known.Operations().(*node)
-		file.addPending(&out.Attr)
+		file.addGiven(&out.Attr)
 		return known, 0
 	}
 	return n.NewInode(ctx, &node{volume: n.volume}, fs.StableAttr{Mode: stat.Mode & syscall.S_IFMT}), 0
@@ -90,13 +85,16 @@ func (n *node) Getattr(_ context.Context, _ fs.FileHandle, out *fuse.AttrOut) sy
 	began := time.Now()
 	err := n.onFile(func(fd int) error { return syscall.Fstat(fd, &stat) }, func(name string) error { return syscall.Lstat(name, &stat) })
 	out.FromStat(&stat)
-	n.addPending(&out.Attr)
+	n.addGiven(&out.Attr)
 	return n.explain(err, began)
 }
 
-func (n *node) addPending(attr *fuse.Attr) {
-	if pending := n.pending.Load(); pending != nil {
-		attr.Mode, attr.Owner = pending.Mode, pending.Owner
+func (n *node) addGiven(attr *fuse.Attr) {
+	if given, found := n.gateway.given.of(n); found {
+		attr.Mode, attr.Owner = given.mode, given.owner
+		if !given.modified.IsZero() {
+			attr.SetTimes(nil, &given.modified, nil)
+		}
 	}
 }
 
@@ -113,9 +111,6 @@ func (n *node) onFile(byDescriptor func(fd int) error, byName func(name string) 
 }
 
 func (n *node) Setattr(ctx context.Context, _ fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
-	if in.Valid&fuse.FATTR_SIZE == 0 {
-		n.awaitClose()
-	}
 	if errno := n.Getattr(ctx, nil, out); errno != 0 || n.IsRoot() {
 		return errno
 	}
@@ -126,52 +121,79 @@ func (n *node) Setattr(ctx context.Context, _ fs.FileHandle, in *fuse.SetAttrIn,
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.draft == nil {
-		defer n.gateway.changes.during(n.name())()
-	}
-	wanted := out.Attr
-	changed, err := n.setAttributes(in, &wanted)
-	if err != nil {
-		return fs.ToErrno(err)
-	}
-	if changed && n.draft != nil {
-		n.markUnsent() // s3fs keeps an open file's attributes back until its upload.
-		n.pending.Store(&wanted)
+	if errno := n.give(in, out.Attr); errno != 0 {
+		return errno
 	}
 	return n.Getattr(ctx, nil, out)
 }
 
-// setAttributes updates attr too. It leaves out what would change nothing, since each change copies the object.
-func (n *node) setAttributes(in *fuse.SetAttrIn, attr *fuse.Attr) (changed bool, err error) {
-	set := func(byDescriptor func(int) error, byName func(string) error) {
-		if err == nil {
-			changed, err = true, n.onFile(byDescriptor, byName)
-		}
-	}
-	owner := attr.Owner
+// give changes the mode, owner and time. It needs n.mu.
+func (n *node) give(in *fuse.SetAttrIn, old fuse.Attr) syscall.Errno {
+	n.addGiven(&old)
+	earlier, hadEarlier := n.gateway.given.of(n)
+	given := attributes{mode: old.Mode, owner: old.Owner, modified: earlier.modified}
 	if uid, ok := in.GetUID(); ok {
-		owner.Uid = uid
+		given.owner.Uid = uid
 	}
 	if gid, ok := in.GetGID(); ok {
-		owner.Gid = gid
+		given.owner.Gid = gid
 	}
-	if uid, gid := int(owner.Uid), int(owner.Gid); owner != attr.Owner {
-		attr.Owner = owner
-		set(func(fd int) error { return syscall.Fchown(fd, uid, gid) }, func(name string) error { return syscall.Lchown(name, uid, gid) })
-	}
-	if mode, ok := in.GetMode(); ok && mode != attr.Mode&^syscall.S_IFMT {
-		attr.Mode = attr.Mode&syscall.S_IFMT | mode
-		set(func(fd int) error { return syscall.Fchmod(fd, mode) }, func(name string) error { return syscall.Chmod(name, mode) })
+	if mode, ok := in.GetMode(); ok {
+		given.mode = old.Mode&syscall.S_IFMT | mode
 	}
 	// Access times are not kept, and a truncation has set the time already.
-	if modified, ok := in.GetMTime(); ok && in.Valid&fuse.FATTR_SIZE == 0 {
-		at := unix.NsecToTimespec(modified.UnixNano())
+	modified, timed := in.GetMTime()
+	if timed = timed && in.Valid&fuse.FATTR_SIZE == 0; timed {
+		given.modified = modified
+	} else if given.mode == old.Mode && given.owner == old.Owner {
+		return 0
+	}
+	if n.draft == nil {
+		defer n.gateway.changes.during(n.name())()
+	}
+	n.gateway.given.set(n, given)
+	err := n.passOn(given, old, timed)
+	if err == nil && n.draft != nil {
+		n.markUnsent() // An open file's attributes go with its next upload.
+	} else if err == nil {
+		err = n.storeAttributes()
+	}
+	if err != nil && hadEarlier {
+		n.gateway.given.set(n, earlier)
+	} else if err != nil {
+		n.gateway.given.forget(n)
+	}
+	return asErrno(err)
+}
+
+// passOn tells s3fs of new attributes. It leaves out what would change nothing, since each change copies the object.
+func (n *node) passOn(given attributes, old fuse.Attr, timed bool) (err error) {
+	set := func(byDescriptor func(int) error, byName func(string) error) {
+		if err == nil {
+			err = n.onFile(byDescriptor, byName)
+		}
+	}
+	if uid, gid := int(given.owner.Uid), int(given.owner.Gid); given.owner != old.Owner {
+		set(func(fd int) error { return syscall.Fchown(fd, uid, gid) }, func(name string) error { return syscall.Lchown(name, uid, gid) })
+	}
+	if mode := given.mode &^ syscall.S_IFMT; given.mode != old.Mode {
+		set(func(fd int) error { return syscall.Fchmod(fd, mode) }, func(name string) error { return syscall.Chmod(name, mode) })
+	}
+	if at := unix.NsecToTimespec(given.modified.UnixNano()); timed {
 		set(func(int) error { return nil },
 			func(name string) error {
 				return unix.UtimesNanoAt(unix.AT_FDCWD, name, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
 			})
 	}
-	return changed, err
+	return err
+}
+
+// asErrno gives EIO for an error of the bucket's.
+func asErrno(err error) (errno syscall.Errno) {
+	if err != nil && !errors.As(err, &errno) {
+		return syscall.EIO
+	}
+	return errno
 }
 
 func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
@@ -294,5 +316,8 @@ func (n *node) Rename(_ context.Context, name string, newParent fs.InodeEmbedder
 	defer n.gateway.changes.during(path.Join(n.name(), name))()
 	defer n.gateway.changes.during(path.Join(to.name(), newName))()
 	defer n.room.noteFreed()
+	if replaced, _ := n.gateway.given.at(path.Join(to.name(), newName)); replaced != nil {
+		n.gateway.given.forget(replaced)
+	}
 	return fs.ToErrno(syscall.Rename(n.below(name), to.below(newName)))
 }

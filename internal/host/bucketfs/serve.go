@@ -50,6 +50,7 @@ func Serve(argument string) error {
 		return err
 	}
 	g := &gateway{bucket: bucket, accessKey: rand.Text(), changes: &changes{bucket: bucket, writer: rand.Text(), all: map[*change]bool{}}}
+	g.given.all = map[*node]attributes{}
 	if m.Own {
 		g.folderObject = folderObject
 	}
