@@ -133,6 +133,7 @@ func (m *fakeMachine) Usage() cgroup.Usage          { return cgroup.Usage{} }
 func (m *fakeMachine) Packets() uint64              { return 0 }
 func (m *fakeMachine) Written() (int64, int64)      { return m.program.written.Load(), 0 }
 func (m *fakeMachine) ImageBytes() int64            { return units.MiB }
+func (m *fakeMachine) AwaitSeal(string)             {}
 func (m *fakeMachine) RestoreLimit(string) error    { return nil }
 func (m *fakeMachine) SyncDisks() error             { return nil }
 func (m *fakeMachine) CheckPages() error            { return nil }

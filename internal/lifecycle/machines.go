@@ -53,6 +53,7 @@ type Machine interface {
 	Hibernate(ctx, work context.Context, memory string) (bytes int64, err error)
 	Snapshot(ctx, work context.Context, to sandbox.Saved, beforeHalt, resume func() error) (bytes int64, err error)
 	Continue(ctx context.Context) error
+	AwaitSeal(memory string)
 	RestoreLimit(memory string) error
 	SyncDisks() error
 	FlushDisk() error

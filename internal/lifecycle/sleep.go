@@ -200,6 +200,7 @@ func (c *controller) saveMemory(ctx context.Context, guest *Guest, s sleep) (san
 func (c *controller) abandonSave(ctx context.Context, guest *Guest, memory string) {
 	c.continueGuest(ctx, guest)
 	c.m.background.Go(func() {
+		guest.machine.AwaitSeal(memory)
 		c.m.files.Discard(ctx, memoryFile(memory))
 		_ = guest.machine.RestoreLimit(memory) // The guest may have ended meanwhile.
 	})

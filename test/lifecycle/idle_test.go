@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -96,6 +97,38 @@ func TestRequestAtTheIdleDeadlineGetsAWholePeriod(t *testing.T) {
 		}
 		s.CLI(t, "rm", id)
 	}
+}
+
+// A removal beside the writer could fail, and leave the image until the next start.
+func TestAnAbandonedImageIsRemovedAfterItsLastWrite(t *testing.T) {
+	t.Parallel()
+	faults := t.TempDir()
+	s := harness.StartWith(t, harness.Options{Faults: true, Env: []string{"TORPOR_FAULTS=" + faults}})
+	stall := filepath.Join(faults, "save.bounded")
+	if err := os.WriteFile(stall, []byte("stall"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	id := s.Create(t, "--auto-pause", "300ms", "--hibernate-after", "1s")
+	harness.Until(t, "the server seals an image", func() bool {
+		trace, _ := os.ReadFile(filepath.Join(faults, "trace"))
+		return strings.Contains(string(trace), "save.bounded")
+	})
+	images, _ := filepath.Glob(filepath.Join(s.Data, "memory", "*"))
+	if len(images) != 1 {
+		t.Errorf("the images are %v, want one", images)
+	}
+	remains := func(image string) bool {
+		_, err := os.Stat(image)
+		return err == nil
+	}
+	s.Exec(t, id, "sleep 0.5")
+	if !slices.ContainsFunc(images, remains) {
+		t.Error("the image was removed while it was being sealed")
+	}
+	if err := os.Remove(stall); err != nil {
+		t.Fatal(err)
+	}
+	harness.Until(t, "the image is removed", func() bool { return !slices.ContainsFunc(images, remains) })
 }
 
 func TestKeepAwakeOutlastsTheIdleClocks(t *testing.T) {

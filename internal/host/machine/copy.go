@@ -52,7 +52,11 @@ func (m *Machine) sealWithDisks(ctx context.Context, dir string, manifest memima
 	var size int64
 	results := make(chan error, 2)
 	m.host.background.Go(func() { results <- m.SyncDisks() })
+	sealed := make(chan struct{})
+	m.seals.Store(dir, sealed)
 	m.host.background.Go(func() {
+		defer close(sealed)
+		defer m.seals.Delete(dir)
 		var err error
 		size, err = m.seal(ctx, dir, manifest)
 		results <- errors.Join(err, fault.Point("save.sealed"))
@@ -67,6 +71,14 @@ func (m *Machine) sealWithDisks(ctx context.Context, dir string, manifest memima
 		}
 	}
 	return size, failure
+}
+
+// AwaitSeal waits until a Hibernate that gave up has stopped writing its image, which can then be removed.
+func (m *Machine) AwaitSeal(memory string) {
+	running, _ := m.seals.Load(m.host.Data.Memory(memory))
+	if sealed, ok := running.(chan struct{}); ok {
+		<-sealed
+	}
 }
 
 // Snapshot copies the guest's memory and disk as they are at one instant. It gives up as soon as

@@ -38,6 +38,8 @@ type Machine struct {
 	// image is what the guest was restored from, or nil.
 	image *memimage.Image
 	base  *memimage.Base
+	// seals maps the directory of each image that is being sealed to a channel, which is closed afterwards.
+	seals sync.Map
 
 	limitMu sync.Mutex
 	// deletedBytes is the most that deleted files have added to the sentry's heap.
