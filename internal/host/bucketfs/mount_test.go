@@ -262,6 +262,29 @@ func TestALateFileKeepsItsTextThroughAChmod(t *testing.T) {
 	want(t, "the files", p.mount(t).sh(t, `cat plan plan.conflict-*`), "newold")
 }
 
+func TestAMountThatIsKilledAsItStartsEnds(t *testing.T) {
+	h := newPlace(t).newHost(t)
+	isListed := func() bool {
+		mounts, _ := os.ReadFile("/proc/self/mounts")
+		return strings.Contains(string(mounts), h.Path())
+	}
+	for round := range 20 {
+		check(t, errors.Join(os.Mkdir(h.Path(), 0o700), os.Mkdir(h.source(), 0o700)))
+		exited, err := h.launch()
+		check(t, err)
+		for deadline := time.Now().Add(harness.Patience); !isListed() && time.Now().Before(deadline); {
+			time.Sleep(50 * time.Microsecond)
+		}
+		time.Sleep(rand.N(time.Millisecond))
+		check(t, h.Stop())
+		select {
+		case <-exited:
+		case <-time.After(harness.Patience):
+			t.Fatalf("in round %d, the process does not end", round)
+		}
+	}
+}
+
 func TestNoLinkIsFollowedOnTheHost(t *testing.T) {
 	h, outside := newPlace(t).mount(t), t.TempDir()
 	check(t, os.Symlink(outside, h.file("link")))

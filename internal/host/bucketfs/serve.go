@@ -116,12 +116,17 @@ func (m Mount) serveNodes(g *gateway) error {
 	if g.bucket.readOnly {
 		flags |= unix.MS_RDONLY
 	}
-	_, err := fs.Mount(m.Path(), &node{volume: v}, &fs.Options{
+	options := &fs.Options{
 		EntryTimeout: new(nameLifetime), NullPermissions: true,
 		MountOptions: fuse.MountOptions{
 			Name: "torpor", FsName: "volume", AllowOther: true, DirectMountStrict: true, DirectMountFlags: flags,
 			DisableXAttrs: true, DisableReadDirPlus: true, MaxWrite: 1 << 20,
 		},
-	})
+	}
+	// fs.Mount would also open a file of the new mount. Killed just then, this process would wait for its own answer for ever.
+	server, err := fuse.NewServer(fs.NewNodeFS(&node{volume: v}, options), m.Path(), &options.MountOptions)
+	if err == nil {
+		go server.Serve()
+	}
 	return err
 }
