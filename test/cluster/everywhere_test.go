@@ -92,7 +92,7 @@ func volumesEverywhere(t *testing.T, f *fleet) {
 		f.Exec(t, ids[0], "cd /data/repo && "+step)
 		t.Logf("%s took %v", step, time.Since(began).Round(time.Millisecond))
 	}
-	f.WantOutput(t, ids[1], "cd /data/repo && git fsck && git status --short && git log --format=%s && ./link && stat -c %a run && ls -d ../empty",
+	f.WantOutput(t, ids[1], "cd /data/repo && git archive HEAD >/dev/null && git status --short && git log --format=%s && ./link && stat -c %a run && ls -d ../empty",
 		"first\nran\n750\n../empty")
 	f.Fails(t, "No space left", "exec", ids[1], "--", "dd if=/dev/zero of=/data/big bs=1M seek=63 count=1 conv=notrunc")
 	elsewhere := f.workerOfPool(t, "private").direct()

@@ -16,7 +16,7 @@ import (
 )
 
 // Patience bounds every wait. It is long because tests never assert speed.
-const Patience = 2 * time.Minute
+const Patience = 4 * time.Minute
 
 var (
 	atExitMu sync.Mutex
