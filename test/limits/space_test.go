@@ -89,19 +89,27 @@ func (h smallHost) waitPausedForSpace(t *testing.T, id string) {
 	}
 }
 
-// writeBig writes 700 MiB as fast as it can, and verifyBig reads them back.
-const (
-	writeBig = `nohup python3 -c '
+// writeBig writes 700 MiB. At full speed it would cross a small host's reserve in under a second, and so test how
+// promptly a crowded machine runs the server. So it is paced until it is well into the reserve, unless the test is long.
+func writeBig() string {
+	pacedUntil := 500
+	if os.Getenv("TORPOR_TEST_LONG") != "" {
+		pacedUntil = 0
+	}
+	return fmt.Sprintf(`nohup python3 -c '
+import time
 with open("big", "wb") as file:
     for i in range(700):
-        file.write(bytes([i % 251]) * (1 << 20))
+        file.write(bytes([i %% 251]) * (1 << 20))
+        if 200 < i < %d: time.sleep(0.02)
 open("done", "w")
-' >writer.log 2>&1 &`
-	verifyBig = `python3 -c '
+' >writer.log 2>&1 &`, pacedUntil)
+}
+
+const verifyBig = `python3 -c '
 with open("big", "rb") as file:
     print(sum(file.read(1 << 20) == bytes([i % 251]) * (1 << 20) for i in range(700)))
 '`
-)
 
 func TestAWriterIsPausedBeforeTheHostFills(t *testing.T) {
 	t.Parallel()
@@ -112,7 +120,7 @@ func TestAWriterIsPausedBeforeTheHostFills(t *testing.T) {
 	h.Exec(t, reader, "echo kept >notes")
 	h.leave(t, 550*mib)
 
-	h.Try("exec", writer, "--", writeBig)
+	h.Try("exec", writer, "--", writeBig())
 	h.waitPausedForSpace(t, writer)
 	must(t, "sync", "--file-system", h.Data)
 	for _, args := range [][]string{{"create"}, {"hibernate", writer}, {"snapshot", "create", writer}, {"exec", writer, "--", "true"}} {
@@ -145,7 +153,7 @@ func TestAUserCanFreeAFullHostFromInside(t *testing.T) {
 	h := startSmallHost(t)
 	id := h.Create(t, "--auto-pause", "never")
 	h.leave(t, 550*mib)
-	h.Try("exec", id, "--", "echo kept >notes; "+writeBig)
+	h.Try("exec", id, "--", "echo kept >notes; "+writeBig())
 	h.waitPausedForSpace(t, id)
 	h.Fails(t, "torpor reboot", "exec", id, "--", "rm big")
 	h.CLI(t, "reboot", id)
