@@ -42,6 +42,9 @@ func TestExec(t *testing.T) {
 	cat := s.Command("exec", id, "-i", "--", "cat")
 	cat.Stdin = bytes.NewReader(data)
 	want(t, "binary input comes back", harness.Run(cat) == harness.Result{Stdout: string(data)}, true)
+	late := s.Command("exec", id, "-i", "--timeout", "1m", "--", "sleep 2; wc -c")
+	late.Stdin = bytes.NewReader(data[:64<<10])
+	want(t, "input that ends as the pipe is full", harness.Run(late), harness.Result{Stdout: "65536\n"})
 	head := s.Command("exec", id, "-i", "--", "head -c 1 | wc -c")
 	head.Stdin = rand.Reader
 	want(t, "input that is not all read", harness.Run(head), harness.Result{Stdout: "1\n"})

@@ -138,3 +138,9 @@ func TestTheEndOfInputWakesAWaitForItAlone(t *testing.T) {
 	s, id := newSandbox(t)
 	report(t, differences(onHost(t, "hangups.py"), s.Exec(t, id, "python3 "+guestScripts+"hangups.py")))
 }
+
+func TestAnEmptyWriteNeedsNoRoom(t *testing.T) {
+	t.Parallel()
+	s, id := newSandbox(t)
+	report(t, differences(onHost(t, "empty_writes.py"), s.Exec(t, id, "python3 "+guestScripts+"empty_writes.py")))
+}
